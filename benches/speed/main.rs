@@ -1,0 +1,74 @@
+//! Our ops against stock aten, in one process on one GPU. docs/benchmarks.md gives the method.
+
+mod compaction;
+mod harness;
+mod link;
+#[path = "../../tests/programs/mod.rs"]
+mod programs;
+mod report;
+mod scaling;
+mod select;
+mod sweep;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use tch_kernels::tch::{self, Cuda, Kind};
+
+use crate::harness::{Bench, GPU, assert_equal};
+
+#[derive(Parser)]
+struct Arguments {
+    /// Run only the cases whose "group/name" contains one of these.
+    filters: Vec<String>,
+    /// Also run the group "scaling", which needs 70 GiB of GPU memory.
+    #[arg(long)]
+    scaling: bool,
+    /// Where to write the results.
+    #[arg(long, default_value = "target/benchmark.json")]
+    json: PathBuf,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn stock_programs(bench: &mut Bench) -> Result<()> {
+    let programs: [(&str, &dyn Fn() -> programs::Program); 3] = [
+        ("causal attention, forward and backward, bf16 [32,2048,64]", &|| programs::attention(32, 2048, (Kind::BFloat16, GPU))),
+        ("beam-search step, 256 beams, 50,000 tokens", &|| programs::beam_search_step(256, 50_000, GPU)),
+        ("TorchScript gate, f32 [65536,1024]", &|| programs::torchscript(65_536, GPU)),
+    ];
+    for (name, make) in programs {
+        bench.case("programs", name, |case| {
+            let program = make();
+            let installed = || harness::installed(&program);
+            installed().iter().zip(program()).try_for_each(|(ours, aten)| assert_equal(ours, &aten))?;
+            case.ours(|| Ok(installed())).baseline("aten", || Ok(program())).run()
+        })?;
+    }
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let machine = tch_kernels::diagnose().to_string();
+    ensure!(Cuda::is_available(), "the benchmark needs a GPU\n{machine}");
+    println!("{machine}");
+    tch::manual_seed(1);
+
+    let mut bench = Bench::new(arguments.filters)?;
+    link::run(&mut bench)?;
+    select::run(&mut bench)?;
+    compaction::run(&mut bench)?;
+    stock_programs(&mut bench)?;
+    sweep::run(&mut bench)?;
+    if arguments.scaling {
+        scaling::run(&mut bench)?;
+    }
+
+    let report = bench.into_report(machine);
+    ensure!(!report.rows.is_empty(), "no case matches the filters");
+    report.print();
+    report.save(&arguments.json)
+}

@@ -1,0 +1,122 @@
+//! The results, as JSON and as a table. xtask reads the JSON through this same file.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use comfy_table::{Table, presets};
+use serde::{Deserialize, Serialize};
+
+/// The group whose many rows are summed up, not listed.
+pub const SWEEP: &str = "sweep";
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Timing {
+    pub label: String,
+    pub ms: f64,
+    pub extra_gpu_bytes: u64,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Row {
+    pub group: String,
+    pub name: String,
+    pub ours: Timing,
+    pub baseline: Timing,
+    pub others: Vec<Timing>,
+    pub floor_ms: Option<f64>,
+    pub target: Option<f64>,
+    /// A chart's series, and the place along it.
+    pub point: Option<(String, f64)>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Report {
+    pub machine: String,
+    pub gpu_copy_gb_per_s: f64,
+    pub link_gb_per_s: f64,
+    pub rows: Vec<Row>,
+}
+
+fn time(ms: f64) -> String {
+    match ms {
+        ..0.1 => format!("{:.1} us", ms * 1e3),
+        ..10.0 => format!("{ms:.3} ms"),
+        _ => format!("{ms:.1} ms"),
+    }
+}
+
+impl Row {
+    pub fn ratio(&self) -> f64 {
+        self.baseline.ms / self.ours.ms
+    }
+
+    /// A target under 1 is "no slower than", and allows a microsecond of noise.
+    pub fn misses_target(&self) -> bool {
+        let allowance = |target| if target <= 1.0 { 1e-3 } else { 0.0 };
+        self.target.is_some_and(|target| self.baseline.ms < target * (self.ours.ms - allowance(target)))
+    }
+
+    fn cells(&self) -> [String; 8] {
+        let mebibytes = |timing: &Timing| timing.extra_gpu_bytes as f64 / f64::from(1 << 20);
+        let others: Vec<_> = self.others.iter().map(|other| format!("{} {}", other.label, time(other.ms))).collect();
+        let verdict = if self.misses_target() { " MISSED" } else { "" };
+        [
+            self.name.clone(),
+            time(self.ours.ms),
+            format!("{} {}", self.baseline.label, time(self.baseline.ms)),
+            format!("{:.2}x", self.ratio()),
+            self.target.map(|target| format!("{target}x{verdict}")).unwrap_or_default(),
+            self.floor_ms.map(|floor| format!("{:.0}%", 100.0 * floor / self.ours.ms)).unwrap_or_default(),
+            format!("{:.0} / {:.0}", mebibytes(&self.ours), mebibytes(&self.baseline)),
+            others.join(", "),
+        ]
+    }
+}
+
+fn table<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Table {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::ASCII_MARKDOWN)
+        .set_header(["Case", "Ours", "Baseline", "Ratio", "Target", "Of floor", "Extra GPU MiB", "Also"])
+        .add_rows(rows.into_iter().map(Row::cells));
+    table
+}
+
+impl Report {
+    /// A Markdown section for each group.
+    pub fn tables(&self) -> String {
+        let section = |rows: &[Row]| {
+            let group = &rows[0].group;
+            if group != SWEEP {
+                return format!("### {group}\n\n{}\n", table(rows));
+            }
+            let mut rows: Vec<_> = rows.iter().collect();
+            rows.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
+            let count = |test: fn(&Row) -> bool| rows.iter().filter(|row| test(row)).count();
+            let (losses, misses) = (count(|row| row.ratio() < 0.95), count(Row::misses_target));
+            format!(
+                "### {group}\n\n{} cases, with a median ratio of {:.2}x: {} wins, {} ties (within 5%) and \
+                 {losses} losses, of which {misses} miss the target. The slowest:\n\n{}\n",
+                rows.len(),
+                rows[rows.len() / 2].ratio(),
+                count(|row| row.ratio() > 1.05),
+                count(|row| (0.95..=1.05).contains(&row.ratio())),
+                table(rows.iter().copied().take(losses.max(10))),
+            )
+        };
+        self.rows.chunk_by(|a, b| a.group == b.group).map(section).collect::<Vec<_>>().join("\n")
+    }
+
+    pub fn print(&self) {
+        let (gpu, link) = (self.gpu_copy_gb_per_s, self.link_gb_per_s);
+        println!("GPU copy {gpu:.0} GB/s, link {link:.1} GB/s\n\n{}", self.tables());
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder)?;
+        }
+        fs::write(path, serde_json::to_string(self)?).with_context(|| format!("writing {}", path.display()))
+    }
+}

@@ -1,0 +1,97 @@
+//! A CUDA toolkit that matches libtorch.
+
+use std::fmt::Write as _;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::libtorch::Libtorch;
+use crate::{OPT_OUT, setting};
+
+pub struct Toolkit {
+    pub nvcc: PathBuf,
+    /// Such as `13.0`.
+    pub release: String,
+    pub include_dir: PathBuf,
+    /// The shared CUDA runtime.
+    pub runtime: PathBuf,
+}
+
+impl Toolkit {
+    /// Takes the toolkit that `CUDA_HOME` names, or else the first that matches.
+    pub fn find(libtorch: &Libtorch, major: u32) -> Result<Self> {
+        let wheels = libtorch.library_dir.join("../../nvidia");
+        let candidates = match setting("CUDA_HOME") {
+            Some(home) => vec![("CUDA_HOME", Path::new(&home).join("bin/nvcc"))],
+            None => vec![
+                ("beside libtorch", wheels.join(format!("cu{major}/bin/nvcc"))),
+                ("PATH", nvcc_on_path().unwrap_or_else(|| "nvcc".into())),
+                ("the usual place", "/usr/local/cuda/bin/nvcc".into()),
+            ],
+        };
+        let mut rejections = String::new();
+        for (source, nvcc) in candidates {
+            match Self::at(&nvcc, libtorch, &wheels, major) {
+                Ok(toolkit) => return Ok(toolkit),
+                Err(why) => writeln!(rejections, "  {source}: {}: {why}", nvcc.display())?,
+            }
+        }
+        let from_pypi = match major {
+            13.. => format!(
+                "  - in the Python environment that holds torch, and with CUDA_HOME unset, run\n    \
+                 pip install 'cuda-toolkit[nvcc,cccl,crt,nvvm]=={major}.0.*'\n    \
+                 (for a torch built with CUDA {major}.N, ask for {major}.N.*)\n"
+            ),
+            _ => String::new(),
+        };
+        bail!(
+            "libtorch was built for CUDA {major}, and no usable nvcc {major}.x was found.\n\
+             {rejections}Do one of these:\n{from_pypi}  \
+             - install CUDA toolkit {major}.x and set CUDA_HOME to it\n  \
+             - set {OPT_OUT}=1 to build without the kernels, so that every op runs through aten"
+        )
+    }
+
+    fn at(nvcc: &Path, libtorch: &Libtorch, wheels: &Path, major: u32) -> Result<Self> {
+        let nvcc = fs::canonicalize(nvcc).ok().context("not found")?;
+        let output = Command::new(&nvcc).arg("--version").output().context("does not run")?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let release = text.split_once("release ").and_then(|(_, rest)| rest.split(',').next());
+        let release = release.context("prints no version")?.to_owned();
+        ensure!(release.starts_with(&format!("{major}.")), "is version {release}");
+
+        let root = nvcc.ancestors().nth(2).context("is not in a bin folder")?;
+        let target = root.join(format!("targets/{}-linux", env::var("CARGO_CFG_TARGET_ARCH")?));
+        let include_dir = [root.join("include"), target.join("include")]
+            .into_iter()
+            .find(|dir| dir.join("cuda_runtime.h").exists())
+            .context("has no cuda_runtime.h")?;
+
+        // libtorch's own copy comes first, so that the program loads one runtime.
+        let runtime = [
+            libtorch.library_dir.clone(),
+            wheels.join(format!("cu{major}/lib")),
+            wheels.join("cuda_runtime/lib"),
+            root.join("lib64"),
+            root.join("lib"),
+            target.join("lib"),
+        ]
+        .iter()
+        .find_map(|dir| runtime_in(dir, major))
+        .with_context(|| format!("has no libcudart.so.{major}"))?;
+        Ok(Self { nvcc, release, include_dir, runtime })
+    }
+}
+
+fn nvcc_on_path() -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join("nvcc")).find(|path| path.exists())
+}
+
+fn runtime_in(dir: &Path, major: u32) -> Option<PathBuf> {
+    fs::read_dir(dir.canonicalize().ok()?).ok()?.flatten().map(|entry| entry.path()).find(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("libcudart") && name.ends_with(&format!(".so.{major}"))
+    })
+}

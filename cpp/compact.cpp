@@ -1,0 +1,57 @@
+#include "cpp/compact.h"
+
+#include "cpp/elements.h"
+#include "cpp/views.h"
+
+namespace tchk {
+
+kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef shape, Tensor& copy) {
+  const kernels::Layout<1> layout = layout_of(shape, {&t});
+  if (layout.rank() <= kernels::kMaxWholeRank) return {launch.read(t), layout, width_of(t)};
+  copy = t.detach().expand(shape).contiguous();
+  return {launch.read(copy), layout_of(copy), width_of(t)};
+}
+
+bool suits_single_launch(int64_t rows, int64_t row_bytes) {
+  constexpr int64_t kMostOutputBytes = 256 << 10;
+  return rows <= kMostOutputBytes / std::max<int64_t>(row_bytes, 1);
+}
+
+void shrink_to(const Tensor& t, at::IntArrayRef sizes, at::IntArrayRef strides) {
+  t.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+  // Otherwise saving the tensor would write out the unused tail.
+  t.storage().set_nbytes(t.nbytes());
+}
+
+HostCount::HostCount(Launch& launch) : stream_(launch.stream()), word_(pinned_empty({}, at::kLong)) {
+  *word_.mutable_data_ptr<int64_t>() = -1;
+  mapped_ = launch.write_as<int64_t>(word_);
+}
+
+int64_t HostCount::await() const {
+  return runtime::await_word(word_.const_data_ptr<int64_t>(), stream_);
+}
+
+Compactor::Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape,
+                     bool allow_single_launch, int64_t* total)
+    : compaction_{sequence_of(launch, flags, shape, flags_copy_),
+                  significant_bits(flags.scalar_type()), nullptr, total} {
+  const kernels::TilePlan plan(compaction_.flags);
+  if (allow_single_launch && plan.fits_one_block()) return;
+  compaction_.scratch = launch.scratch(plan.rank_bytes() + plan.bit_bytes());
+  runtime::check(kernels::count(compaction_, launch.stream()));
+}
+
+void launch_count(Launch& launch, const Tensor& flags, int64_t* total) {
+  Tensor copy;
+  kernels::Compaction compaction = {sequence_of(launch, flags, flags.sizes(), copy),
+                                    significant_bits(flags.scalar_type()), nullptr, total};
+  // A count does not depend on the order, so take the one that memory favours.
+  kernels::Layout<1>& layout = compaction.flags.layout;
+  if (layout.numel() > 0) layout = layout.ordered_by(0);
+  const kernels::TilePlan plan(compaction.flags);
+  if (!plan.fits_one_block()) compaction.scratch = launch.scratch(plan.rank_bytes());
+  runtime::check(kernels::count_only(compaction, launch.stream()));
+}
+
+}  // namespace tchk

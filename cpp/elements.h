@@ -1,0 +1,42 @@
+// Dtypes and scalars as the bits that kernels work on.
+#pragma once
+
+#include <optional>
+
+#include "cpp/bridge.h"
+#include "cuda/launch.h"
+
+namespace tchk {
+
+// Bool, the integers, and the real and complex floats of 16 bits or more.
+bool is_standard(at::ScalarType dtype);
+// Those and the 8-bit floats.
+bool is_plain(at::ScalarType dtype);
+
+inline int width_of(const Tensor& t) { return static_cast<int>(t.element_size()); }
+
+// `value` converted as aten converts it, or nothing if it is out of range or `dtype` is not plain.
+std::optional<kernels::Pattern> pattern_of(const at::Scalar& value, at::ScalarType dtype);
+
+// The bits of which any one makes an element non-zero.
+kernels::Pattern significant_bits(at::ScalarType dtype);
+
+// The bits to flip so that what `src` stores reads the same through `dst`, which may differ in
+// its lazy conjugation or negation. Nothing if no flip does that, as for negated integers.
+std::optional<kernels::Pattern> sign_flip(const Tensor& dst, const Tensor& src);
+
+// Runs `aten_op`, and if that fails over a scalar out of range, says which argument it was.
+template <class AtenOp>
+auto naming_scalar(const at::Scalar& value, const char* name, at::ScalarType dtype,
+                   const AtenOp& aten_op) {
+  try {
+    return aten_op();
+  } catch (const std::exception&) {
+    if (!is_plain(dtype) || pattern_of(value, dtype)) throw;
+    const std::string shown =
+        value.isFloatingPoint() ? c10::str(value.toDouble()) : c10::str(value.toLong());
+    invalid("`", name, "` must convert to ", dtype, " without overflow, but is ", shown);
+  }
+}
+
+}  // namespace tchk

@@ -1,0 +1,26 @@
+#include "cpp/gpu/gpu.h"
+#include "cpp/op.h"
+
+namespace tchk {
+
+CudaFacts cuda_facts() {
+  CudaFacts facts = {};
+  cudaRuntimeGetVersion(&facts.runtime_version);
+  cudaDriverGetVersion(&facts.driver_version);
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
+    cudaGetLastError();
+    facts.failure = cudaGetErrorString(error);
+    return facts;
+  }
+  for (int index = 0; index < count; ++index) {
+    cudaDeviceProp gpu;
+    C10_CUDA_CHECK(cudaGetDeviceProperties(&gpu, index));
+    const c10::Device device(at::kCUDA, static_cast<c10::DeviceIndex>(index));
+    facts.gpus.push_back({rust::String::lossy(gpu.name), gpu.major, gpu.minor, gpu.totalGlobalMem,
+                          runtime::has_kernels(device)});
+  }
+  return facts;
+}
+
+}  // namespace tchk

@@ -1,0 +1,185 @@
+#include <ATen/core/CachingHostAllocator.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include "cpp/gpu/footprint.h"
+#include "cpp/gpu/gpu.h"
+#include "cpp/gpu/warnings.h"
+#include "cpp/op.h"
+
+namespace tchk {
+namespace {
+
+using c10::cuda::CUDAStream;
+
+// A stream that belongs to one graph for the graph's life. A stream from libtorch's pool could be
+// another thread's too, whose work would be captured. And cuBLAS keeps a workspace for each
+// stream, which two graphs must not share.
+class CaptureStream {
+ public:
+  explicit CaptureStream(c10::DeviceIndex device) : stream_(take(device)) {}
+  // The allocator remembers streams, so one is reused and never destroyed.
+  ~CaptureStream() {
+    const std::lock_guard lock(idle().mutex);
+    idle().streams.push_back(stream_);
+  }
+  CaptureStream(const CaptureStream&) = delete;
+  CaptureStream& operator=(const CaptureStream&) = delete;
+
+  CUDAStream get() const { return stream_; }
+
+ private:
+  struct Idle {
+    std::mutex mutex;
+    std::vector<CUDAStream> streams;
+  };
+
+  static Idle& idle() {
+    static auto* streams = new Idle;
+    return *streams;
+  }
+
+  static CUDAStream take(c10::DeviceIndex device) {
+    const std::lock_guard lock(idle().mutex);
+    auto& streams = idle().streams;
+    for (auto at = streams.begin(); at != streams.end(); ++at) {
+      if (const CUDAStream stream = *at; stream.device_index() == device) {
+        streams.erase(at);
+        return stream;
+      }
+    }
+    const c10::cuda::CUDAGuard guard(device);
+    cudaStream_t stream;
+    C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    return c10::cuda::getStreamFromExternal(stream, device);
+  }
+
+  CUDAStream stream_;
+};
+
+// All that a replay needs.
+struct Recording {
+  explicit Recording(c10::DeviceIndex device) : stream(device) {}
+
+  CaptureStream stream;
+  gpu::Footprint footprint;
+  at::cuda::CUDAGraph graph;
+};
+
+template <class Step>
+bool succeeds(const Step& step) {
+  try {
+    step();
+    return true;
+  } catch (const std::exception&) {
+    cudaGetLastError();
+    return false;
+  }
+}
+
+// A capture under way on this thread.
+class Capture {
+ public:
+  explicit Capture(Recording& recording)
+      : recording_(recording),
+        caller_(c10::cuda::getCurrentCUDAStream(recording.stream.get().device_index())),
+        stream_guard_(recording.stream.get()) {
+    // Beginning a capture really runs a reset of the random generator, which replays also use.
+    order(caller_, recording_.stream.get());
+    recording_.graph.capture_begin(pool_, cudaStreamCaptureModeThreadLocal);
+    recording_.footprint.start_observing();
+  }
+
+  ~Capture() {
+    if (!ended_) succeeds([&] { end(); });
+  }
+
+  void end() {
+    ended_ = true;
+    recording_.footprint.stop_observing();
+    // An empty graph is no fault.
+    const gpu::SilencedWarnings silenced;
+    try {
+      recording_.graph.capture_end();
+    } catch (const std::exception&) {
+      undo_failed_capture();
+      throw;
+    }
+    order(recording_.stream.get(), caller_);
+  }
+
+ private:
+  static void order(CUDAStream first, CUDAStream second) {
+    gpu::wait_for_event(second, *gpu::record_event(first, /*timed=*/false));
+  }
+
+  // When CUDA rejects a capture, libtorch can leave its allocators and generator set up for it.
+  void undo_failed_capture() {
+    namespace allocator = c10::cuda::CUDACachingAllocator;
+    const c10::DeviceIndex device = caller_.device_index();
+    cudaGetLastError();
+    if (succeeds([&] { allocator::endAllocateToPool(device, pool_); })) {
+      succeeds([&] { allocator::releasePool(device, pool_); });
+    }
+    at::HostAllocator& host = *at::getHostAllocator(at::kCUDA);
+    if (succeeds([&] { host.end_allocate_to_pool(pool_); })) {
+      succeeds([&] { host.release_pool(pool_); });
+    }
+    // Only a capture that ends well takes the generator out of capture mode.
+    succeeds([] {
+      at::cuda::CUDAGraph empty;
+      empty.capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
+      empty.capture_end();
+    });
+  }
+
+  Recording& recording_;
+  CUDAStream caller_;
+  c10::cuda::CUDAStreamGuard stream_guard_;
+  c10::MempoolId_t pool_ = at::cuda::graph_pool_handle();
+  bool ended_ = false;
+};
+
+class CudaGraph final : public Graph {
+ public:
+  explicit CudaGraph(c10::DeviceIndex device)
+      : turn_(std::in_place), recording_(std::make_unique<Recording>(device)) {
+    capture_.emplace(*recording_);
+  }
+
+  ~CudaGraph() override {
+    capture_.reset();
+    gpu::outside_capture([recording = recording_.release()] { delete recording; });
+  }
+
+  void end_capture() override {
+    capture_.value().end();
+    capture_.reset();
+    turn_.reset();
+  }
+
+  EventPtr replay() override {
+    const OpScope op("Graph::replay", {});
+    runtime::refuse_in_capture("is a graph itself");
+    recording_->footprint.require_unmoved();
+    recording_->graph.replay();
+    return runtime::record(recording_->stream.get().device());
+  }
+
+ private:
+  std::optional<gpu::CaptureTurn> turn_;
+  std::unique_ptr<Recording> recording_;
+  std::optional<Capture> capture_;
+};
+
+}  // namespace
+
+std::unique_ptr<Graph> begin_capture(int64_t device) {
+  const c10::DeviceIndex index = gpu::require_gpu(device);
+  runtime::refuse_in_capture("starts a capture of its own");
+  // Its first call loads a kernel, which is best kept out of the capture.
+  runtime::has_kernels({at::kCUDA, index});
+  return std::make_unique<CudaGraph>(index);
+}
+
+}  // namespace tchk

@@ -1,0 +1,33 @@
+#include <ATen/core/CachingHostAllocator.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include "cpp/gpu/gpu.h"
+
+namespace tchk {
+namespace {
+
+auto allocation_stat(int64_t device) {
+  constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+  return c10::cuda::CUDACachingAllocator::getDeviceStats(gpu::require_gpu(device))
+      .allocated_bytes[kAllPools];
+}
+
+}  // namespace
+
+uint64_t allocated_bytes(int64_t device) { return allocation_stat(device).current; }
+
+uint64_t peak_bytes(int64_t device) { return allocation_stat(device).peak; }
+
+void reset_peak(int64_t device) {
+  c10::cuda::CUDACachingAllocator::resetPeakStats(gpu::require_gpu(device));
+}
+
+void empty_cache() {
+  if (!runtime::is_available()) return;
+  gpu::outside_capture([] {
+    c10::cuda::CUDACachingAllocator::emptyCache();
+    at::getHostAllocator(at::kCUDA)->empty_cache();
+  });
+}
+
+}  // namespace tchk

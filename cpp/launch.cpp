@@ -1,0 +1,89 @@
+#include "cpp/launch.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ExpandUtils.h>
+
+namespace tchk {
+namespace {
+
+// Only a tensor made over foreign memory can fail this.
+bool is_aligned(const Tensor& t) {
+  return reinterpret_cast<uintptr_t>(t.const_data_ptr()) % t.element_size() == 0;
+}
+
+}  // namespace
+
+bool is_reachable(const Tensor& t, c10::Device device) {
+  return is_aligned(t) && (t.is_cpu() ? runtime::mapped_address(t) != nullptr : t.device() == device);
+}
+
+bool share_gpu(TensorPtrs tensors) {
+  const c10::Device device = tensors.front()->device();
+  return runtime::has_kernels(device) &&
+         std::all_of(tensors.begin(), tensors.end(),
+                     [&](const Tensor* t) { return t->device() == device && is_aligned(*t); });
+}
+
+Tensor pinned_empty(at::IntArrayRef sizes, at::ScalarType dtype) {
+  return at::detail::empty_cpu(sizes, dtype, /*pin_memory=*/true);
+}
+
+Tensor pinned_empty_like(const Tensor& t) {
+  const auto allocate = [&](at::IntArrayRef strides) {
+    return at::detail::empty_strided_cpu(t.sizes(), strides, t.scalar_type(), /*pin_memory=*/true);
+  };
+  return t.is_non_overlapping_and_dense() ? allocate(t.strides())
+                                          : allocate(at::infer_dense_strides(t.sizes(), t.strides()));
+}
+
+Launch::Launch(c10::Device device)
+    : device_(device), guard_(device), stream_(runtime::stream_of(device)) {}
+
+Launch::~Launch() {
+  if (!host_memory_.empty()) static_cast<void>(runtime::synchronize(stream_));
+}
+
+const void* Launch::read(const Tensor& t) {
+  if (t.is_cpu()) return hold_host(t);
+  runtime::keep_for_stream(t, device_);
+  return t.const_data_ptr();
+}
+
+void* Launch::write(const Tensor& t) {
+  // This resolves copy-on-write, and so may move the storage.
+  void* data = t.mutable_data_ptr();
+  if (t.is_cpu()) return hold_host(t);
+  runtime::keep_for_stream(t, device_);
+  return data;
+}
+
+void* Launch::hold_host(const Tensor& t) {
+  host_memory_.push_back(t.storage());
+  void* mapped = runtime::mapped_address(t);
+  TORCH_INTERNAL_ASSERT(mapped != nullptr || t.numel() == 0, "a kernel was given pageable memory");
+  return mapped;
+}
+
+void* Launch::scratch(size_t bytes) {
+  return scratch_.emplace_back(c10::GetAllocator(at::kCUDA)->allocate(bytes)).get();
+}
+
+Tensor Launch::snapshot(const Tensor& t) {
+  if (t.is_cuda()) return t.to(device_);
+  Tensor copy = pinned_empty_like(t).copy_(t);
+  runtime::keep_for_stream(copy, device_);
+  return copy;
+}
+
+void Launch::wait() {
+  runtime::check(runtime::synchronize(stream_));
+  forget_host_memory();
+}
+
+EventPtr Launch::record() {
+  EventPtr event = runtime::record(device_);
+  forget_host_memory();
+  return event;
+}
+
+}  // namespace tchk

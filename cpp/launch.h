@@ -1,0 +1,61 @@
+// Work on one GPU's current stream, and the memory that it touches.
+#pragma once
+
+#include <c10/core/DeviceGuard.h>
+
+#include "cpp/op.h"
+#include "cpp/runtime.h"
+
+namespace tchk {
+
+// Whether a kernel on `device` can read and write `t` where it lies.
+bool is_reachable(const Tensor& t, c10::Device device);
+// Whether the tensors are all on one GPU that we have kernels for, with their elements aligned.
+bool share_gpu(TensorPtrs tensors);
+
+// Uninitialised and contiguous, in one of libtorch's cached pinned blocks.
+Tensor pinned_empty(at::IntArrayRef sizes, at::ScalarType dtype);
+// The same, with dimensions in the order of `t`'s.
+Tensor pinned_empty_like(const Tensor& t);
+
+class Launch {
+ public:
+  explicit Launch(c10::Device device);
+  // Waits for work that may still touch host memory, which only an error leaves behind.
+  ~Launch();
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+
+  c10::Device device() const { return device_; }
+  kernels::Stream stream() const { return stream_; }
+
+  // Where a kernel finds a reachable tensor.
+  const void* read(const Tensor& t);
+  void* write(const Tensor& t);
+  template <class T>
+  T* write_as(const Tensor& t) {
+    return static_cast<T*>(write(t));
+  }
+  // Freed in stream order when the launch ends.
+  void* scratch(size_t bytes);
+  // A reachable tensor with the present value of `t`, which may be anywhere.
+  Tensor snapshot(const Tensor& t);
+
+  // Work that touches host memory ends in one of these three.
+  void wait();
+  // The caller keeps its host tensors alive until the event. Snapshots look after themselves.
+  EventPtr record();
+  // The caller has its own way to know when the host memory is free.
+  void forget_host_memory() { host_memory_.clear(); }
+
+ private:
+  void* hold_host(const Tensor& t);
+
+  c10::Device device_;
+  c10::DeviceGuard guard_;
+  kernels::Stream stream_;
+  c10::SmallVector<c10::DataPtr, 2> scratch_;
+  c10::SmallVector<c10::Storage, 4> host_memory_;
+};
+
+}  // namespace tchk

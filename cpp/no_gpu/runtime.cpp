@@ -1,0 +1,46 @@
+// Stands in for gpu/ in a build with no CUDA. Since no device has kernels, ops go to aten, and
+// nothing reaches the functions that need a stream.
+#include "cpp/runtime.h"
+
+#include "cpp/op.h"
+
+namespace tchk {
+namespace {
+
+[[noreturn]] void needs_cuda() {
+  fail(Fault::kCudaUnavailable, "needs a CUDA device, but this build has no CUDA support; ",
+       "tch_kernels::diagnose() says why");
+}
+
+}  // namespace
+
+std::shared_ptr<Stream> new_stream(int64_t, int32_t) { needs_cuda(); }
+std::shared_ptr<Stream> current_stream(int64_t) { needs_cuda(); }
+std::unique_ptr<Graph> begin_capture(int64_t) { needs_cuda(); }
+uint64_t allocated_bytes(int64_t) { needs_cuda(); }
+uint64_t peak_bytes(int64_t) { needs_cuda(); }
+void reset_peak(int64_t) { needs_cuda(); }
+void set_sync_debug_mode(uint8_t) {}
+void empty_cache() {}
+void set_installed(bool) {}
+CudaFacts cuda_facts() { return {}; }
+
+namespace runtime {
+
+bool is_available() { return false; }
+bool has_kernels(c10::Device) { return false; }
+void refuse_in_capture(const char*) {}
+void announce_wait() {}
+void* mapped_address(const Tensor&) { return nullptr; }
+
+void check(kernels::Status) { needs_cuda(); }
+kernels::Stream stream_of(c10::Device) { needs_cuda(); }
+void keep_for_stream(const Tensor&, c10::Device) { needs_cuda(); }
+EventPtr record(c10::Device) { needs_cuda(); }
+void make_stream_wait(c10::Device, const Event&) { needs_cuda(); }
+kernels::Status synchronize(kernels::Stream) { needs_cuda(); }
+int64_t await_word(const int64_t*, kernels::Stream) { needs_cuda(); }
+void pin(const Tensor&) { needs_cuda(); }
+
+}  // namespace runtime
+}  // namespace tchk

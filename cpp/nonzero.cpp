@@ -1,0 +1,153 @@
+#include "cpp/nonzero.h"
+
+#include <ATen/ops/count_nonzero.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
+#include <ATen/ops/nonzero.h>
+#include <c10/core/GradMode.h>
+
+#include "cpp/checks.h"
+#include "cpp/compact.h"
+#include "cpp/elements.h"
+#include "cpp/padded.h"
+#include "cpp/views.h"
+
+namespace tchk {
+namespace {
+
+constexpr int64_t kIndexBytes = sizeof(int64_t);
+
+bool covers_nonzero(const Tensor& t, const Tensor& out) {
+  if (!share_gpu({&t}) || !is_standard(t.scalar_type())) return false;
+  if (t.dim() > kernels::Coordinates::kMaxRank) return false;
+  return !out.defined() || (out.scalar_type() == at::kLong && share_gpu({&t, &out}) &&
+                            !out.is_alias_of(t) && !may_overlap(out, t));
+}
+
+// aten's `nonzero` is column-major on a GPU.
+std::array<int64_t, 2> column_strides(int64_t rows) { return {1, std::max<int64_t>(rows, 1)}; }
+
+Tensor empty_columns(int64_t rows, int64_t rank, c10::Device device) {
+  return at::empty_strided({rows, rank}, column_strides(rows), at::device(device).dtype(at::kLong));
+}
+
+// Fills `out` with coordinates in `sizes`. Like aten, it keeps the strides of an `out` that has
+// the right shape, and otherwise lays it out anew.
+void emit_into(Launch& launch, const Compactor& compactor, at::IntArrayRef sizes,
+               kernels::OutputRows rows, int64_t padding, Tensor& out) {
+  const auto rank = static_cast<int64_t>(sizes.size());
+  if (!out.defined()) {
+    out = empty_columns(rows.capacity, rank, launch.device());
+  } else if (!out.sizes().equals({rows.capacity, rank})) {
+    out.resize_({rank, rows.capacity}).t_();
+  }
+  const bool is_column_major =
+      layout_of(out).ordered_by(0).is_consecutive(0) && (out.size(0) <= 1 || out.stride(0) == 1);
+  const Tensor columns =
+      out.numel() == 0 || is_column_major ? out : empty_columns(rows.capacity, rank, launch.device());
+  const kernels::Coordinates coordinates = {launch.write_as<int64_t>(columns), sizes.data(),
+                                            static_cast<int>(rank), rows, padding};
+  runtime::check(kernels::emit_coordinates(compactor.compaction(), coordinates, launch.stream()));
+  if (!columns.is_same(out)) out.copy_(columns);
+}
+
+// `sizes` is any shape with as many elements as `t`.
+void find_coordinates(const Tensor& t, at::IntArrayRef sizes, Tensor& out) {
+  runtime::announce_wait();
+  const auto rank = static_cast<int64_t>(sizes.size());
+  Launch launch(t.device());
+  const HostCount total(launch);
+  const Compactor compactor(launch, t, t.sizes(),
+                            !out.defined() && suits_single_launch(t.numel(), rank * kIndexBytes),
+                            total.device_address());
+  if (compactor.is_single_launch()) emit_into(launch, compactor, sizes, {t.numel()}, 0, out);
+  const int64_t count = total.await();
+  launch.forget_host_memory();
+  if (compactor.is_single_launch()) {
+    shrink_to(out, {count, rank}, column_strides(count));
+  } else {
+    emit_into(launch, compactor, sizes, {count}, 0, out);
+  }
+}
+
+// `count` may be undefined.
+void find_padded(const Tensor& t, int64_t capacity, int64_t padding, Tensor& out,
+                 const Tensor& count) {
+  Launch launch(t.device());
+  const Compactor compactor(launch, t, t.sizes(),
+                            suits_single_launch(capacity, t.dim() * kIndexBytes),
+                            count.defined() ? launch.write_as<int64_t>(count) : nullptr);
+  emit_into(launch, compactor, t.sizes(), {capacity, /*padded=*/true}, padding, out);
+}
+
+}  // namespace
+
+bool try_nonzero(const Tensor& t, Tensor& out) {
+  if (!covers_nonzero(t, out)) return false;
+  find_coordinates(t, t.sizes(), out);
+  return true;
+}
+
+bool try_nonzero_static(const Tensor& t, int64_t size, int64_t padding, Tensor& out) {
+  if (!covers_nonzero(t, out) || size < 0) return false;
+  // aten's own treatment of an `out` of the wrong shape is not the same as for `nonzero`.
+  if (out.defined() && !out.sizes().equals({size, t.dim()})) return false;
+  find_padded(t, size, padding, out, /*count=*/{});
+  return true;
+}
+
+bool try_count_nonzero(const Tensor& t, Tensor& out) {
+  if (!share_gpu({&t}) || !is_plain(t.scalar_type())) return false;
+  out = at::empty({}, t.options().dtype(at::kLong));
+  Launch launch(t.device());
+  launch_count(launch, t, launch.write_as<int64_t>(out));
+  return true;
+}
+
+Tensor true_positions(const Tensor& mask) {
+  Tensor positions;
+  find_coordinates(mask, {mask.numel()}, positions);
+  return positions;
+}
+
+// No gradient flows through these three, so an input that requires one needs no fall-back.
+
+BoxedTensor nonzero(const Tensor& t) {
+  const OpScope op("nonzero", {&t});
+  require_strided(t, "t");
+  const c10::AutoGradMode no_grad(false);
+  Tensor out;
+  if (tally(can_skip_dispatcher({&t}) && try_nonzero(t, out))) return boxed(std::move(out));
+  if (t.is_cuda()) runtime::refuse_in_capture("waits for the GPU");
+  return boxed(at::nonzero(t));
+}
+
+BoxedTensors nonzero_padded(const Tensor& t, int64_t capacity) {
+  const OpScope op("nonzero_padded", {&t});
+  require_data(t, "t");
+  require_capacity(capacity, t.dim() * kIndexBytes);
+  constexpr int64_t kPadding = -1;
+  Tensor values = empty_columns(capacity, t.dim(), t.device());
+  if (!tally(share_gpu({&t}) && t.dim() <= kernels::Coordinates::kMaxRank)) {
+    if (t.is_cuda()) runtime::refuse_in_capture("waits for the GPU");
+    const Tensor flags = t.detach();
+    return pad_rows(at::nonzero(is_standard(t.scalar_type()) ? flags : flags.to(at::kFloat)),
+                    values.fill_(kPadding));
+  }
+  Tensor count = at::empty({}, values.options());
+  find_padded(t, capacity, kPadding, values, count);
+  return boxed({std::move(values), std::move(count)});
+}
+
+BoxedTensor count_nonzero(const Tensor& t, SizeArg dims) {
+  const OpScope op("count_nonzero", {&t});
+  require_strided(t, "t");
+  const c10::AutoGradMode no_grad(false);
+  Tensor out;
+  if (tally(dims.empty() && can_skip_dispatcher({&t}) && try_count_nonzero(t, out))) {
+    return boxed(std::move(out));
+  }
+  return boxed(at::count_nonzero(t, at::IntArrayRef(dims.data(), dims.size())));
+}
+
+}  // namespace tchk

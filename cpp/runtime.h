@@ -1,0 +1,38 @@
+// What the ops need from CUDA. gpu/ implements it, and no_gpu/ does in a build with no CUDA.
+#pragma once
+
+#include "cpp/bridge.h"
+#include "cuda/launch.h"
+
+namespace tchk::runtime {
+
+// Whether this build can use CUDA and a GPU is present.
+bool is_available();
+// Whether `device` is a GPU that this build has code for.
+bool has_kernels(c10::Device device);
+
+void check(kernels::Status status);
+kernels::Stream stream_of(c10::Device device);
+// Keeps libtorch from reusing the memory under `t` until the current stream is past this point.
+// `t` is on the GPU or in one of libtorch's cached pinned blocks.
+void keep_for_stream(const Tensor& t, c10::Device device);
+// An event at the end of the device's current stream.
+EventPtr record(c10::Device device);
+void make_stream_wait(c10::Device device, const Event& event);
+
+// Throws if this thread is capturing a graph. `reason` completes "cannot be captured because it".
+void refuse_in_capture(const char* reason);
+// Comes before any wait, and before the op changes anything: throws during capture, and honours
+// the sync debug mode.
+void announce_wait();
+kernels::Status synchronize(kernels::Stream stream);
+// Spins until work on `stream` has replaced a negative word in pinned memory, and returns it.
+int64_t await_word(const int64_t* word, kernels::Stream stream);
+
+// Where the GPU sees a host tensor's first element, or null unless its whole storage is pinned
+// and writable.
+void* mapped_address(const Tensor& host);
+// Pins a host tensor's storage until it is freed, if it is not pinned already.
+void pin(const Tensor& host);
+
+}  // namespace tchk::runtime

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "cpp/launch.h"
+
+namespace tchk {
+
+// One side of a select: a tensor, or with none a constant.
+struct Side {
+  Side(const Tensor& tensor) : tensor(&tensor) {}
+  Side(const kernels::Pattern& constant) : constant(constant) {}
+
+  const Tensor* tensor = nullptr;
+  kernels::Pattern constant;
+};
+
+// The three below take reachable operands that broadcast to `target`. A source tensor's lazy
+// signs must be within a `sign_flip` of the target's.
+
+// target = mask ? selected : otherwise
+void launch_select(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected,
+                   const Side& otherwise);
+// target = mask ? selected : target
+void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected);
+void launch_copy(Launch& launch, const Tensor& target, const Tensor& source);
+
+// Allocates `out` if it is undefined. See fill.h for what try_* means.
+bool try_where(const Tensor& condition, const Tensor& t, const Tensor& other, Tensor& out);
+// Undefined if it declines.
+Tensor try_masked_fill(const Tensor& t, const Tensor& mask, const at::Scalar& value);
+bool try_masked_fill_(const Tensor& t, const Tensor& mask, const at::Scalar& value);
+
+// Whether `target` can be updated in place from `mask` and, if it is not null, `source`.
+bool can_update(const Tensor& target, const Tensor& mask, const Tensor* source = nullptr);
+
+}  // namespace tchk

@@ -1,0 +1,81 @@
+#include "cpp/views.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
+#include <c10/util/accumulate.h>
+
+#include "cpp/elements.h"
+#include "cuda/overlap.h"
+
+namespace tchk {
+namespace {
+
+kernels::Region region_of(const Tensor& t) {
+  return {t.const_data_ptr(), layout_of(t), width_of(t)};
+}
+
+at::ScalarType bits_dtype(int width) {
+  constexpr at::ScalarType kByLog2Width[] = {at::kByte, at::kShort, at::kInt, at::kLong,
+                                             at::kComplexDouble};
+  return kByLog2Width[kernels::ceil_log2(width)];
+}
+
+}  // namespace
+
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  // Addresses decide, not storages: two storages can be made over the same memory.
+  return a.device() == b.device() && kernels::may_overlap(region_of(a), region_of(b));
+}
+
+bool may_overlap_itself(const Tensor& t) {
+  return !t.is_non_overlapping_and_dense() && kernels::may_overlap_itself(layout_of(t));
+}
+
+bool is_apart_or_same(const Tensor& target, const Tensor& input) {
+  const bool same = target.const_data_ptr() == input.const_data_ptr() &&
+                    target.element_size() == input.element_size() &&
+                    target.sizes() == input.sizes() && target.strides() == input.strides();
+  return same || !may_overlap(target, input);
+}
+
+Tensor unexpanded(const Tensor& t) {
+  Tensor cut = t;
+  for (int64_t d = 0; d < t.dim(); ++d) {
+    if (t.stride(d) == 0 && t.size(d) > 1) cut = cut.narrow(d, 0, 1);
+  }
+  return cut;
+}
+
+Tensor stored_bits(const Tensor& t) {
+  Tensor bits = at::empty({0}, at::TensorOptions(bits_dtype(width_of(t))).device(t.device()));
+  return bits.set_(t.storage(), t.storage_offset(), t.sizes(), t.strides());
+}
+
+Tensor bits_to_store(const Tensor& dst, const Tensor& src) {
+  const c10::AutoGradMode no_grad(false);
+  Tensor signed_as_dst = dst.is_conj() ? src.conj() : src;
+  if (dst.is_neg()) signed_as_dst = signed_as_dst._neg_view();
+  return stored_bits(signed_as_dst.resolve_conj().resolve_neg());
+}
+
+void for_each_slab(std::vector<Tensor> tensors, int64_t first_dim, int64_t most_elements,
+                   const std::function<void(const std::vector<Tensor>&)>& visit) {
+  const Tensor& leader = tensors.front();
+  if (c10::multiply_integers(leader.sizes().slice(first_dim)) <= most_elements) {
+    return visit(tensors);
+  }
+  int64_t cut = -1;
+  for (int64_t d = first_dim; d < leader.dim(); ++d) {
+    if (leader.size(d) > 1 && (cut < 0 || leader.stride(d) > leader.stride(cut))) cut = d;
+  }
+  const int64_t length = leader.size(cut), front = length / 2;
+  std::vector<Tensor> fronts;
+  for (Tensor& t : tensors) {
+    fronts.push_back(t.narrow(cut, 0, front));
+    t = t.narrow(cut, front, length - front);
+  }
+  for_each_slab(std::move(fronts), first_dim, most_elements, visit);
+  for_each_slab(std::move(tensors), first_dim, most_elements, visit);
+}
+
+}  // namespace tchk

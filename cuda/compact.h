@@ -1,0 +1,107 @@
+// Compaction: find the non-zero elements of a tensor, rank them in logical order, and hand each
+// (position, rank) pair to a sink.
+//
+// A large input takes two calls. `count` packs the predicate into bits and ranks its tiles, and
+// each `emit_*` then works from the bits alone. A small input needs no scratch and no `count`:
+// each `emit_*` does everything in one launch, the count included.
+#pragma once
+
+#include <cstddef>
+
+#include "cuda/indexer.h"
+
+namespace tchk::kernels {
+
+// A warp handles a step at a time: one 32-bit word of flags for each lane.
+constexpr int kStepElements = kWarpSize * 32;
+constexpr int kTileWarps = 8;
+constexpr int kMaxWarpSteps = 8;
+constexpr int kMaxSingleLaunchWarps = 16;
+
+// A tensor in logical order, of rank up to kMaxWholeRank.
+struct Sequence {
+  const void* data = nullptr;
+  Layout<1> layout;
+  int width = 0;
+};
+
+// How the flags of a sequence are shared among blocks.
+struct TilePlan {
+  explicit TilePlan(const Sequence& flags)
+      : consecutive(flags.layout.numel() > 0 && flags.layout.is_consecutive(0)) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(flags.data);
+    lead = consecutive ? static_cast<int>(address % kChunkBytes) / flags.width : 0;
+    steps = std::max<int64_t>(1, ceil_div(flags.layout.numel() + lead, kStepElements));
+    // Long tiles amortise each block's latency, but only once there are enough to fill the GPU.
+    constexpr int kBlocksToFill = 2048;
+    warp_steps = static_cast<int>(
+        std::clamp<int64_t>(steps / (kTileWarps * kBlocksToFill), 1, kMaxWarpSteps));
+    tiles = ceil_div(steps, kTileWarps * warp_steps);
+  }
+
+  bool fits_one_block() const { return steps <= kMaxSingleLaunchWarps; }
+  size_t rank_bytes() const { return round_up((tiles + 1) * sizeof(int64_t), kLineBytes); }
+  size_t bit_bytes() const { return tiles * kTileWarps * warp_steps * kStepElements / 8; }
+
+  bool consecutive;
+  int lead;
+  int64_t steps;
+  int warp_steps;
+  int64_t tiles;
+};
+
+struct Compaction {
+  Sequence flags;
+  // An element is selected if it has any of these bits. A float's sign is not among them.
+  Pattern significant;
+  // Null for a single launch. Otherwise `rank_bytes()` and then `bit_bytes()` of the TilePlan.
+  void* scratch = nullptr;
+  // Receives the number selected. May be null or in pinned host memory.
+  int64_t* total = nullptr;
+};
+
+// Rows beyond `capacity` are dropped.
+struct OutputRows {
+  int64_t capacity = 0;
+  // Whether rows from the count to the capacity are filled with padding.
+  bool padded = false;
+};
+
+// The coordinates of selected elements, one column per dimension.
+struct Coordinates {
+  static constexpr int kMaxRank = 25;
+
+  int64_t* data = nullptr;
+  const int64_t* sizes = nullptr;
+  int rank = 0;
+  // Columns lie `capacity` apart when padded, and otherwise the count apart.
+  OutputRows rows;
+  int64_t padding = 0;
+};
+
+// One tensor's selected elements. Padding is zero.
+struct Gather {
+  Sequence source;
+  void* target = nullptr;
+};
+
+// Consecutive elements of `source` go to the selected positions of the target. If the source is
+// too short, nothing is written.
+struct Scatter {
+  void* target = nullptr;
+  Layout<1> target_layout;
+  Sequence source;
+  bool assert_long_enough = false;
+};
+
+Status count(const Compaction& compaction, Stream stream);
+// Counts and keeps no bits, so `scratch` needs only `rank_bytes()`.
+Status count_only(const Compaction& compaction, Stream stream);
+
+Status emit_coordinates(const Compaction& compaction, const Coordinates& out, Stream stream);
+// The last two take flags one byte wide.
+Status emit_gathers(const Compaction& compaction, const Gather* gathers, int length,
+                    OutputRows rows, Stream stream);
+Status emit_scatter(const Compaction& compaction, const Scatter& scatter, Stream stream);
+
+}  // namespace tchk::kernels

@@ -1,0 +1,127 @@
+// Helpers that every kernel shares: elements as plain bits, warp sums and launch statuses.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <type_traits>
+
+#include "cuda/launch.h"
+
+namespace tchk::kernels {
+
+constexpr uint32_t kAllLanes = 0xffffffffu;
+
+inline Status launched() { return {cudaGetLastError()}; }
+
+inline unsigned blocks_for(int64_t items, int64_t per_block) {
+  return static_cast<unsigned>(ceil_div(items, per_block));
+}
+
+template <int Width>
+struct BitsOf;
+// clang-format off
+template <> struct BitsOf<1> { using type = uint8_t; };
+template <> struct BitsOf<2> { using type = uint16_t; };
+template <> struct BitsOf<4> { using type = uint32_t; };
+template <> struct BitsOf<8> { using type = uint2; };
+template <> struct BitsOf<16> { using type = uint4; };
+// clang-format on
+
+// A type that moves `Width` bytes in one access.
+template <int Width>
+using Bits = typename BitsOf<Width>::type;
+
+// Calls `visit` with a value whose type is Bits<width>, on the host or the device.
+#pragma nv_exec_check_disable
+template <class Visit>
+TCHK_HOST_DEVICE auto with_bits(int width, const Visit& visit) {
+  switch (width) {
+    case 1:
+      return visit(Bits<1>{});
+    case 2:
+      return visit(Bits<2>{});
+    case 4:
+      return visit(Bits<4>{});
+    case 8:
+      return visit(Bits<8>{});
+    default:
+      return visit(Bits<16>{});
+  }
+}
+
+// The first sizeof(T) bytes of a pattern.
+template <class T>
+__device__ __forceinline__ T from_pattern(const Pattern& pattern) {
+  const uint32_t* w = pattern.words;
+  if constexpr (sizeof(T) == 16) {
+    return {w[0], w[1], w[2], w[3]};
+  } else if constexpr (sizeof(T) == 8) {
+    return {w[0], w[1]};
+  } else {
+    return static_cast<T>(w[0]);
+  }
+}
+
+__device__ __forceinline__ uint2 operator^(uint2 a, uint2 b) { return {a.x ^ b.x, a.y ^ b.y}; }
+__device__ __forceinline__ uint2 operator&(uint2 a, uint2 b) { return {a.x & b.x, a.y & b.y}; }
+__device__ __forceinline__ uint4 operator^(uint4 a, uint4 b) {
+  return {a.x ^ b.x, a.y ^ b.y, a.z ^ b.z, a.w ^ b.w};
+}
+__device__ __forceinline__ uint4 operator&(uint4 a, uint4 b) {
+  return {a.x & b.x, a.y & b.y, a.z & b.z, a.w & b.w};
+}
+
+__device__ __forceinline__ bool any_bit(uint32_t a) { return a != 0; }
+__device__ __forceinline__ bool any_bit(uint2 a) { return (a.x | a.y) != 0; }
+__device__ __forceinline__ bool any_bit(uint4 a) { return (a.x | a.y | a.z | a.w) != 0; }
+
+// Bit i of the result says whether byte i of `word` is non-zero.
+__device__ __forceinline__ uint32_t nonzero_bytes(uint32_t word) {
+  const uint32_t tops = (((word & 0x7f7f7f7fu) + 0x7f7f7f7fu) | word) & 0x80808080u;
+  // The product lines the four top bits up in bits 28 to 31.
+  return tops * 0x00204081u >> 28;
+}
+
+__device__ __forceinline__ int lane_id() { return threadIdx.x % kWarpSize; }
+__device__ __forceinline__ int warp_id() { return threadIdx.x / kWarpSize; }
+
+// The sum of `value` over this lane and those below it.
+template <class T>
+__device__ __forceinline__ T warp_prefix_sum(T value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const T below = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_id() >= distance) value += below;
+  }
+  return value;
+}
+
+template <class T>
+__device__ __forceinline__ T warp_sum(T value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  }
+  return value;
+}
+
+template <class T>
+struct BlockSums {
+  T before_warp;
+  T total;
+};
+
+// Adds up one value per warp. Every thread of the block calls it, and a barrier must separate
+// two calls.
+template <class T>
+__device__ __forceinline__ BlockSums<T> sum_over_warps(T warp_total) {
+  __shared__ T totals[kWarpSize];
+  if (lane_id() == 0) totals[warp_id()] = warp_total;
+  __syncthreads();
+  const int warps = blockDim.x / kWarpSize;
+  const T through = warp_prefix_sum(lane_id() < warps ? totals[lane_id()] : T{0});
+  return {__shfl_sync(kAllLanes, through, warp_id()) - warp_total,
+          __shfl_sync(kAllLanes, through, kWarpSize - 1)};
+}
+
+}  // namespace tchk::kernels

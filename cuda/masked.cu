@@ -1,0 +1,248 @@
+// The compaction sinks that move values: from selected positions, and to them.
+#include <cassert>
+
+#include "cuda/compact.cuh"
+
+namespace tchk::kernels {
+namespace {
+
+// Loads in flight for each lane.
+template <class T, class Indexer>
+constexpr int kAtOnce = (sizeof(T) <= 4 ? 4 : 2) * (kIsConsecutive<Indexer> ? 2 : 1);
+
+template <class T, class Indexer>
+__device__ __forceinline__ void gather_span(const WarpSpan& span, const T* source,
+                                            const Indexer& indexer, T* target, int64_t capacity) {
+  constexpr int kCount = kAtOnce<T, Indexer>;
+  span.for_each_selected<kCount>(
+      capacity, [&](const auto& positions, int64_t first_rank, const auto& wanted) {
+        uint64_t offsets[kCount][1];
+        indexer.locate(positions, offsets);
+        T values[kCount];
+#pragma unroll
+        for (int k = 0; k < kCount; ++k) values[k] = wanted[k] ? source[offsets[k][0]] : T{};
+#pragma unroll
+        for (int k = 0; k < kCount; ++k) {
+          if (wanted[k]) target[first_rank + k * kWarpSize] = values[k];
+        }
+      });
+}
+
+template <class T, class Indexer>
+struct GatherSink {
+  static constexpr int kResidentBlocks = kIsConsecutive<Indexer> ? 5 : 4;
+
+  __device__ __forceinline__ void consume(const WarpSpan& span) const {
+    gather_span(span, source, indexer, target, rows.capacity);
+  }
+
+  __device__ __forceinline__ void finish(int64_t total) const {
+    for_each_padding_row(rows, total, [&](int64_t row) { target[row] = T{}; });
+  }
+
+  const T* source;
+  T* target;
+  OutputRows rows;
+  Indexer indexer;
+};
+
+// Several tensors of any widths, for inputs so small that launches are the whole cost.
+struct GatherManySink {
+  static constexpr bool kAnyFlagWidth = false;
+  static constexpr int kCapacity = 4;
+
+  struct Column {
+    const void* source;
+    void* target;
+    int width;
+    WholeIndexer<1> indexer;
+  };
+
+  __device__ __forceinline__ void consume(const WarpSpan& span) const {
+#pragma unroll 1
+    for (int i = 0; i < length; ++i) {
+      const Column& column = columns[i];
+      with_bits(column.width, [&](auto bits) {
+        using T = decltype(bits);
+        gather_span(span, static_cast<const T*>(column.source), column.indexer,
+                    static_cast<T*>(column.target), rows.capacity);
+      });
+    }
+  }
+
+  __device__ __forceinline__ void finish(int64_t total) const {
+#pragma unroll 1
+    for (int i = 0; i < length && rows.padded; ++i) {
+      with_bits(columns[i].width, [&](auto zero) {
+        auto* target = static_cast<decltype(zero)*>(columns[i].target);
+        for_each_padding_row(rows, total, [&](int64_t row) { target[row] = zero; });
+      });
+    }
+  }
+
+  OutputRows rows;
+  int length;
+  Column columns[kCapacity];
+};
+
+template <class T, class Indexer>
+struct ScatterSink {
+  [[maybe_unused]] static constexpr bool kAnyFlagWidth = false;
+  static constexpr int kResidentBlocks = kIsConsecutive<Indexer> ? 4 : 3;
+  static constexpr int kCount = kAtOnce<T, Indexer>;
+  // From one selected element in this many, most sectors of the target are partly written.
+  static constexpr int kBlendSparsity = 2 * kLineBytes / sizeof(T);
+
+  __device__ __forceinline__ void consume(const WarpSpan& span) const {
+    if (span.total > source_numel) return;
+    if (span.selected * kBlendSparsity < span.steps * kStepElements) {
+      store_singly(span);
+    } else {
+      blend(span);
+    }
+  }
+
+  __device__ __forceinline__ void store_singly(const WarpSpan& span) const {
+    span.for_each_selected<kCount>(
+        source_numel, [&](const auto& positions, int64_t first_rank, const auto& wanted) {
+          uint64_t ranks[kCount], from[kCount][1], to[kCount][1];
+#pragma unroll
+          for (int k = 0; k < kCount; ++k) ranks[k] = first_rank + k * kWarpSize;
+          source_indexer.locate(ranks, from);
+          T values[kCount];
+#pragma unroll
+          for (int k = 0; k < kCount; ++k) {
+            values[k] = wanted[k] ? source[from[k][0]] : T{};
+          }
+          target_indexer.locate(positions, to);
+#pragma unroll
+          for (int k = 0; k < kCount; ++k) {
+            if (wanted[k]) target[to[k][0]] = values[k];
+          }
+        });
+  }
+
+  // Rewrites every word of 32 elements in which any is selected, so that sectors are whole.
+  __device__ __forceinline__ void blend(const WarpSpan& span) const {
+    const int lane = lane_id();
+    int64_t step_rank = span.rank;
+#pragma unroll 1
+    for (int step = 0; step < span.steps; ++step) {
+      const uint32_t own_word = span.words[step * kWarpSize];
+      const int through = warp_prefix_sum(__popc(own_word));
+      const int own_rank = through - __popc(own_word);
+#pragma unroll 1
+      for (int first = 0; first < kWarpSize; first += kCount) {
+        uint64_t positions[kCount], ranks[kCount], from[kCount][1], to[kCount][1];
+        bool selected[kCount], writes[kCount];
+#pragma unroll
+        for (int k = 0; k < kCount; ++k) {
+          const uint32_t word = __shfl_sync(kAllLanes, own_word, first + k);
+          const int word_rank = __shfl_sync(kAllLanes, own_rank, first + k);
+          ranks[k] = step_rank + (word_rank + __popc(word & ((1u << lane) - 1)));
+          positions[k] = span.position + ((step * kWarpSize + first + k) * kWarpSize + lane);
+          selected[k] = word >> lane & 1;
+          // A position in the lead wraps around, and fails this test too.
+          writes[k] = word != 0 && positions[k] < target_numel;
+        }
+        source_indexer.locate(ranks, from);
+        target_indexer.locate(positions, to);
+        T values[kCount];
+#pragma unroll
+        for (int k = 0; k < kCount; ++k) {
+          const T* holder = selected[k] ? source + from[k][0] : target + to[k][0];
+          values[k] = writes[k] ? *holder : T{};
+        }
+#pragma unroll
+        for (int k = 0; k < kCount; ++k) {
+          if (writes[k]) target[to[k][0]] = values[k];
+        }
+      }
+      step_rank += __shfl_sync(kAllLanes, through, kWarpSize - 1);
+    }
+  }
+
+  __device__ __forceinline__ void finish(int64_t total) const {
+    if (assert_long_enough && blockIdx.x == 0 && threadIdx.x == 0) {
+      assert(total <= source_numel && "masked_scatter_: the mask selects more than source holds");
+    }
+  }
+
+  T* target;
+  const T* source;
+  uint64_t target_numel;
+  int64_t source_numel;
+  bool assert_long_enough;
+  Indexer target_indexer;
+  Indexer source_indexer;
+};
+
+template <class T, class Indexer>
+ScatterSink<T, Indexer> scatter_sink(const Scatter& scatter) {
+  return {static_cast<T*>(scatter.target),
+          static_cast<const T*>(scatter.source.data),
+          static_cast<uint64_t>(scatter.target_layout.numel()),
+          scatter.source.layout.numel(),
+          scatter.assert_long_enough,
+          Indexer(scatter.target_layout),
+          Indexer(scatter.source.layout)};
+}
+
+Status gather_from_bits(const Compaction& compaction, const Gather& gather, OutputRows rows,
+                        Stream stream) {
+  const Sequence& source = gather.source;
+  return with_bits(source.width, [&](auto bits) {
+    return with_indexer(source.layout.is_consecutive(0), [&](auto indexer) {
+      using T = decltype(bits);
+      using Indexer = decltype(indexer);
+      const GatherSink<T, Indexer> sink = {static_cast<const T*>(source.data),
+                                           static_cast<T*>(gather.target), rows,
+                                           Indexer(source.layout)};
+      return emit_from_bits(compaction, sink, rows, stream);
+    });
+  });
+}
+
+Status gather_in_one_block(const Compaction& compaction, const Gather* gathers, int length,
+                           OutputRows rows, Stream stream) {
+  GatherManySink sink = {rows, length, {}};
+  for (int i = 0; i < length; ++i) {
+    const auto& [source, target] = gathers[i];
+    sink.columns[i] = {source.data, target, source.width, WholeIndexer<1>(source.layout)};
+  }
+  return emit_in_one_block(compaction, sink, rows, stream);
+}
+
+}  // namespace
+
+Status emit_gathers(const Compaction& compaction, const Gather* gathers, int length,
+                    OutputRows rows, Stream stream) {
+  const int per_launch = compaction.scratch ? 1 : GatherManySink::kCapacity;
+  Compaction launch = compaction;
+  for (int first = 0; first < length; first += per_launch) {
+    const Status status = compaction.scratch
+                              ? gather_from_bits(launch, gathers[first], rows, stream)
+                              : gather_in_one_block(launch, gathers + first,
+                                                    std::min(length - first, per_launch), rows, stream);
+    if (!status.ok()) return status;
+    // The total is reported once: its reader may free the place as soon as that arrives.
+    launch.total = nullptr;
+  }
+  return {};
+}
+
+Status emit_scatter(const Compaction& compaction, const Scatter& scatter, Stream stream) {
+  return with_bits(scatter.source.width, [&](auto bits) {
+    using T = decltype(bits);
+    if (compaction.scratch == nullptr) {
+      return emit_in_one_block(compaction, scatter_sink<T, WholeIndexer<1>>(scatter), {}, stream);
+    }
+    const bool consecutive =
+        scatter.target_layout.is_consecutive(0) && scatter.source.layout.is_consecutive(0);
+    return with_indexer(consecutive, [&](auto indexer) {
+      return emit_from_bits(compaction, scatter_sink<T, decltype(indexer)>(scatter), {}, stream);
+    });
+  });
+}
+
+}  // namespace tchk::kernels

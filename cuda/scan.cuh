@@ -1,0 +1,12 @@
+// Turns counts into starting positions.
+#pragma once
+
+#include "cuda/launch.h"
+
+namespace tchk::kernels {
+
+// Replaces `counts[i]` by the sum of those before it, for i up to and including `length`.
+// `total`, which may be null or in pinned host memory, also receives the last of these.
+Status exclusive_scan(int64_t* counts, int64_t length, int64_t* total, Stream stream);
+
+}  // namespace tchk::kernels

@@ -1,0 +1,342 @@
+#include "cuda/select.h"
+
+#include "cuda/chunk.cuh"
+#include "cuda/tiling.h"
+
+#ifndef TUNE
+#define TUNE constexpr
+#endif
+#ifndef ROUNDS
+#define ROUNDS 2
+#endif
+#ifndef THREADS
+#define THREADS 128
+#endif
+#ifndef BATCH
+#define BATCH 4
+#endif
+
+namespace tchk::kernels {
+namespace {
+
+constexpr int kOperands = Select::kOperands;
+constexpr int kThreads = THREADS;
+// Loads that a thread keeps in flight for each operand.
+constexpr int kBatch = BATCH;
+// An in-place select may read little but its mask, so it fetches several batches of that at once.
+template <class T>
+constexpr int kInPlaceBatches = sizeof(T) == 1 ? 1 : sizeof(T) == 2 ? (ROUNDS > 2 ? 2 : ROUNDS) : ROUNDS;
+
+// How an in-place select writes a partly selected line of the target.
+struct LinePolicy {
+  // Chunks to a line.
+  int lanes;
+  // Up to this many elements are stored singly. With more, the line is read, blended and written.
+  uint32_t most_single_stores;
+};
+TUNE LinePolicy kDeviceLines = {2, 1};
+TUNE LinePolicy kHostLines = {4, 2};
+TUNE int kSmem = 0;
+
+struct ChunkParams {
+  SelectOperands operands;
+  // Each operand's stride along a row.
+  uint32_t steps[kOperands];
+  LinePolicy lines;
+  RowTiling<kOperands> tiling;
+};
+
+// Loads the wanted ones among a thread's chunks `first_chunk` onward. The way of loading is the
+// same for all of them, so it is chosen outside the loops and the loads overlap.
+template <class T, int Count, int Chunks, class Wanted>
+__device__ __forceinline__ void load_chunks(const T* row, uint32_t step,
+                                            const RowShare<kOperands>& share, int first_chunk,
+                                            const Wanted& wanted,
+                                            Packed<T, Count> (&runs)[Chunks]) {
+  using Run = Packed<T, Count>;
+  const auto each_wanted = [&](const auto& load) {
+#pragma unroll
+    for (int k = 0; k < Chunks; ++k) {
+      runs[k] = {};
+      if (wanted(k)) runs[k] = load(share.chunk_start(first_chunk + k));
+    }
+  };
+  if (step == 1 && Run::is_aligned(row + share.first)) {
+    each_wanted([&](int start) { return Run::load_aligned(row + start); });
+  } else if (step == 0) {
+    const Run repeated = Run::repeat(share.length > 0 ? *row : T{});
+    each_wanted([&](int) { return repeated; });
+  } else if (sizeof(T) < 4 && Count >= 4 && step == 1 && share.chunk_start(first_chunk) >= 4 &&
+             share.chunk_start(first_chunk + Chunks - 1) + Count + 4 <= share.length) {
+    each_wanted([&](int start) { return Run::load_shifted(row + start); });
+  } else {
+    each_wanted([&](int start) { return Run::gather(row + start * step, step); });
+  }
+}
+
+template <class T, class Wanted>
+__device__ __forceinline__ void load_input(const ChunkParams& params, Select::Operand operand,
+                                           const SelectInput& input,
+                                           const RowShare<kOperands>& share, int first_chunk,
+                                           const Wanted& wanted, Packed<T> (&runs)[kBatch]) {
+  if (input.data == nullptr) {
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) runs[k] = Packed<T>::of(input.constant);
+  } else {
+    load_chunks(static_cast<const T*>(input.data) + share.offsets[operand], params.steps[operand],
+                share, first_chunk, wanted, runs);
+  }
+}
+
+// One bit for each element of a thread's chunks. Chunks outside the row select nothing.
+template <class T, int Chunks>
+class Choices {
+ public:
+  static constexpr int kPerChunk = kChunkBytes / sizeof(T);
+  static constexpr uint32_t kAll = (1u << kPerChunk) - 1;
+
+  __device__ __forceinline__ Choices(const ChunkParams& params, const RowShare<kOperands>& share) {
+    const auto in_row = [&](int k) { return share.has_chunk(k); };
+    if (params.operands.mask == nullptr) {
+#pragma unroll
+      for (int k = 0; k < Chunks; ++k) bits_ |= Word{in_row(k) ? kAll : 0} << k * kPerChunk;
+      return;
+    }
+    Packed<uint8_t, kPerChunk> bytes[Chunks];
+    load_chunks(params.operands.mask + share.offsets[Select::kMask], params.steps[Select::kMask],
+                share, 0, in_row, bytes);
+#pragma unroll
+    for (int k = 0; k < Chunks; ++k) bits_ |= Word{bytes[k].nonzero_bits()} << k * kPerChunk;
+  }
+
+  __device__ __forceinline__ uint32_t operator[](int k) const {
+    return static_cast<uint32_t>(bits_ >> k * kPerChunk) & kAll;
+  }
+
+  __device__ __forceinline__ bool any_in_batch() const {
+    return bits_ << (8 * sizeof(Word) - kBatch * kPerChunk) != 0;
+  }
+
+  __device__ __forceinline__ void next_batch() {
+    if constexpr (Chunks > kBatch) bits_ >>= kBatch * kPerChunk;
+  }
+
+ private:
+  using Word = std::conditional_t<(Chunks * kPerChunk > 32), uint64_t, uint32_t>;
+  Word bits_ = 0;
+};
+
+template <class T>
+__device__ __forceinline__ T read_input(const SelectInput& input, uint32_t offset) {
+  return input.data ? static_cast<const T*>(input.data)[offset] : from_pattern<T>(input.constant);
+}
+
+template <class T>
+__device__ __forceinline__ T read_selected(const SelectOperands& operands, uint32_t offset) {
+  return read_input<T>(operands.selected, offset) ^ from_pattern<T>(operands.sign_flip);
+}
+
+// The elements before a row's first whole chunk and after its last.
+template <class T, bool InPlace>
+__device__ __forceinline__ void select_edges(const ChunkParams& params,
+                                             const RowShare<kOperands>& share) {
+  const SelectOperands& operands = params.operands;
+#pragma unroll 1
+  for (int i = share.first_edge; i < share.edges; i += share.lanes) {
+    const auto at = [&](int operand) {
+      return share.offsets[operand] + share.edge(i) * params.steps[operand];
+    };
+    T* target = static_cast<T*>(operands.target) + at(Select::kTarget);
+    if (operands.mask == nullptr || operands.mask[at(Select::kMask)] != 0) {
+      *target = read_selected<T>(operands, at(Select::kSelected));
+    } else if constexpr (!InPlace) {
+      *target = read_input<T>(operands.otherwise, at(Select::kOtherwise));
+    }
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
+    select_chunks(const __grid_constant__ ChunkParams params) {
+  const SelectOperands& operands = params.operands;
+  const auto share = params.tiling.share(blockIdx.x * kThreads + threadIdx.x, sizeof(T));
+  const Choices<T, kBatch> chosen(params, share);
+
+  Packed<T> selected[kBatch], result[kBatch];
+  load_input(
+      params, Select::kSelected, operands.selected, share, 0, [&](int k) { return chosen[k] != 0; },
+      selected);
+  load_input(
+      params, Select::kOtherwise, operands.otherwise, share, 0,
+      [&](int k) { return share.has_chunk(k) && chosen[k] != chosen.kAll; }, result);
+
+  T* row = static_cast<T*>(operands.target) + share.offsets[Select::kTarget];
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    selected[k].flip(operands.sign_flip);
+    result[k].take(selected[k], chosen[k]);
+    if (share.has_chunk(k)) result[k].store_aligned(row + share.chunk_start(k));
+  }
+  select_edges<T, false>(params, share);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
+    select_chunks_in_place(const __grid_constant__ ChunkParams params) {
+  constexpr int kChunks = kBatch * kInPlaceBatches<T>;
+  const SelectOperands& operands = params.operands;
+  const auto share = params.tiling.share(blockIdx.x * kThreads + threadIdx.x, sizeof(T));
+  Choices<T, kChunks> chosen(params, share);
+  T* row = static_cast<T*>(operands.target) + share.offsets[Select::kTarget];
+  const uint32_t line_elements = params.lines.lanes * chosen.kPerChunk;
+
+#pragma unroll 1
+  for (int first = 0; first < kChunks; first += kBatch, chosen.next_batch()) {
+    if (!__any_sync(kAllLanes, chosen.any_in_batch())) continue;
+
+    // Byte k counts the selected elements in the line that holds chunk k.
+    uint32_t counts = 0;
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) counts += __popc(chosen[k]) << 8 * k;
+#pragma unroll 1
+    for (int distance = 1; distance < params.lines.lanes; distance *= 2) {
+      counts += __shfl_xor_sync(kAllLanes, counts, distance);
+    }
+    if (counts == 0) continue;
+    const auto in_line = [&](int k) { return counts >> 8 * k & 0xffu; };
+    const auto writes_whole = [&](int k) {
+      return in_line(k) > params.lines.most_single_stores && share.has_chunk(first + k);
+    };
+
+    Packed<T> selected[kBatch], result[kBatch] = {};
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      if (writes_whole(k) && in_line(k) < line_elements) {
+        result[k] = Packed<T>::load_aligned(row + share.chunk_start(first + k));
+      }
+    }
+    load_input(
+        params, Select::kSelected, operands.selected, share, first,
+        [&](int k) { return chosen[k] != 0; }, selected);
+
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      T* chunk = row + share.chunk_start(first + k);
+      selected[k].flip(operands.sign_flip);
+      if (writes_whole(k)) {
+        result[k].take(selected[k], chosen[k]);
+        result[k].store_aligned(chunk);
+      } else if (chosen[k] != 0) {
+#pragma unroll
+        for (int i = 0; i < chosen.kPerChunk; ++i) {
+          if (chosen[k] >> i & 1) chunk[i] = selected[k][i];
+        }
+      }
+    }
+  }
+  select_edges<T, true>(params, share);
+}
+
+// What the element kernel does with an element that the mask does not select.
+enum class Unselected {
+  kTakeOtherwise,
+  kSkip,
+  // Write it back if its warp stores much else: partial sectors are slow in GPU memory.
+  kBlend,
+};
+
+// For targets whose rows are too short or not consecutive.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    select_elements(const __grid_constant__ SelectOperands operands,
+                    const __grid_constant__ PieceIndexer<kOperands> indexer, uint32_t numel,
+                    Unselected unselected) {
+  uint32_t positions[kBatch];
+  uint32_t at[kBatch][kOperands];
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    positions[k] = (blockIdx.x * kBatch + k) * kThreads + threadIdx.x;
+  }
+  indexer.locate(positions, at);
+
+  bool chosen[kBatch];
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    chosen[k] = positions[k] < numel &&
+                (operands.mask == nullptr || operands.mask[at[k][Select::kMask]] != 0);
+  }
+  T* target = static_cast<T*>(operands.target);
+  T values[kBatch];
+  bool writes[kBatch];
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    const bool writes_all =
+        unselected == Unselected::kTakeOtherwise ||
+        (unselected == Unselected::kBlend && __popc(__ballot_sync(kAllLanes, chosen[k])) > 2);
+    writes[k] = chosen[k] || (writes_all && positions[k] < numel);
+    if (chosen[k]) {
+      values[k] = read_input<T>(operands.selected, at[k][Select::kSelected]);
+    } else if (writes[k]) {
+      values[k] = unselected == Unselected::kBlend
+                      ? target[at[k][Select::kTarget]]
+                      : read_input<T>(operands.otherwise, at[k][Select::kOtherwise]);
+    }
+  }
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    if (chosen[k]) values[k] = values[k] ^ from_pattern<T>(operands.sign_flip);
+    if (writes[k]) target[at[k][Select::kTarget]] = values[k];
+  }
+}
+
+template <class T>
+SelectOperands advanced(SelectOperands operands, const Layout<kOperands>::Offsets& by) {
+  const auto advance = [](SelectInput& input, int64_t elements) {
+    if (input.data) input.data = static_cast<const T*>(input.data) + elements;
+  };
+  operands.target = static_cast<T*>(operands.target) + by[Select::kTarget];
+  if (operands.mask) operands.mask += by[Select::kMask];
+  advance(operands.selected, by[Select::kSelected]);
+  advance(operands.otherwise, by[Select::kOtherwise]);
+  return operands;
+}
+
+template <class T>
+Status select_piece(const Select& op, const SelectOperands& operands,
+                    const Layout<kOperands>& piece, Stream stream) {
+  const bool to_host = op.host_side == HostSide::kTarget;
+  if (!RowTiling<kOperands>::suits(piece, operands.target, sizeof(T))) {
+    const Unselected kept = to_host ? Unselected::kSkip : Unselected::kBlend;
+    select_elements<T><<<blocks_for(piece.numel(), kThreads * kBatch), kThreads, 0, stream>>>(
+        operands, PieceIndexer<kOperands>(piece), static_cast<uint32_t>(piece.numel()),
+        op.in_place ? kept : Unselected::kTakeOtherwise);
+    return launched();
+  }
+
+  const LinePolicy lines = to_host ? kHostLines : kDeviceLines;
+  const int chunks = kBatch * (op.in_place ? kInPlaceBatches<T> : 1);
+  ChunkParams params = {operands, {}, lines, {piece, operands.target, sizeof(T), chunks, lines.lanes}};
+  for (int i = 0; i < kOperands; ++i) params.steps[i] = static_cast<uint32_t>(piece[0].strides[i]);
+  const auto kernel = op.in_place ? select_chunks_in_place<T> : select_chunks<T>;
+  if (kSmem) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSmem);
+  kernel<<<blocks_for(params.tiling.threads(), kThreads), kThreads, kSmem, stream>>>(params);
+  return launched();
+}
+
+}  // namespace
+
+Status select(const Select& op, Stream stream) {
+  if (op.layout.numel() == 0) return {};
+  // The link is far slower than GPU memory, so a host operand sets the order of the visit.
+  const int leader = op.host_side == HostSide::kSource ? Select::kSelected : Select::kTarget;
+  return with_bits(op.width, [&](auto bits) {
+    using T = decltype(bits);
+    return for_each_piece(op.layout.ordered_by(leader), kPieceLimits,
+                          [&](const Layout<kOperands>& piece, const auto& offsets) {
+                            return select_piece<T>(op, advanced<T>(op.operands, offsets), piece,
+                                                   stream);
+                          });
+  });
+}
+
+}  // namespace tchk::kernels

@@ -1,0 +1,115 @@
+// Shares the rows of a target among threads, in chunks that are aligned on the target's address.
+//
+// A row is the innermost dimension. It is cut into a head, whole chunks and a tail. A group of
+// adjacent threads takes a segment of one row, interleaving their chunks, so each thread pays for
+// index arithmetic once and the group's accesses coalesce. Operand 0 is the target.
+#pragma once
+
+#include "cuda/indexer.h"
+
+namespace tchk::kernels {
+
+// One thread's part of a row.
+template <int N>
+struct RowShare {
+  // Where the row starts in each operand.
+  uint32_t offsets[N];
+  // Zero for a thread that is past the last row.
+  int length;
+  int chunk_elements;
+  // The thread's chunks start at elements `first + k * spacing`. Some may lie outside the row.
+  int first;
+  int spacing;
+  // The thread's head and tail elements are `edge(i)` for i = first_edge, + lanes, .. < edges.
+  int first_edge;
+  int edges;
+  int head;
+  int lanes;
+
+  TCHK_HOST_DEVICE int chunk_start(int k) const { return first + k * spacing; }
+  TCHK_HOST_DEVICE bool has_chunk(int k) const {
+    return chunk_start(k) >= 0 && chunk_start(k) + chunk_elements <= length;
+  }
+  TCHK_HOST_DEVICE int edge(int i) const { return i < head ? i : length - edges + i; }
+};
+
+template <int N>
+class RowTiling {
+ public:
+  // Whether rows are consecutive in the target, and long enough to gain from chunks.
+  static bool suits(const Layout<N>& layout, const void* target, int width) {
+    if (layout.rank() == 0 || layout[0].strides[0] != 1 || layout[0].size < 4) return false;
+    const bool ragged = row_alignment(layout, target, width) < kChunkBytes;
+    return layout[0].size * width >= (ragged ? 4 : 2) * kChunkBytes;
+  }
+
+  // Each run of `line_lanes` threads (a power of two up to 8) gets the chunks of one aligned line.
+  RowTiling(const Layout<N>& layout, const void* target, int width, int chunks_per_thread,
+            int line_lanes)
+      : rows_(layout, /*first_dim=*/1),
+        target_(reinterpret_cast<uintptr_t>(target)),
+        length_(static_cast<int>(layout[0].size)),
+        chunks_per_thread_(chunks_per_thread) {
+    const int64_t row_bytes = layout[0].size * width;
+    // Starting a long row's chunks at a line wastes a few lanes and saves a request per access.
+    const int origin = row_bytes >= 8 * kLineBytes ? kLineBytes : line_lanes * kChunkBytes;
+    origin_mask_ = origin - 1;
+    const int longest_lead = origin - std::min(origin, start_alignment(layout, target, width));
+    const int64_t chunks = (longest_lead + row_bytes) / kChunkBytes;
+    lane_bits_ = std::clamp(ceil_log2(ceil_div(chunks, chunks_per_thread)), ceil_log2(line_lanes),
+                            ceil_log2(kWarpSize));
+    const int64_t segments = ceil_div(chunks, int64_t{chunks_per_thread} << lane_bits_);
+    segments_ = Divider<uint32_t>(segments);
+    groups_ = static_cast<uint32_t>(layout.numel() / length_ * segments);
+    ragged_ = row_alignment(layout, target, width) < kChunkBytes;
+  }
+
+  int64_t threads() const { return int64_t{groups_} << lane_bits_; }
+
+  TCHK_HOST_DEVICE RowShare<N> share(uint32_t thread, int width) const {
+    RowShare<N> share;
+    uint32_t row = thread >> lane_bits_;
+    share.length = row < groups_ ? length_ : 0;
+    const int segment = static_cast<int>(segments_.divide(row));
+    rows_.locate(row, share.offsets);
+
+    const int per_chunk = kChunkBytes / width;
+    const uint32_t address = static_cast<uint32_t>(target_) + share.offsets[0] * width;
+    const int lead = static_cast<int>((address & origin_mask_) / width);
+    share.lanes = 1 << lane_bits_;
+    const int lane = static_cast<int>(thread) & (share.lanes - 1);
+    share.chunk_elements = per_chunk;
+    share.spacing = per_chunk << lane_bits_;
+    share.first = segment * chunks_per_thread_ * share.spacing + lane * per_chunk - lead;
+
+    share.first_edge = lane;
+    share.head = -lead & (per_chunk - 1);
+    const bool owns_edges = ragged_ && segment == 0 && share.length > 0;
+    share.edges = owns_edges ? share.head + ((length_ - share.head) & (per_chunk - 1)) : 0;
+    return share;
+  }
+
+ private:
+  // The largest power of two, up to a line, that divides the address of every row.
+  static int start_alignment(const Layout<N>& layout, const void* target, int width) {
+    uint64_t combined = reinterpret_cast<uintptr_t>(target) | kLineBytes;
+    for (int d = 1; d < layout.rank(); ++d) combined |= layout[d].strides[0] * width;
+    return static_cast<int>(combined & (~combined + 1));
+  }
+
+  static int row_alignment(const Layout<N>& layout, const void* target, int width) {
+    return widest_access(start_alignment(layout, target, width) | layout[0].size * width);
+  }
+
+  PieceIndexer<N> rows_;
+  Divider<uint32_t> segments_;
+  uintptr_t target_;
+  uint32_t origin_mask_;
+  uint32_t groups_;
+  int length_;
+  int chunks_per_thread_;
+  int lane_bits_;
+  bool ragged_;
+};
+
+}  // namespace tchk::kernels

@@ -1,0 +1,21 @@
+// Plain copies from the GPU into pinned host memory.
+#pragma once
+
+#include "cuda/launch.h"
+
+namespace tchk::kernels {
+
+// An array of `length` items, each `width` bytes.
+struct Download {
+  const void* source;
+  void* target;
+  int64_t length;
+  int width;
+  // If not null, a count on the device beyond which items are left uncopied.
+  const int64_t* count;
+};
+
+// Small and counted arrays share launches, and large ones go to the copy engine.
+Status download(const Download* arrays, int length, Stream stream);
+
+}  // namespace tchk::kernels

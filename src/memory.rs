@@ -1,0 +1,31 @@
+//! What libtorch's GPU allocator holds.
+
+use tch::Device;
+
+use crate::bridge::{device_code, ffi};
+use crate::error::{InOp, Result};
+
+/// The bytes that tensors and scratch now take on a CUDA device. Cached free blocks do not count.
+pub fn allocated(device: Device) -> Result<u64> {
+    const OP: &str = "memory::allocated";
+    ffi::allocated_bytes(device_code(OP, device)?).in_op(OP)
+}
+
+/// The most that [`allocated`] has been since the start, or since [`reset_peak`].
+pub fn peak(device: Device) -> Result<u64> {
+    const OP: &str = "memory::peak";
+    ffi::peak_bytes(device_code(OP, device)?).in_op(OP)
+}
+
+/// Lowers [`peak`] to what is allocated now.
+pub fn reset_peak(device: Device) -> Result<()> {
+    const OP: &str = "memory::reset_peak";
+    ffi::reset_peak(device_code(OP, device)?).in_op(OP)
+}
+
+/// Gives libtorch's cached free blocks, GPU and pinned, back to the system.
+///
+/// May wait for the GPU. While any thread captures a graph, it takes effect when that capture ends.
+pub fn empty_cache() {
+    ffi::empty_cache();
+}

@@ -1,0 +1,242 @@
+//! `install`, `uninstall` and `diagnose`.
+
+mod common;
+mod programs;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use common::*;
+use tch::TchError;
+
+on_each_device!(
+    serves_stock_calls,
+    serves_out_forms,
+    serves_indexing_by_a_mask,
+    leaves_the_rest_and_the_errors_to_aten,
+    leaves_programs_unchanged,
+    is_silent,
+    switches_while_other_threads_run,
+    diagnoses_the_machine,
+);
+on_gpu!(adds_no_wait_when_stalled, can_be_captured);
+
+type Call<'a> = &'a dyn Fn() -> Result<Tensor, TchError>;
+
+/// Runs a stock call without and with our kernels, asserts the same outcome, and returns the
+/// number of calls that they served.
+#[track_caller]
+fn compare(call: Call, case: impl std::fmt::Debug) -> u64 {
+    tk::uninstall();
+    let before = tk::process_stats();
+    let aten = stock(call);
+    assert_eq!(tk::process_stats(), before, "{case:?} reached us while uninstalled");
+    tk::install().unwrap();
+    let ours = stock(call);
+    tk::uninstall();
+    let kernel_calls = tk::process_stats().kernel_calls - before.kernel_calls;
+    match (ours, aten) {
+        (Ok(ours), Ok(aten)) => {
+            assert_same(&ours, &aten, &case);
+            assert_eq!(ours.internal_version(), aten.internal_version(), "{case:?}");
+        }
+        (ours, aten) => {
+            let outcome = |result: Result<Tensor, _>| result.map(|t| t.size()).map_err(|error| first_line(&error));
+            assert_eq!(outcome(ours), outcome(aten), "{case:?}");
+        }
+    }
+    kernel_calls
+}
+
+#[track_caller]
+fn assert_all_served(device: Device, calls: &[Call]) {
+    for (number, call) in calls.iter().enumerate() {
+        assert!(call().is_ok(), "call {number}: {:?}", call().err());
+        assert_eq!(compare(call, number) > 0, device.is_cuda(), "call {number}");
+    }
+}
+
+fn serves_stock_calls(device: Device) {
+    for size in [[5, 7], [300, 200]] {
+        let (t, mask) = (random(&size, Kind::Int, device).tr(), random_mask(&[size[0]], 0.5, device));
+        let (flags, value) = (t.gt(0), Tensor::from(3).to(device));
+        // tch's `copy` fills first, which would count as a call.
+        let fresh = || &t + 0_i64;
+        assert_all_served(
+            device,
+            &[
+                &|| Tensor::f_zeros(size, (Kind::Half, device)),
+                &|| Tensor::f_full(size, 2.5, (Kind::Half, device)),
+                &|| t.f_zeros_like(),
+                &|| fresh().f_fill_(4),
+                &|| fresh().f_fill_tensor_(&value),
+                &|| fresh().f_fill_tensor_(&Tensor::from(2.0)),
+                &|| t.f_where_self(&mask, &value),
+                &|| t.f_where_scalarother(&mask, 0.5),
+                &|| t.f_masked_fill(&mask, 1),
+                &|| t.f_masked_fill_tensor(&mask, &value),
+                &|| fresh().f_masked_fill_(&mask, 1),
+                &|| fresh().f_masked_fill_tensor_(&mask, &value),
+                &|| flags.f_nonzero(),
+                &|| flags.f_nonzero_static(9, -3),
+                &|| flags.f_nonzero_static(70_000, -3),
+                &|| flags.f_count_nonzero(None),
+                &|| t.f_masked_select(&mask),
+                &|| fresh().f_masked_scatter_(&mask, &t),
+                &|| fresh().f_masked_scatter_(&flags, &t.f_masked_select(&flags)?),
+            ],
+        );
+    }
+}
+
+fn serves_out_forms(device: Device) {
+    let (t, mask) = (random(&[30, 20], Kind::Int, device), random_mask(&[30, 20], 0.5, device));
+    let (rows, count) = (mask.select(1, 0), mask.count_nonzero(None).int64_value(&[]));
+    let out = |size: &[i64], kind| Tensor::empty(size, (kind, device));
+    assert_all_served(
+        device,
+        &[
+            &|| t.f_where_self_out(&out(&[0], Kind::Int), &mask, &t.flip([0])),
+            &|| t.f_where_self_out(&out(&[20, 30], Kind::Int).tr(), &mask, &t.flip([0])),
+            &|| (&t + 0_i64).f_where_self_out(&(&t + 1_i64), &mask, &t.get(0)),
+            &|| mask.f_nonzero_out(&out(&[0], Kind::Int64)),
+            &|| mask.f_nonzero_out(&out(&[count, 2], Kind::Int64)),
+            &|| mask.f_nonzero_out(&out(&[2, count], Kind::Int64).tr()),
+            &|| mask.f_nonzero_static_out(&out(&[500, 2], Kind::Int64), 500, -1),
+            &|| t.f_masked_select_out(&out(&[0], Kind::Int), &mask),
+            &|| t.f_index_tensor_out(&out(&[0], Kind::Int), &[Some(&mask)]),
+            &|| t.f_index_tensor_out(&out(&[0], Kind::Int), &[Some(&rows)]),
+            &|| t.f_masked_fill_scalar_out(&out(&[0], Kind::Int), &mask, 1),
+        ],
+    );
+}
+
+fn serves_indexing_by_a_mask(device: Device) {
+    for (kind, density) in ONE_KIND_PER_WIDTH.into_iter().zip([0.5, 0.0, 1.0, 0.3, 0.6]) {
+        let t = random(&[40, 30, 21], kind, device);
+        for covered in 1..=3 {
+            let mask = random_mask(&t.size()[..covered], density, device);
+            let picked = t.index(&[Some(&mask)]).size();
+            let (t, mask) = (&t, &mask);
+            let put = |values: Tensor| move || t.f_flip([0])?.f_index_put_(&[Some(mask)], &values, false);
+            let (each, same) = (random(&picked, kind, device), random(&picked[1..], kind, device));
+            assert_all_served(device, &[&|| t.f_index(&[Some(mask)]), &put(each), &put(same), &put(Tensor::from(1).to_kind(kind))]);
+        }
+    }
+}
+
+fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
+    let (t, mask) = (Tensor::randn([6, 4], (Kind::Half, device)), on(device, &[true, false, true, true]));
+    let (rows, complex) = (t.select(1, 0).gt(-9), Tensor::randn([4], (Kind::ComplexFloat, device)));
+    let fresh = || &t + 0_i64;
+    let calls: &[Call] = &[
+        &|| fresh().f_fill_(1e9),
+        &|| fresh().f_fill_tensor_(&t),
+        &|| t.f_masked_fill(&mask, -1e9),
+        &|| t.f_masked_fill(&t, 0),
+        &|| t.f_masked_fill(&rows, 0),
+        &|| fresh().get(0).f_masked_fill_(&t.gt(0), 0),
+        &|| t.f_where_self(&rows, &t),
+        &|| t.f_where_self(&t, &t),
+        &|| t.f_where_self_out(&t.to_kind(Kind::Int), &mask, &t),
+        &|| t.f_masked_select(&rows),
+        &|| t.f_nonzero_out(&fresh()),
+        &|| t.f_nonzero_static(-1, 0),
+        &|| t.f_count_nonzero(1),
+        &|| fresh().f_masked_scatter_(&mask, &mask),
+        &|| t.f_index(&[Some(&mask)]),
+        &|| t.f_index(&[None, Some(&mask)]),
+        &|| t.tr().f_index(&[Some(&mask)]),
+        &|| t.f_index(&[Some(&mask.to_kind(Kind::Int64))]),
+        &|| fresh().f_index_put_(&[Some(&rows)], &t.narrow(0, 0, 2), false),
+        &|| fresh().f_index_put_(&[Some(&t.gt(-9))], &t.get(0), false),
+        &|| fresh().f_index_put_(&[Some(&rows)], &t, true),
+        &|| complex.conj().f_where_self(&mask, &complex),
+        &|| complex.conj().f_masked_fill(&mask, 1),
+        &|| complex.conj().f_masked_select(&mask),
+        &|| complex.conj().f_index(&[Some(&mask)]),
+        &|| (&complex + 0_i64).conj().imag().f_fill_(2),
+        &|| t.to(CPU).f_where_self(&mask, &t.to(CPU)),
+    ];
+    for (number, call) in calls.iter().enumerate() {
+        compare(call, number);
+    }
+}
+
+fn leaves_programs_unchanged(device: Device) {
+    let programs = [
+        ("attention", programs::attention(2, 96, (Kind::BFloat16, device)), 2),
+        ("beam search", programs::beam_search_step(64, 1000, device), 7),
+        ("TorchScript", programs::torchscript(50, device), 3),
+    ];
+    for (name, program, least_calls) in programs {
+        let aten = program();
+        tk::install().unwrap();
+        for _ in 0..4 {
+            let before = tk::process_stats().kernel_calls;
+            let ours = program();
+            let kernel_calls = tk::process_stats().kernel_calls - before;
+            assert!(if device.is_cuda() { kernel_calls >= least_calls } else { kernel_calls == 0 }, "{name}");
+            ours.iter().zip(&aten).for_each(|(ours, aten)| assert_same(ours, aten, name));
+        }
+        tk::uninstall();
+    }
+}
+
+fn is_silent(device: Device) {
+    let child = || {
+        for _ in 0..2 {
+            tk::uninstall();
+            tk::install().unwrap();
+            tk::install().unwrap();
+            assert_eq!(values::<i32>(&Tensor::ones([1], (Kind::Int, device))), [1]);
+        }
+    };
+    in_new_process(child, assert_clean_exit);
+}
+
+fn switches_while_other_threads_run(device: Device) {
+    tk::install().unwrap();
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                tk::uninstall();
+                tk::install().unwrap();
+            }
+        });
+        let work = || (0..300).all(|n| Tensor::ones([n], (Kind::Int, device)).nonzero().size() == [n, 1]);
+        let outcomes = [scope.spawn(work), scope.spawn(work)].map(|worker| worker.join());
+        done.store(true, Ordering::Relaxed);
+        assert!(outcomes.into_iter().all(Result::unwrap));
+    });
+}
+
+fn diagnoses_the_machine(device: Device) {
+    let report = tk::diagnose().to_string();
+    assert!(report.contains("libtorch 2."), "{report}");
+    assert_eq!(report.contains("GPU 0: "), !report.contains("CUDA is off: "), "{report}");
+    assert!(!device.is_cuda() || report.contains("kernels: sm_") && report.contains("GPU 0: "), "{report}");
+}
+
+fn stock_calls_that_do_not_wait(t: &Tensor) -> Tensor {
+    let mask = t.gt(0);
+    let _ = (mask.count_nonzero(None), mask.nonzero_static(4, -1), t.where_scalarother(&mask, 0));
+    let mut result = t.zeros_like().masked_fill(&mask, 1).masked_scatter_(&mask, &t.narrow(0, 1, 2));
+    result.index_put_(&[Some(&t.lt(0))], &Tensor::from(9), false)
+}
+
+fn adds_no_wait_when_stalled() {
+    let t = on(GPU, &[-1, 5, 6, 0]);
+    tk::install().unwrap();
+    assert_eq!(values::<i32>(&assert_does_not_wait(|| stock_calls_that_do_not_wait(&t))), [9, 5, 6, 0]);
+}
+
+fn can_be_captured() {
+    let mut t = on(GPU, &[0; 4]);
+    tk::install().unwrap();
+    let (mut graph, result) = Graph::capture(GPU, || Ok(stock_calls_that_do_not_wait(&t))).unwrap();
+    t.copy_(&on(GPU, &[3, -2, 0, 4]));
+    graph.replay().unwrap();
+    assert_eq!(values::<i32>(&result), [-2, 9, 0, 0]);
+    assert!(Graph::capture(GPU, || Ok(t.f_nonzero()?)).is_err());
+}

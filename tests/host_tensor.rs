@@ -1,0 +1,164 @@
+//! `HostTensor`.
+
+mod common;
+
+use common::*;
+use futures_executor::block_on;
+
+on_each_device!(
+    queues_and_lends,
+    refuses_while_an_alias_lives,
+    follows_a_storage_that_moved,
+    reports_a_bad_index_at_the_next_wait,
+    loses_nothing_to_bad_input,
+);
+on_gpu!(
+    lands_writes_in_call_order_when_stalled,
+    snapshots_host_operands_when_stalled,
+    keeps_its_memory_once_dropped_when_stalled,
+    survives_a_cancelled_or_refused_wait_when_stalled,
+    chains_mask_indices_and_update_when_stalled,
+);
+
+fn zeros(size: &[i64]) -> HostTensor {
+    HostTensor::new(Tensor::zeros(size, (Kind::Int, CPU))).unwrap()
+}
+
+fn queues_and_lends(device: Device) {
+    let view = Tensor::arange(4, (Kind::Int, CPU)).view([2, 2]);
+    let address = view.data_ptr();
+    let mut host = HostTensor::new(view).unwrap();
+    served(device, || host.masked_copy_(&on(device, &[true, false]), &on(device, &[9, 8])));
+    assert_eq!(host.as_slice::<i32>().unwrap(), [9, 1, 9, 3]);
+    served(device, || host.write_rows(&[1], &on(device, &[5, 6]).view([1, 2]), ..));
+    let mut fetched = Tensor::zeros([2, 2], (Kind::Int, device));
+    served(device, || host.read_rows(&[1, 0], &mut fetched, ..));
+    assert_eq!(values::<i32>(&fetched), [5, 6, 9, 1]);
+
+    let mut host = std::thread::spawn(move || block_on(host.ready()).map(|()| host)).join().unwrap().unwrap();
+    assert_eq!(values::<i32>(host.tensor().unwrap()), [9, 1, 5, 6]);
+    assert_eq!(host.into_tensor().unwrap().data_ptr(), address);
+
+    let mut brain_floats = HostTensor::new(on(CPU, &[1.5]).to_kind(Kind::BFloat16)).unwrap();
+    assert_eq!(brain_floats.as_slice::<half::bf16>().unwrap(), [half::bf16::from_f32(1.5)]);
+    assert!(zeros(&[0]).as_slice::<i32>().unwrap().is_empty());
+}
+
+fn refuses_while_an_alias_lives(device: Device) {
+    let (mask, mut src) = (on(device, &[true, true]), on(device, &[1, 2]));
+    let aliases: [fn(&Tensor) -> Tensor; 3] = [Tensor::shallow_clone, Tensor::detach, |t| t.get(0)];
+    for alias_of in aliases {
+        let mut host = zeros(&[2]);
+        let alias = alias_of(host.tensor().unwrap());
+        assert_invalid(host.masked_copy_(&mask, &src), &["HostTensor::masked_copy_", "alias"]);
+        assert_invalid(host.write_rows(.., &src, ..), &["alias"]);
+        assert_invalid(host.read_rows(.., &mut src, ..), &["alias"]);
+        assert_invalid(host.as_slice::<i32>(), &["alias"]);
+        drop(alias);
+        host.masked_copy_(&mask, &src).unwrap();
+        assert_eq!(host.as_slice::<i32>().unwrap(), [1, 2]);
+    }
+    let base = on(CPU, &[0, 0, 0]);
+    assert_invalid(HostTensor::new(base.narrow(0, 0, 2)).unwrap().as_slice::<i32>(), &["alias"]);
+}
+
+fn follows_a_storage_that_moved(device: Device) {
+    let mut host = zeros(&[2]);
+    let _ = host.tensor().unwrap().shallow_clone().resize_([50_000]);
+    let src = random(&[50_000], Kind::Int, device);
+    served(device, || host.masked_copy_(&on(device, &[true]), &src));
+    assert_same_bits(host.tensor().unwrap(), &src, "resized");
+}
+
+fn reports_a_bad_index_at_the_next_wait(device: Device) {
+    let (mut host, src) = (zeros(&[3]), on(device, &[1, 2]));
+    host.write_rows(&on(device, &[0_i64, 3]), &src, ..).unwrap();
+    host.write_rows(2..4, &src, ..).unwrap();
+    host.write_rows(&[2], &src, 1..2).unwrap();
+    let (error, mut host) = host.into_tensor().unwrap_err().into_parts();
+    assert!(matches!(error, Error::IndexOutOfRange { position: 1, index: 3, rows: 3 }), "{error:?}");
+    assert_eq!(host.as_slice::<i32>().unwrap(), [0, 0, 2]);
+
+    let mut dst = src.copy();
+    host.read_rows(&[0, -1], &mut dst, ..).unwrap();
+    assert!(matches!(block_on(host.ready()), Err(Error::IndexOutOfRange { index: -1, .. })));
+    assert_eq!(values::<i32>(&dst), [1, 2]);
+}
+
+fn loses_nothing_to_bad_input(device: Device) {
+    let refused = HostTensor::new(on(device, &[1.0]).to_sparse_sparse_dim(1)).unwrap_err();
+    assert!(refused.to_string().contains("HostTensor::new") && refused.into_inner().is_sparse());
+    let through_question_mark = || -> anyhow::Result<HostTensor> { Ok(HostTensor::new(Tensor::new())?) };
+    assert!(through_question_mark().is_err());
+
+    let mut host = HostTensor::new(Tensor::ones([2, 3], (Kind::Int, CPU)).tr()).unwrap();
+    assert_invalid(host.as_slice::<f32>(), &["`T`", "Int", "Float"]);
+    assert_invalid(host.as_slice::<i32>(), &["contiguous"]);
+    assert_invalid(host.masked_copy_(&on(device, &[true]), &on(device, &[1.0])), &["`src`", "Double"]);
+    assert_eq!(values::<i32>(host.tensor().unwrap()), [1; 6]);
+}
+
+fn lands_writes_in_call_order_when_stalled() {
+    let mut host = zeros(&[2]);
+    let (both, second) = (on(GPU, &[true, true]), on(GPU, &[false, true]));
+    let (ones, twos, mut seen) = (on(GPU, &[1, 1]), on(GPU, &[2, 2]), on(GPU, &[0, 0]));
+    let (side, other_side) = (Stream::new(GPU).unwrap(), Stream::new(GPU).unwrap());
+    assert_does_not_wait(|| {
+        host.masked_copy_(&both, &ones).unwrap();
+        side.scope(|| host.masked_copy_(&second, &twos)).unwrap();
+        other_side.scope(|| host.read_rows(.., &mut seen, ..)).unwrap();
+        host.write_rows(&[0], &on(CPU, &[3]), ..).unwrap();
+    });
+    assert_eq!(host.as_slice::<i32>().unwrap(), [3, 2]);
+    assert_eq!(values::<i32>(&seen), [1, 2]);
+}
+
+fn snapshots_host_operands_when_stalled() {
+    let (mut host, src) = (zeros(&[3]), on(GPU, &[1, 2, 3]));
+    let mut mask = Place::Pinned.copy(&on(CPU, &[true, false, false]));
+    let (mut rows, mut row) = (Place::Pinned.copy(&on(CPU, &[2_i64])), Place::Pinned.copy(&on(CPU, &[9])));
+    let _stall = Stall::start();
+    host.masked_copy_(&mask, &src).unwrap();
+    host.write_rows(&rows, &row, ..).unwrap();
+    let _ = (mask.fill_(1), rows.fill_(1 << 40), row.fill_(0));
+    assert_eq!(host.as_slice::<i32>().unwrap(), [1, 0, 9]);
+}
+
+fn keeps_its_memory_once_dropped_when_stalled() {
+    let ones = Tensor::ones([1, 1024], (Kind::Int, GPU));
+    let cached_block = || tk::to_host(&Tensor::zeros([2, 1024], (Kind::Int, GPU))).unwrap().wait().unwrap();
+    let exact = || tk::pinned_zeros([2, 1024], Kind::Int).unwrap();
+    let side = Stream::new(GPU).unwrap();
+    for allocate in [&cached_block as &dyn Fn() -> Tensor, &exact] {
+        let mut host = HostTensor::new(allocate()).unwrap();
+        assert_does_not_wait(|| host.write_rows(&[1], &ones, ..).unwrap());
+        drop(host);
+        assert!(!Stream::current(GPU).unwrap().is_done().unwrap(), "dropping waited");
+        let sevens = side.scope(allocate).fill_(7);
+        synchronize();
+        assert_eq!(values::<i32>(&sevens), [7; 2048]);
+    }
+}
+
+fn survives_a_cancelled_or_refused_wait_when_stalled() {
+    let (mut host, mask, src) = (zeros(&[1]), on(GPU, &[true]), on(GPU, &[5]));
+    assert_does_not_wait(|| host.masked_copy_(&mask, &src).unwrap());
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(std::pin::pin!(host.ready()).poll(&mut context).is_pending());
+
+    tk::set_sync_debug_mode(tk::SyncDebugMode::Error);
+    let (error, mut host) = host.into_tensor().unwrap_err().into_parts();
+    assert!(matches!(error, Error::WouldWait { .. }), "{error:?}");
+    block_on(host.ready()).unwrap();
+    assert_eq!(host.as_slice::<i32>().unwrap(), [5]);
+}
+
+fn chains_mask_indices_and_update_when_stalled() {
+    let (mut host, table) = (zeros(&[4, 2]), Tensor::arange(8, (Kind::Int, GPU)).view([4, 2]));
+    let dirty = on(GPU, &[false, true, false, true]);
+    assert_does_not_wait(|| {
+        let rows = tk::nonzero_padded(&dirty, 3).unwrap();
+        host.write_rows(&rows, &table, &rows).unwrap();
+    });
+    assert_eq!(host.as_slice::<i32>().unwrap(), [0, 0, 2, 3, 0, 0, 6, 7]);
+}

@@ -1,0 +1,179 @@
+// Checks the host-side planning in cuda/*.h against brute force. It needs no GPU, nvcc or libtorch.
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <random>
+#include <vector>
+
+#include "cuda/compact.h"
+#include "cuda/overlap.h"
+#include "cuda/rows.h"
+#include "cuda/tiling.h"
+
+#define CHECK(condition)                                                 \
+  if (!(condition)) {                                                    \
+    std::printf("%s:%d: failed: %s\n", __FILE__, __LINE__, #condition); \
+    std::exit(1);                                                        \
+  }
+
+namespace {
+
+using namespace tchk::kernels;
+// How often each offset is visited.
+using Visits = std::map<int64_t, int>;
+
+std::mt19937_64 generator(1);
+int64_t below(int64_t limit) { return static_cast<int64_t>(generator() % limit); }
+const void* address(int64_t at) { return reinterpret_cast<const void*>(at); }
+
+Layout<1> random_layout(int most_dims, int64_t most_size, int64_t most_stride) {
+  Layout<1> layout;
+  for (int64_t d = below(most_dims + 1); d > 0; --d) {
+    layout.push(1 + below(most_size), {below(most_stride + 1)});
+  }
+  return layout;
+}
+
+int64_t offset_by_division(const Layout<1>& layout, int64_t position) {
+  int64_t offset = 0;
+  for (int d = 0; d < layout.rank(); position /= layout[d++].size) {
+    offset += position % layout[d].size * layout[d].strides[0];
+  }
+  return offset;
+}
+
+Visits visits_of(const Layout<1>& layout) {
+  Visits visits;
+  for (int64_t p = 0; p < layout.numel(); ++p) ++visits[offset_by_division(layout, p)];
+  return visits;
+}
+
+template <class Index>
+void divides_exactly() {
+  constexpr int kBits = 8 * sizeof(Index) - 1;
+  constexpr Index kMost = (Index{1} << kBits) - 1;
+  for (int trial = 0; trial < 100000; ++trial) {
+    const Index divisor = std::max<Index>(1, (generator() & kMost) >> below(kBits));
+    for (const Index n : {Index{0}, divisor - 1, divisor, kMost, static_cast<Index>(generator() & kMost)}) {
+      Index quotient = n;
+      const Index remainder = Divider<Index>(divisor).divide(quotient);
+      CHECK(quotient == n / divisor && remainder == n % divisor);
+    }
+  }
+}
+
+void collapses_dense_dimensions() {
+  Layout<1> transposed;
+  transposed.push(4, {6});
+  transposed.push(1, {99});
+  transposed.push(6, {1});
+  CHECK(transposed.rank() == 2 && !transposed.is_consecutive(0));
+  CHECK(transposed.ordered_by(0).rank() == 1 && transposed.ordered_by(0).is_consecutive(0));
+}
+
+void pieces_cover_a_layout_once() {
+  for (int trial = 0; trial < 2000; ++trial) {
+    const Layout<1> layout = random_layout(5, 6, 40);
+    const PieceLimits limits = {static_cast<int>(1 + below(3)), 1 + below(200)};
+    Visits visits;
+    const auto visit = [&](const Layout<1>& piece, const auto& start) {
+      CHECK(piece.rank() <= limits.rank && piece.numel() <= limits.elements);
+      CHECK(piece.reach(0) < limits.elements);
+      const PieceIndexer<1> indexer(piece);
+      for (uint32_t position = 0; position < piece.numel(); ++position) {
+        uint32_t offset[1];
+        indexer.locate(position, offset);
+        CHECK(offset[0] == offset_by_division(piece, position));
+        ++visits[start[0] + offset[0]];
+      }
+      return Status{};
+    };
+    CHECK(for_each_piece(layout.ordered_by(0), limits, visit).ok());
+    CHECK(visits == visits_of(layout));
+  }
+}
+
+void threads_cover_each_row_once_in_aligned_chunks() {
+  int tiled = 0;
+  for (int trial = 0; trial < 3000; ++trial) {
+    const int width = 1 << below(5), chunks = 4 << below(3), line_lanes = 2 << below(3);
+    const int64_t length = 1 + below(int64_t{8} << below(9)), base = 4096 + below(130) * width;
+    Layout<1> layout;
+    layout.push(length, {1});
+    layout.push(1 + below(4), {length + below(20)});
+    if (!RowTiling<1>::suits(layout, address(base), width)) continue;
+    ++tiled;
+
+    const RowTiling<1> tiling(layout, address(base), width, chunks, line_lanes);
+    Visits visits;
+    for (uint32_t thread = 0; thread < round_up(tiling.threads(), 256); ++thread) {
+      const RowShare<1> share = tiling.share(thread, width);
+      for (int k = 0; k < chunks; ++k) {
+        if (!share.has_chunk(k)) continue;
+        const int64_t first = int64_t{share.offsets[0]} + share.chunk_start(k);
+        CHECK((base + first * width) % (line_lanes * kChunkBytes) == thread % line_lanes * kChunkBytes);
+        for (int i = 0; i < share.chunk_elements; ++i) ++visits[first + i];
+      }
+      for (int i = share.first_edge; i < share.edges; i += share.lanes) {
+        ++visits[share.offsets[0] + share.edge(i)];
+      }
+    }
+    CHECK(visits == visits_of(layout));
+  }
+  CHECK(tiled > 1000);
+}
+
+void overlap_is_exact_across_widths() {
+  const auto bytes_of = [](const Region& region) {
+    Visits bytes;
+    for (const auto& [offset, times] : visits_of(region.layout)) {
+      for (int i = 0; i < region.width; ++i) bytes[region.first_byte() + offset * region.width + i] = times;
+    }
+    return bytes;
+  };
+  const auto random_region = [] {
+    return Region{address(64 + below(64)), random_layout(3, 4, 15), 1 << below(3)};
+  };
+  for (int trial = 0; trial < 20000; ++trial) {
+    const Region a = random_region(), b = random_region();
+    const Visits in_a = bytes_of(a), in_b = bytes_of(b);
+    CHECK(may_overlap(a, b) ==
+          std::any_of(in_a.begin(), in_a.end(), [&](auto byte) { return in_b.count(byte.first); }));
+    CHECK(may_overlap_itself(a.layout) ==
+          std::any_of(in_a.begin(), in_a.end(), [](auto byte) { return byte.second > 1; }));
+  }
+}
+
+void scratch_stays_within_its_documented_bounds() {
+  for (int trial = 0; trial < 5000; ++trial) {
+    const int64_t length = below(int64_t{2} << below(30));
+    Sequence flags = {address(4096 + below(16)), {}, 1};
+    flags.layout.push(length << below(8), {1});
+    const TilePlan tiles(flags);
+    CHECK(8 * static_cast<int64_t>(tiles.bit_bytes()) >= flags.layout.numel() + tiles.lead);
+    CHECK(static_cast<int64_t>(tiles.bit_bytes() + tiles.rank_bytes()) < flags.layout.numel() / 7 + (1 << 14));
+
+    RowCopy copy;
+    copy.tensors.host_side = HostSide::kTarget;
+    copy.target_rows.indices = address(8);
+    copy.target_rows.length = copy.source_rows.length = length;
+    copy.target_rows.rows = 1 + below(int64_t{1} << below(40));
+    const RowPlan rows(copy);
+    CHECK(static_cast<int64_t>(rows.bytes) <= 56 * length + (65 << 10));
+    CHECK(rows.buckets == 0 || (copy.target_rows.rows - 1) >> rows.bucket_shift < rows.buckets);
+  }
+}
+
+}  // namespace
+
+int main() {
+  const auto tests = {divides_exactly<uint32_t>,
+                      divides_exactly<uint64_t>,
+                      collapses_dense_dimensions,
+                      pieces_cover_a_layout_once,
+                      threads_cover_each_row_once_in_aligned_chunks,
+                      overlap_is_exact_across_widths,
+                      scratch_stays_within_its_documented_bounds};
+  for (const auto test : tests) test();
+  std::printf("planning: %zu passed, 0 failed\n", tests.size());
+}

@@ -1,0 +1,162 @@
+//! `Stream`, `Event`, the sync debug mode and the profiler.
+
+mod common;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use common::*;
+use tk::SyncDebugMode;
+
+on_each_device!(names_ops_in_the_profiler);
+on_gpu!(
+    scopes_nest_and_survive_a_panic,
+    stock_ops_follow_the_scope_when_stalled,
+    events_order_and_time_work_when_stalled,
+    keeps_memory_alive_when_stalled,
+    sync_debug_mode_finds_waits_when_stalled,
+    sync_debug_mode_warns,
+);
+
+#[test]
+fn needs_a_cuda_device_that_exists() {
+    for device in [CPU, Device::Cuda(99)] {
+        let errors = [
+            Stream::new(device).unwrap_err(),
+            Stream::with_priority(device, -1).unwrap_err(),
+            Stream::current(device).unwrap_err(),
+            Graph::capture(device, || Ok(())).unwrap_err(),
+        ];
+        for error in errors {
+            assert!(matches!(error, Error::CudaUnavailable { .. }), "{error:?}");
+        }
+    }
+}
+
+fn scopes_nest_and_survive_a_panic() {
+    let current = || Stream::current(GPU).unwrap();
+    let (before, outer, inner) = (current(), Stream::new(GPU).unwrap(), Stream::with_priority(GPU, i32::MIN).unwrap());
+    outer.scope(|| {
+        assert!(catch_unwind(AssertUnwindSafe(|| inner.scope(|| assert_eq!(current(), outer)))).is_err());
+        assert_eq!(current(), outer);
+        assert_eq!(std::thread::spawn(current).join().unwrap(), before);
+    });
+    assert_eq!(current(), before);
+}
+
+fn stock_ops_follow_the_scope_when_stalled() {
+    let mut t = Tensor::zeros([4], (Kind::Int, GPU));
+    assert_eq!(values::<i32>(&t), [0; 4]);
+    let side = Stream::new(GPU).unwrap();
+    let _ = side.scope(|| (Stall::start(), t.fill_(1)));
+    assert_eq!(values::<i32>(&t), [0; 4]);
+    assert!(!side.is_done().unwrap());
+    side.synchronize().unwrap();
+    assert!(side.is_done().unwrap());
+    assert_eq!(values::<i32>(&t), [1; 4]);
+}
+
+fn events_order_and_time_work_when_stalled() {
+    let (main, side) = (Stream::current(GPU).unwrap(), Stream::new(GPU).unwrap());
+    let mut t = Tensor::zeros([4], (Kind::Int, GPU));
+    let start = main.record().unwrap();
+    let stall = Stall::start();
+    let _ = t.fill_(1);
+    let end = main.record().unwrap();
+    side.wait(&end).unwrap();
+    assert!(stall.is_running() && !end.is_done().unwrap());
+    assert_eq!(side.scope(|| values::<i32>(&t)), [1; 4]);
+    futures_executor::block_on(async { (&end).await }).unwrap();
+    assert!(end.elapsed_since(&start).unwrap() > Duration::ZERO);
+    assert_invalid(start.elapsed_since(&end), &["`start`", "first"]);
+}
+
+fn keeps_memory_alive_when_stalled() {
+    let (t, side) = (Tensor::ones([1 << 16], (Kind::Int, GPU)), Stream::new(GPU).unwrap());
+    synchronize();
+    let (_stall, copy) = side.scope(|| (Stall::start(), t.copy()));
+    side.keep_alive(&t).unwrap();
+    drop(t);
+    let _reuse = Tensor::full([1 << 16], 7, (Kind::Int, GPU));
+    side.synchronize().unwrap();
+    assert_eq!(values::<i32>(&copy), [1; 1 << 16]);
+    assert_invalid(side.keep_alive(&on(CPU, &[1])), &["`t`", "CUDA"]);
+}
+
+fn sync_debug_mode_finds_waits_when_stalled() {
+    let (mut t, mask) = (on(GPU, &[1, 2]), on(GPU, &[true, false]));
+    let mut host = tk::pinned_zeros([2], Kind::Int).unwrap();
+    let (short, stream) = (on(GPU, &[9]), Stream::current(GPU).unwrap());
+    let (padded, pending) = assert_does_not_wait(|| {
+        tk::set_sync_debug_mode(SyncDebugMode::Error);
+        let queued = (tk::nonzero_padded(&t, 2).unwrap(), tk::to_host(&t).unwrap());
+        tk::set_sync_debug_mode(SyncDebugMode::Off);
+        queued
+    });
+    tk::set_sync_debug_mode(SyncDebugMode::Error);
+    let errors = [
+        pending.wait().unwrap_err(),
+        padded.trim().unwrap_err(),
+        tk::nonzero(&t).unwrap_err(),
+        tk::masked_select(&t, &mask).unwrap_err(),
+        tk::masked_scatter_(&mut t, &mask, &short).unwrap_err(),
+        tk::masked_copy_(&mut host, &mask, &t).unwrap_err(),
+        tk::copy_rows_(&mut host, .., &t, ..).unwrap_err(),
+        stream.record().unwrap().synchronize().unwrap_err(),
+        stream.synchronize().unwrap_err(),
+    ];
+    assert!(t.f_nonzero().is_err(), "stock ops obey the mode too");
+    tk::set_sync_debug_mode(SyncDebugMode::Off);
+    errors.iter().for_each(|error| assert!(matches!(error, Error::WouldWait { .. }), "{error:?}"));
+    assert_eq!((values::<i32>(&t), values::<i32>(&host)), (vec![1, 2], vec![0, 0]));
+}
+
+fn sync_debug_mode_warns() {
+    let child = || {
+        let t = on(GPU, &[1]);
+        tk::set_sync_debug_mode(SyncDebugMode::Warn);
+        assert_eq!(tk::nonzero(&t).unwrap().size(), [1, 1]);
+    };
+    in_new_process(child, |output| {
+        let warned = String::from_utf8_lossy(&output.stderr).contains("synchronizing CUDA operation");
+        assert!(output.status.success() && warned, "{output:?}");
+    });
+}
+
+/// The trace that libtorch's profiler writes for `work`. tch does not bind the profiler.
+fn profile(work: impl FnOnce()) -> String {
+    type RecordProfile = [usize; 32];
+    unsafe extern "C" {
+        #[link_name = "_ZN5torch8autograd8profiler13RecordProfileC1ERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"]
+        fn construct(this: *mut RecordProfile, path: &cxx::CxxString);
+        #[link_name = "_ZN5torch8autograd8profiler13RecordProfileD1Ev"]
+        fn destroy(this: *mut RecordProfile);
+    }
+    let path = std::env::temp_dir().join(format!("tch-kernels-{}.json", std::process::id()));
+    cxx::let_cxx_string!(name = path.to_str().unwrap());
+    let mut profiler = [0; 32];
+    // SAFETY: the object is two pointers, so it fits, and it stays in place until it is destroyed.
+    unsafe {
+        construct(&mut profiler, &name);
+        work();
+        destroy(&mut profiler);
+    }
+    let trace = std::fs::read_to_string(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
+    trace
+}
+
+fn names_ops_in_the_profiler(device: Device) {
+    let (mut t, mask) = (on(device, &[1, 2]), on(device, &[true, false]));
+    let trace = profile(|| {
+        let mut other = tk::zeros([2], (Kind::Int, device)).unwrap();
+        tk::fill_(&mut t, 3).unwrap();
+        tk::masked_copy_(&mut other, &mask, &t).unwrap();
+        tk::copy_rows_(&mut other, .., &t, ..).unwrap();
+        let _ = (tk::where_self(&t, &mask, &t), tk::nonzero(&t), tk::masked_select(&t, &mask));
+        let _ = (tk::to_host(&t), tk::changes(&t, &mut other, 1));
+    });
+    for op in "zeros fill_ masked_copy_ copy_rows_ where_self nonzero masked_select to_host changes".split(' ') {
+        assert!(trace.contains(&format!("\"tch_kernels::{op}\"")), "{op} is not in the trace");
+    }
+}

@@ -1,0 +1,133 @@
+//! Eight threads on their own streams, mixing every op with drops, cancellations and captures.
+//!
+//! `TCH_KERNELS_STRESS_SECONDS` sets for how long.
+
+mod common;
+
+use std::pin::pin;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
+
+use common::*;
+use futures_executor::block_on;
+
+on_gpu!(keeps_results_right_and_leaks_nothing, recovers_from_a_full_gpu_of_huge_tensors);
+
+/// Data that differs with `round`. libtorch's GPU generator is off limits during any capture.
+fn operands(round: i64) -> (Tensor, Tensor) {
+    let length = 1 + round * 7919 % 150_000;
+    let t = (Tensor::arange(length, (Kind::Int64, GPU)) * 2_654_435_761_i64 + round).remainder(1009) + 1_i64;
+    let mask = t.lt(round % 1009);
+    (t, mask)
+}
+
+fn exercise(round: i64) -> tk::Result<()> {
+    let (t, mask) = operands(round);
+    let (length, kept) = (t.size()[0], &t * &mask);
+    let same = |ours: &Tensor, expected: &Tensor| assert_same_bits(ours, expected, round);
+    match round % 9 {
+        0 => {
+            same(&tk::where_self(&t, &mask, &tk::zeros([1], (Kind::Int64, GPU))?)?, &kept);
+            same(&tk::masked_fill(&t, &mask.logical_not(), 0)?, &kept);
+        }
+        1 => {
+            let mut rebuilt = tk::full([length], 0, (Kind::Int64, GPU))?;
+            tk::masked_scatter_(&mut rebuilt, &mask, &tk::masked_select(&t, &mask)?)?;
+            same(&rebuilt, &kept);
+            same(&t.index_select(0, &tk::nonzero(&mask)?.view([-1])), &t.index(&[Some(&mask)]));
+        }
+        2 => same(&tk::to_device(&block_on(tk::to_host(&t)?)?, GPU)?, &t),
+        3 => {
+            let mut cancelled = tk::to_host_all(&[&t, &mask])?;
+            let _ = pin!(&mut cancelled).poll(&mut Context::from_waker(Waker::noop()));
+            same(&tk::masked_select_padded(&t, &mask, length)?.to_host()?.wait()?, &t.masked_select(&mask));
+        }
+        4 => {
+            let mut host = HostTensor::new(tk::pinned_zeros([length], Kind::Int64)?)?;
+            let rows = tk::nonzero_padded(&mask, length)?;
+            host.write_rows(&rows, &t, &rows)?;
+            block_on(host.ready())?;
+            same(host.tensor()?, &kept);
+            host.masked_copy_(&mask, &t)?;
+        }
+        5 => {
+            let (mut base, mut replica) = (t.zeros_like(), Tensor::zeros([length], (Kind::Int64, CPU)));
+            let found = tk::changes(&kept, &mut base, length)?.wait()?;
+            tk::copy_rows_(&mut replica, &found.indices, &found.values, ..)?;
+            same(&replica, &kept);
+            drop(tk::changes(&t, &mut base, 9)?);
+        }
+        6 => {
+            let mut pageable = Tensor::zeros([length], (Kind::Int64, CPU));
+            tk::masked_copy_(&mut pageable, &mask, &t)?;
+            same(&pageable, &kept);
+        }
+        7 => {
+            let (mut graph, picked) = Graph::capture(GPU, || tk::masked_select_padded(&(&t + 0_i64), &mask, length))?;
+            graph.replay()?;
+            same(&picked.trim()?, &t.masked_select(&mask));
+            graph.replay()?;
+        }
+        _ => assert!(Graph::capture(GPU, || tk::nonzero(&(&t + 1_i64))).is_err()),
+    }
+    Ok(())
+}
+
+fn run_threads(duration: Duration) {
+    let deadline = Instant::now() + duration;
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            scope.spawn(move || {
+                let rounds = (thread * 1_000_003..).take_while(|_| Instant::now() < deadline);
+                Stream::new(GPU).unwrap().scope(|| rounds.for_each(|round| exercise(round).unwrap()));
+            });
+        }
+    });
+}
+
+/// GPU bytes, and resident host bytes, which include all pinned memory.
+fn settled_memory() -> (u64, i64) {
+    assert_eventually("the watchers end", || watcher_threads() == 0);
+    synchronize();
+    tk::memory::empty_cache();
+    (tk::memory::allocated(GPU).unwrap(), resident_bytes())
+}
+
+fn keeps_results_right_and_leaks_nothing() {
+    let seconds = std::env::var("TCH_KERNELS_STRESS_SECONDS").map_or(3, |text| text.parse().unwrap());
+    tk::install().unwrap();
+    // libtorch and the driver keep some memory for good after first use.
+    run_threads(Duration::from_secs(3));
+    let (gpu_before, resident_before) = settled_memory();
+    run_threads(Duration::from_secs(seconds));
+    let (gpu_after, resident_after) = settled_memory();
+    assert_eq!(gpu_after, gpu_before);
+    // A round pins up to a megabyte, and thousands run each second. The rest is the heap's slack.
+    assert!(resident_after - resident_before < 128 << 20, "{resident_before} to {resident_after}");
+}
+
+fn recovers_from_a_full_gpu_of_huge_tensors() {
+    let (mut t, mask) = (Tensor::zeros([1 << 28], (Kind::Uint8, GPU)), Tensor::ones([1 << 28], (Kind::Bool, GPU)));
+    let (rows, mut host) = (Tensor::zeros([1 << 22], (Kind::Int, GPU)), tk::pinned_zeros([1 << 28], Kind::Uint8).unwrap());
+    // Loading a kernel takes GPU memory too.
+    tk::masked_copy_(&mut host, &mask, &t).unwrap();
+    let mut ballast = Vec::new();
+    for bytes in [1 << 33, 1 << 28, 1 << 24] {
+        ballast.extend(std::iter::from_fn(|| Tensor::f_empty([bytes], (Kind::Uint8, GPU)).ok()));
+    }
+    let ones = mask.view_dtype(Kind::Uint8);
+    let errors = [
+        tk::nonzero(&mask).err(),
+        tk::masked_select(&t, &mask).err(),
+        tk::where_self(&t, &mask, &t).err(),
+        tk::masked_scatter_(&mut t, &mask, &ones).err(),
+        tk::copy_rows_(&mut host, &rows, &ones, &rows).err(),
+    ];
+    errors.iter().for_each(|error| assert!(matches!(error, Some(Error::OutOfMemory { .. })), "{error:?}"));
+    assert_eq!(host.int64_value(&[0]), 0);
+    tk::masked_copy_(&mut host, &mask, &ones).unwrap();
+    assert_eq!(host.int64_value(&[-1]), 1);
+    drop(ballast);
+    tk::memory::empty_cache();
+    assert_eq!(tk::count_nonzero(&t, None).unwrap().int64_value(&[]), 0);
+}

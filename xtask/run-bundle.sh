@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Runs the bundle against this host's PyTorch, which must be the version it was built for.
+set -uo pipefail
+
+usage="usage: $0 [COMMAND]
+  (none)               the tests, the examples and the benchmark
+  test [ARGS]          the tests, GPU ones included; TESTS='fill rows' picks files
+  sanitize TOOL [ARGS] the tests of the kernels, under one compute-sanitizer tool
+  examples             every example, and any outside crate that 'cargo xtask compat' added
+  bench [ARGS]         the benchmark; see 'bench --help'"
+
+bundle=$(dirname "$(readlink -f "$0")")
+find_torch='import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'
+torch=${LIBTORCH:-$(python3 -c "$find_torch")} || { echo "install PyTorch, or set LIBTORCH" >&2; exit 1; }
+export LD_LIBRARY_PATH=$torch/lib:$torch/../nvidia/cu13/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+
+failed=()
+attempt() {
+  echo "== $1"
+  "${@:2}" || failed+=("$1")
+}
+
+run_tests() {
+  for name in ${TESTS:-$(ls "$bundle/test")}; do
+    attempt "$name" "$bundle/test/$name" --include-ignored --quiet "$@"
+  done
+}
+
+run_sanitizer() {
+  local options=(--tool "$1" --error-exitcode 1 --report-api-errors no)
+  # initcheck has to see aten's writes too. The others would only be slowed by its kernels.
+  [[ $1 == initcheck ]] || options+=(--kernel-name kns=tchk)
+  for name in ${TESTS:-fill select masked_copy transfer nonzero masked rows changes}; do
+    # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
+    # block. That also turns off the statistics that the memory tests read.
+    attempt "$name" env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer "${options[@]}" \
+      "$bundle/test/$name" --ignored --quiet --skip stalled --skip huge --skip memory \
+      --skip scratch "${@:2}"
+  done
+}
+
+run_examples() {
+  for program in "$bundle"/example/* "$bundle"/dependent/*; do
+    [[ ! -x $program ]] || attempt "${program#"$bundle"/}" "$program"
+  done
+}
+
+run_bench() { attempt benchmark "$bundle/bench/speed" "$@"; }
+
+case ${1:-all} in
+  all) run_tests; run_examples; run_bench ;;
+  test) run_tests "${@:2}" ;;
+  sanitize) run_sanitizer "${2:?$usage}" "${@:3}" ;;
+  examples) run_examples ;;
+  bench) run_bench "${@:2}" ;;
+  *) echo "$usage" >&2; exit 2 ;;
+esac
+
+if ((${#failed[@]})); then
+  echo "FAILED: ${failed[*]}"
+  exit 1
+fi
+echo "All passed."

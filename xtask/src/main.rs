@@ -1,0 +1,67 @@
+//! `cargo xtask`: everything that has to happen around cargo.
+
+mod benchmark_page;
+mod bundle;
+mod check;
+mod compat;
+mod dependent;
+#[allow(dead_code, reason = "only the benchmark writes reports")]
+#[path = "../../benches/speed/report.rs"]
+mod report;
+mod toolchain;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+/// Each command first installs libtorch and nvcc into ~/.cache/tch-kernels, unless LIBTORCH is set.
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Command {
+    /// Run a masked update of a host tensor against aten's, and print both times.
+    Demo,
+    /// Run the tests, the GPU ones too if there is a GPU.
+    Test,
+    /// Check formatting, clippy, the docs, and the C++ and CUDA with warnings as errors.
+    Lint {
+        /// Reformat the sources first.
+        #[arg(long)]
+        fix: bool,
+    },
+    /// Build the tests, benchmark and examples into bundle/, for a GPU host with no Rust.
+    Bundle,
+    /// Build and test against each supported tch and libtorch, and from an outside crate.
+    Compat {
+        /// Run only the checks whose names contain this.
+        only: Option<String>,
+    },
+    /// Rewrite the results and charts in docs/benchmarks.md.
+    BenchmarkPage {
+        /// What the benchmark wrote.
+        #[arg(default_value = "target/benchmark.json")]
+        json: PathBuf,
+    },
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the checkout")
+}
+
+fn main() -> Result<()> {
+    let command = Command::parse();
+    let shell = Shell::new()?;
+    shell.change_dir(root());
+    if !matches!(command, Command::BenchmarkPage { .. }) {
+        toolchain::prepare_checkout(&shell)?;
+    }
+    match command {
+        Command::Demo => Ok(cmd!(shell, "cargo run --release --example demo").run()?),
+        Command::Test => check::test(&shell),
+        Command::Lint { fix } => check::lint(&shell, fix),
+        Command::Bundle => bundle::build(&shell),
+        Command::Compat { only } => compat::run(&shell, only.as_deref().unwrap_or_default()),
+        Command::BenchmarkPage { json } => benchmark_page::write(&shell, &json),
+    }
+}
