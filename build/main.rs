@@ -73,6 +73,8 @@ fn bridge_build(libtorch: &Libtorch) -> cc::Build {
         .std(libtorch.cpp_standard)
         .include(".")
         .define("_GLIBCXX_USE_CXX11_ABI", libtorch.cxx11_abi.as_str())
+        // As libtorch is built. The debug checks in its headers rely on state that it does not keep.
+        .define("NDEBUG", None)
         .define("GLOG_USE_GLOG_EXPORT", None)
         .define("TORCH_ASSERT_ONLY_METHOD_OPERATORS", None)
         // Unoptimised, the planning of a small op costs more than its kernel.
@@ -131,6 +133,7 @@ fn build_kernels(toolkit: &Toolkit) -> Result<()> {
         .warnings(false)
         .include(".")
         .flags(["-std=c++17", "-O3", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC,-Wall,-Wextra"])
+        .flag("-Xfatbin=-compress-all")
         .flags(architectures.nvcc_flags())
         .files(sources("cuda", "cu")?);
     if denies_warnings() {

@@ -105,6 +105,10 @@ __device__ __forceinline__ T warp_sum(T value) {
   return value;
 }
 
+#if __CUDA_ARCH__ >= 800
+__device__ __forceinline__ int warp_sum(int value) { return __reduce_add_sync(kAllLanes, value); }
+#endif
+
 template <class T>
 struct BlockSums {
   T before_warp;

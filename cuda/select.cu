@@ -3,9 +3,6 @@
 #include "cuda/chunk.cuh"
 #include "cuda/tiling.h"
 
-#ifndef TUNE
-#define TUNE constexpr
-#endif
 #ifndef ROUNDS
 #define ROUNDS 2
 #endif
@@ -27,22 +24,21 @@ constexpr int kBatch = BATCH;
 template <class T>
 constexpr int kInPlaceBatches = sizeof(T) == 1 ? 1 : sizeof(T) == 2 ? (ROUNDS > 2 ? 2 : ROUNDS) : ROUNDS;
 
-// How an in-place select writes a partly selected line of the target.
-struct LinePolicy {
-  // Chunks to a line.
-  int lanes;
-  // Up to this many elements are stored singly. With more, the line is read, blended and written.
-  uint32_t most_single_stores;
-};
-TUNE LinePolicy kDeviceLines = {2, 1};
-TUNE LinePolicy kHostLines = {4, 2};
-TUNE int kSmem = 0;
+// Chunks to the unit that an in-place select skips or writes whole. For GPU memory that is a
+// sector. Host memory takes a write of anything less than a cache line no faster than a whole one.
+constexpr int kDeviceLineLanes = 2;
+constexpr int kHostLineLanes = 4;
+// With at most one element selected in this many chunks, single stores beat reading and blending.
+#ifndef SPARSE
+#define SPARSE 8
+#endif
+constexpr int kSparseChunks = SPARSE;
 
 struct ChunkParams {
   SelectOperands operands;
   // Each operand's stride along a row.
   uint32_t steps[kOperands];
-  LinePolicy lines;
+  int line_lanes;
   RowTiling<kOperands> tiling;
 };
 
@@ -102,9 +98,17 @@ class Choices {
       for (int k = 0; k < Chunks; ++k) bits_ |= Word{in_row(k) ? kAll : 0} << k * kPerChunk;
       return;
     }
-    Packed<uint8_t, kPerChunk> bytes[Chunks];
-    load_chunks(params.operands.mask + share.offsets[Select::kMask], params.steps[Select::kMask],
-                share, 0, in_row, bytes);
+    using Bytes = Packed<uint8_t, kPerChunk>;
+    const uint8_t* row = params.operands.mask + share.offsets[Select::kMask];
+    Bytes bytes[Chunks];
+    // The usual case, spelled out: a sparse update is bound by the instructions spent here.
+    if (params.steps[Select::kMask] == 1 && Bytes::is_aligned(row + share.first) && in_row(0) &&
+        in_row(Chunks - 1)) {
+#pragma unroll
+      for (int k = 0; k < Chunks; ++k) bytes[k] = Bytes::load_aligned(row + share.chunk_start(k));
+    } else {
+      load_chunks(row, params.steps[Select::kMask], share, 0, in_row, bytes);
+    }
 #pragma unroll
     for (int k = 0; k < Chunks; ++k) bits_ |= Word{bytes[k].nonzero_bits()} << k * kPerChunk;
   }
@@ -113,8 +117,22 @@ class Choices {
     return static_cast<uint32_t>(bits_ >> k * kPerChunk) & kAll;
   }
 
-  __device__ __forceinline__ bool any_in_batch() const {
-    return bits_ << (8 * sizeof(Word) - kBatch * kPerChunk) != 0;
+  // Whether the warp selects few elements, and none in runs that a whole store would serve.
+  __device__ __forceinline__ bool warp_is_sparse() const {
+    constexpr int kMost = Chunks * kWarpSize / kSparseChunks;
+    const bool has_run = kPerChunk >= 4 && (bits_ & bits_ >> 1 & bits_ >> 2 & bits_ >> 3) != 0;
+    return warp_sum(has_run ? kMost + 1 : __popcll(bits_)) <= kMost;
+  }
+
+  // Calls `visit` with the place in its row of each selected element.
+  template <class Visit>
+  __device__ __forceinline__ void for_each(const RowShare<kOperands>& share,
+                                           const Visit& visit) const {
+#pragma unroll 1
+    for (Word rest = bits_; rest != 0; rest &= rest - 1) {
+      const uint32_t bit = (sizeof(Word) == 8 ? __ffsll(rest) : __ffs(rest)) - 1;
+      visit(share.chunk_start(bit / kPerChunk) + bit % kPerChunk);
+    }
   }
 
   __device__ __forceinline__ void next_batch() {
@@ -180,59 +198,59 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
   select_edges<T, false>(params, share);
 }
 
-template <class T>
-__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
-    select_chunks_in_place(const __grid_constant__ ChunkParams params) {
-  constexpr int kChunks = kBatch * kInPlaceBatches<T>;
+// Skips each line in which nothing is selected, stores each in which all is, and reads, blends and
+// writes back the others.
+template <class T, int Chunks>
+__device__ __forceinline__ void update_lines(const ChunkParams& params,
+                                             const RowShare<kOperands>& share,
+                                             Choices<T, Chunks> chosen) {
   const SelectOperands& operands = params.operands;
-  const auto share = params.tiling.share(blockIdx.x * kThreads + threadIdx.x, sizeof(T));
-  Choices<T, kChunks> chosen(params, share);
   T* row = static_cast<T*>(operands.target) + share.offsets[Select::kTarget];
-  const uint32_t line_elements = params.lines.lanes * chosen.kPerChunk;
-
 #pragma unroll 1
-  for (int first = 0; first < kChunks; first += kBatch, chosen.next_batch()) {
-    if (!__any_sync(kAllLanes, chosen.any_in_batch())) continue;
-
-    // Byte k counts the selected elements in the line that holds chunk k.
-    uint32_t counts = 0;
+  for (int first = 0; first < Chunks; first += kBatch, chosen.next_batch()) {
+    // Bit k: the line that holds chunk k selects something. Bit kBatch + k: it keeps something.
+    uint32_t lines = 0;
 #pragma unroll
-    for (int k = 0; k < kBatch; ++k) counts += __popc(chosen[k]) << 8 * k;
-#pragma unroll 1
-    for (int distance = 1; distance < params.lines.lanes; distance *= 2) {
-      counts += __shfl_xor_sync(kAllLanes, counts, distance);
+    for (int k = 0; k < kBatch; ++k) {
+      lines |= uint32_t{chosen[k] != 0} << k | uint32_t{chosen[k] != chosen.kAll} << (kBatch + k);
     }
-    if (counts == 0) continue;
-    const auto in_line = [&](int k) { return counts >> 8 * k & 0xffu; };
-    const auto writes_whole = [&](int k) {
-      return in_line(k) > params.lines.most_single_stores && share.has_chunk(first + k);
-    };
+    lines |= __shfl_xor_sync(kAllLanes, lines, 1);
+    if (params.line_lanes > 2) lines |= __shfl_xor_sync(kAllLanes, lines, 2);
+    if (lines % (1 << kBatch) == 0) continue;
+    const auto writes = [&](int k) { return (lines >> k & 1) && share.has_chunk(first + k); };
 
     Packed<T> selected[kBatch], result[kBatch] = {};
 #pragma unroll
     for (int k = 0; k < kBatch; ++k) {
-      if (writes_whole(k) && in_line(k) < line_elements) {
+      if (writes(k) && (lines >> (kBatch + k) & 1)) {
         result[k] = Packed<T>::load_aligned(row + share.chunk_start(first + k));
       }
     }
     load_input(
         params, Select::kSelected, operands.selected, share, first,
         [&](int k) { return chosen[k] != 0; }, selected);
-
 #pragma unroll
     for (int k = 0; k < kBatch; ++k) {
-      T* chunk = row + share.chunk_start(first + k);
       selected[k].flip(operands.sign_flip);
-      if (writes_whole(k)) {
-        result[k].take(selected[k], chosen[k]);
-        result[k].store_aligned(chunk);
-      } else if (chosen[k] != 0) {
-#pragma unroll
-        for (int i = 0; i < chosen.kPerChunk; ++i) {
-          if (chosen[k] >> i & 1) chunk[i] = selected[k][i];
-        }
-      }
+      result[k].take(selected[k], chosen[k]);
+      if (writes(k)) result[k].store_aligned(row + share.chunk_start(first + k));
     }
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
+    select_chunks_in_place(const __grid_constant__ ChunkParams params) {
+  const auto share = params.tiling.share(blockIdx.x * kThreads + threadIdx.x, sizeof(T));
+  const Choices<T, kBatch * kInPlaceBatches<T>> chosen(params, share);
+  if (chosen.warp_is_sparse()) {
+    chosen.for_each(share, [&](uint32_t element) {
+      const uint32_t from = share.offsets[Select::kSelected] + element * params.steps[Select::kSelected];
+      static_cast<T*>(params.operands.target)[share.offsets[Select::kTarget] + element] =
+          read_selected<T>(params.operands, from);
+    });
+  } else {
+    update_lines(params, share, chosen);
   }
   select_edges<T, true>(params, share);
 }
@@ -313,13 +331,12 @@ Status select_piece(const Select& op, const SelectOperands& operands,
     return launched();
   }
 
-  const LinePolicy lines = to_host ? kHostLines : kDeviceLines;
+  const int line_lanes = to_host ? kHostLineLanes : kDeviceLineLanes;
   const int chunks = kBatch * (op.in_place ? kInPlaceBatches<T> : 1);
-  ChunkParams params = {operands, {}, lines, {piece, operands.target, sizeof(T), chunks, lines.lanes}};
+  ChunkParams params = {operands, {}, line_lanes, {piece, operands.target, sizeof(T), chunks, line_lanes}};
   for (int i = 0; i < kOperands; ++i) params.steps[i] = static_cast<uint32_t>(piece[0].strides[i]);
   const auto kernel = op.in_place ? select_chunks_in_place<T> : select_chunks<T>;
-  if (kSmem) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSmem);
-  kernel<<<blocks_for(params.tiling.threads(), kThreads), kThreads, kSmem, stream>>>(params);
+  kernel<<<blocks_for(params.tiling.threads(), kThreads), kThreads, 0, stream>>>(params);
   return launched();
 }
 

@@ -60,6 +60,8 @@ pub struct Bench {
     filters: Vec<String>,
     rates: Rates,
     rows: Vec<Row>,
+    /// Cases that went wrong. They do not cost the results of the others.
+    pub failures: Vec<String>,
 }
 
 impl Bench {
@@ -73,7 +75,7 @@ impl Bench {
         ];
         let seconds = take_turns(&mut sides, 1, Duration::from_millis(200))?;
         let rates = Rates { gpu: gpu_bytes / seconds[0], link: link_bytes / seconds[1] };
-        Ok(Self { filters, rates, rows: Vec::new() })
+        Ok(Self { filters, rates, rows: Vec::new(), failures: Vec::new() })
     }
 
     fn wants(&self, group: &str, name: &str) -> bool {
@@ -82,13 +84,15 @@ impl Bench {
     }
 
     /// `measure` makes the inputs, checks the result and runs the case, unless it is filtered out.
-    pub fn case(&mut self, group: &str, name: &str, measure: impl FnOnce(Plan) -> Result<Row>) -> Result<()> {
+    pub fn case(&mut self, group: &str, name: &str, measure: impl FnOnce(Plan) -> Result<Row>) {
         if self.wants(group, name) {
             let row = Row { group: group.to_owned(), name: name.to_owned(), ..Row::default() };
             let plan = Plan { row, rates: self.rates, calls: 1, budget: Duration::from_millis(250) };
-            self.rows.push(measure(plan).with_context(|| format!("{group}/{name}"))?);
+            match measure(plan) {
+                Ok(row) => self.rows.push(row),
+                Err(error) => self.failures.push(format!("{group}/{name}: {error:#}")),
+            }
         }
-        Ok(())
     }
 
     pub fn into_report(self, machine: String) -> Report {

@@ -12,14 +12,14 @@ use crate::report::Row;
 const TABLE_BYTES: i64 = 2 << 30;
 const MOVED_BYTES: i64 = 64 << 20;
 
-pub fn run(bench: &mut Bench) -> Result<()> {
+pub fn run(bench: &mut Bench) {
     for (density, target) in [(0.0001, 3.0), (0.01, 2.2), (0.1, 1.5), (0.5, 1.2), (1.0, 1.8)] {
         bench.case("masked copy", &format!("2^26 f32 into pinned memory, p={density}"), |case| {
             masked_copy(case.target(target).point("masked_copy_ into pinned memory", density), density)
-        })?;
+        });
     }
-    downloads(bench)?;
-    rows(bench)?;
+    downloads(bench);
+    rows(bench);
     bench.case("rows", "changes, 2^29 bf16, 1% changed", |case| changes(case.target(1.5)))
 }
 
@@ -71,7 +71,7 @@ fn masked_copy(case: Plan, density: f64) -> Result<Row> {
     Ok(row)
 }
 
-fn downloads(bench: &mut Bench) -> Result<()> {
+fn downloads(bench: &mut Bench) {
     const GROUP: &str = "downloads";
     for (name, target, pinned) in [("a pinned copy", 0.95, true), ("to(Device::Cpu)", 10.0, false)] {
         bench.case(GROUP, &format!("to_host, 256 MiB, against {name}"), |case| {
@@ -80,14 +80,14 @@ fn downloads(bench: &mut Bench) -> Result<()> {
             assert_equal(&ours()?, &t)?;
             let stock = || Ok(if pinned { staged(&host, &t) } else { t.to(Device::Cpu) });
             case.target(target).floor(0.0, bytes(&t)).ours(ours).baseline("aten", stock).run()
-        })?;
+        });
     }
     bench.case(GROUP, "one scalar, against double_value", |case| {
         let t = random([], Kind::Float);
         let ours = || anyhow::Ok(tk::to_host(&t)?.wait()?.double_value(&[]));
         anyhow::ensure!(ours()? == t.double_value(&[]), "the result is wrong");
         case.target(1.0).calls(CALLS_PER_LOOP).ours(ours).baseline("aten", || Ok(t.double_value(&[]))).run()
-    })?;
+    });
     bench.case(GROUP, "sixteen tensors of 64 f32", |case| {
         let tensors: Vec<_> = (0..16).map(|_| random([64], Kind::Float)).collect();
         let tensors: Vec<_> = tensors.iter().collect();
@@ -105,7 +105,7 @@ fn pick_rows(row_bytes: i64) -> (Tensor, Tensor) {
     (indices, random([count, row_bytes / 4], Kind::Float))
 }
 
-fn rows(bench: &mut Bench) -> Result<()> {
+fn rows(bench: &mut Bench) {
     let memory = std::cell::LazyCell::new(|| tk::pinned_zeros([TABLE_BYTES / 4], Kind::Float).expect("2 GiB of host memory"));
     for (row_bytes, target) in [(64, 0.55), (512, 0.75), (4096, 0.85)] {
         for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
@@ -127,16 +127,15 @@ fn rows(bench: &mut Bench) -> Result<()> {
                     let stock = || Ok(staged(&fetched, &table.f_index_select_out(&staging, 0, &indices())?));
                     case.ours(read).baseline("link", || Ok(staged(&fetched, &staging))).also("stock", stock).run()
                 }
-            })?;
+            });
         }
     }
     drop(memory);
     for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
         bench.case("rows", &format!("8192-cubed bf16 product beside 4 KiB rows {direction}"), |case| {
             beside_a_product(case, to_host)
-        })?;
+        });
     }
-    Ok(())
 }
 
 /// The GPU's time for matrix products while rows move on a side stream, against their time alone.
@@ -158,6 +157,7 @@ fn beside_a_product(case: Plan, to_host: bool) -> Result<Row> {
         anyhow::ensure!(transfers == 0 || !side.is_done()?, "the transfers ended before the products");
         Ok(elapsed.as_secs_f64() * 1e3 / f64::from(PRODUCTS))
     };
+    milliseconds(0)?;
     let rounds = (0..7).map(|_| Ok((milliseconds(4 * PRODUCTS)?, milliseconds(0)?)));
     let (beside, alone): (Vec<_>, Vec<_>) = rounds.collect::<Result<_>>()?;
     Ok(case.measured(beside, "alone", alone))

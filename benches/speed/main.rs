@@ -33,7 +33,7 @@ struct Arguments {
     bench: bool,
 }
 
-fn stock_programs(bench: &mut Bench) -> Result<()> {
+fn stock_programs(bench: &mut Bench) {
     let programs: [(&str, &dyn Fn() -> programs::Program); 3] = [
         ("causal attention, forward and backward, bf16 [32,2048,64]", &|| programs::attention(32, 2048, (Kind::BFloat16, GPU))),
         ("beam-search step, 256 beams, 50,000 tokens", &|| programs::beam_search_step(256, 50_000, GPU)),
@@ -45,9 +45,8 @@ fn stock_programs(bench: &mut Bench) -> Result<()> {
             let installed = || harness::installed(&program);
             installed().iter().zip(program()).try_for_each(|(ours, aten)| assert_equal(ours, &aten))?;
             case.ours(|| Ok(installed())).baseline("aten", || Ok(program())).run()
-        })?;
+        });
     }
-    Ok(())
 }
 
 fn main() -> Result<()> {
@@ -58,17 +57,20 @@ fn main() -> Result<()> {
     tch::manual_seed(1);
 
     let mut bench = Bench::new(arguments.filters)?;
-    link::run(&mut bench)?;
-    select::run(&mut bench)?;
-    compaction::run(&mut bench)?;
-    stock_programs(&mut bench)?;
-    sweep::run(&mut bench)?;
+    link::run(&mut bench);
+    select::run(&mut bench);
+    compaction::run(&mut bench);
+    stock_programs(&mut bench);
+    sweep::run(&mut bench);
     if arguments.scaling {
-        scaling::run(&mut bench)?;
+        scaling::run(&mut bench);
     }
 
+    let failures = std::mem::take(&mut bench.failures);
     let report = bench.into_report(machine);
-    ensure!(!report.rows.is_empty(), "no case matches the filters");
     report.print();
-    report.save(&arguments.json)
+    report.save(&arguments.json)?;
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    ensure!(!report.rows.is_empty(), "no case matches the filters");
+    Ok(())
 }

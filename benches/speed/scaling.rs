@@ -1,7 +1,6 @@
 //! Each kernel family at ten times the size of its other cases, against ten runs at that size.
 //! A ratio of 1 or more means that time grows no faster than the data.
 
-use anyhow::Result;
 use tch_kernels as tk;
 use tch_kernels::tch::{Kind, Tensor};
 
@@ -52,13 +51,12 @@ const OPS: [(&str, i64, Op); 7] = [
     }),
 ];
 
-pub fn run(bench: &mut Bench) -> Result<()> {
+pub fn run(bench: &mut Bench) {
     for (name, length, op) in OPS {
         bench.case("scaling", name, |case| {
             let (mut large, mut small) = (op(10 * length)?, op(length)?);
             case.ours(|| Ok(large()?)).baseline("ten small runs", || Ok((0..10).try_for_each(|_| small())?)).run()
-        })?;
+        });
         tk::memory::empty_cache();
     }
-    Ok(())
 }

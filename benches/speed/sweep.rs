@@ -70,7 +70,7 @@ const LAYOUTS: [(&str, Layout); 14] = [
 ];
 
 /// Runs each op on one set of operands. `point` places the cases on a chart.
-fn each_op(bench: &mut Bench, label: &str, point: Option<(&str, f64)>, make: impl FnOnce() -> Operands) -> Result<()> {
+fn each_op(bench: &mut Bench, label: &str, point: Option<(&str, f64)>, make: impl FnOnce() -> Operands) {
     let operands = std::cell::LazyCell::new(make);
     for (name, op) in OPS {
         bench.case(SWEEP, &format!("{name}, {label}"), |case| {
@@ -81,26 +81,24 @@ fn each_op(bench: &mut Bench, label: &str, point: Option<(&str, f64)>, make: imp
                 None => case,
             };
             op(case, &operands)
-        })?;
+        });
     }
-    Ok(())
 }
 
-pub fn run(bench: &mut Bench) -> Result<()> {
+pub fn run(bench: &mut Bench) {
     for kind in WIDTHS {
         let charted = |axis, x| (kind == Kind::Float).then_some((axis, x));
         for power in [0, 6, 10, 14, 17, 20, 23, 26, 28] {
             let size = [1_i64 << power];
             let point = charted("size", size[0] as f64);
-            each_op(bench, &format!("{kind:?}, 2^{power}"), point, || plain(&size, kind, mask(size, 0.5)))?;
+            each_op(bench, &format!("{kind:?}, 2^{power}"), point, || plain(&size, kind, mask(size, 0.5)));
         }
         for density in [0.0, 0.001, 0.01, 0.03, 0.1, 0.5, 0.9, 1.0] {
             let point = charted("density", density).filter(|_| density > 0.0);
-            each_op(bench, &format!("{kind:?}, p={density}"), point, || plain(&[N], kind, mask([N], density)))?;
+            each_op(bench, &format!("{kind:?}, p={density}"), point, || plain(&[N], kind, mask([N], density)));
         }
         for (name, layout) in LAYOUTS {
-            each_op(bench, &format!("{kind:?}, {name}"), None, || layout(kind))?;
+            each_op(bench, &format!("{kind:?}, {name}"), None, || layout(kind));
         }
     }
-    Ok(())
 }
