@@ -28,16 +28,19 @@ struct Architecture {
 impl Architectures {
     pub fn parse(list: Option<&str>) -> Result<Self> {
         let list = list.filter(|list| !list.trim().is_empty()).unwrap_or(DEFAULT);
-        let list = GENERATIONS.iter().fold(list.to_owned(), |list, (name, to)| list.replace(name, to));
+        let list =
+            GENERATIONS.iter().fold(list.to_owned(), |list, (name, to)| list.replace(name, to));
         let mut architectures = Vec::new();
         for entry in list.split([';', ',', ' ']).filter(|entry| !entry.is_empty()) {
             let version = entry.trim_end_matches("+PTX");
             let (major, minor) = version.split_once('.').unwrap_or_default();
             ensure!(
-                major.parse::<u8>().is_ok() && minor.trim_end_matches(['a', 'f']).parse::<u8>().is_ok(),
+                major.parse::<u8>().is_ok()
+                    && minor.trim_end_matches(['a', 'f']).parse::<u8>().is_ok(),
                 "TORCH_CUDA_ARCH_LIST must be a list such as \"{DEFAULT}\", but has \"{entry}\""
             );
-            let architecture = Architecture { code: format!("{major}{minor}"), with_ptx: version != entry };
+            let architecture =
+                Architecture { code: format!("{major}{minor}"), with_ptx: version != entry };
             if !architectures.contains(&architecture) {
                 architectures.push(architecture);
             }

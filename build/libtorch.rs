@@ -34,7 +34,8 @@ impl Libtorch {
         let number = |name: &str| -> Option<u32> {
             header.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
         };
-        let version = number("#define TORCH_VERSION_MAJOR").zip(number("#define TORCH_VERSION_MINOR"));
+        let version =
+            number("#define TORCH_VERSION_MAJOR").zip(number("#define TORCH_VERSION_MINOR"));
         ensure!(
             version >= Some((2, 11)),
             "the libtorch in {} is older than 2.11; install the one that your tch version takes",

@@ -56,7 +56,8 @@ Queued changes(const Tensor& tracked, const Tensor& base, int64_t capacity) {
   require_copyable(base, "base", current, "current");
   require_same_device(current, "current", base, "base");
   if (current.sizes() != base.sizes()) {
-    invalid("`current` must have the shape of `base`, ", base.sizes(), ", but has ", current.sizes());
+    invalid("`current` must have the shape of `base`, ", base.sizes(), ", but has ",
+            current.sizes());
   }
   if (base.is_conj() || base.is_neg()) {
     invalid("`base` must store its values, but is a lazily conjugated or negated view");

@@ -13,7 +13,8 @@ void require_strided(const Tensor& t, const char* name) {
   if (!t.defined()) invalid("`", name, "` must be a tensor, but is undefined");
   if (t.is_nested()) invalid("`", name, "` must be a dense tensor, but is nested");
   if (t.layout() != at::kStrided) {
-    invalid("`", name, "` must be a dense tensor, but its layout is ", t.layout(), " (not strided)");
+    invalid("`", name, "` must be a dense tensor, but its layout is ", t.layout(),
+            " (not strided)");
   }
 }
 
@@ -80,8 +81,8 @@ void require_copyable(const Tensor& dst, const char* dst_name, const Tensor& src
   require_no_grad(dst, dst_name);
   require_no_grad(src, src_name);
   if (may_overlap_itself(dst)) {
-    invalid("`", dst_name, "` must not overlap itself, but has shape ", dst.sizes(), " and strides ",
-            dst.strides());
+    invalid("`", dst_name, "` must not overlap itself, but has shape ", dst.sizes(),
+            " and strides ", dst.strides());
   }
   require_apart(dst, dst_name, src, src_name);
 }

@@ -16,7 +16,8 @@ void require_data(const Tensor& t, const char* name);
 void require_mask(const Tensor& mask, const char* name);
 // aten finds this fault only after it has written the tensor.
 void require_writable(const Tensor& t, const char* name);
-void require_same_dtype(const Tensor& t, const char* name, const Tensor& like, const char* like_name);
+void require_same_dtype(const Tensor& t, const char* name, const Tensor& like,
+                        const char* like_name);
 void require_same_device(const Tensor& t, const char* name, const Tensor& like,
                          const char* like_name);
 void require_no_grad(const Tensor& t, const char* name);

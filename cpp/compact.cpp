@@ -5,7 +5,8 @@
 
 namespace tchk {
 
-kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef shape, Tensor& copy) {
+kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef shape,
+                              Tensor& copy) {
   const kernels::Layout<1> layout = layout_of(shape, {&t});
   if (layout.rank() <= kernels::kMaxWholeRank) return {launch.read(t), layout, width_of(t)};
   copy = t.detach().expand(shape).contiguous();
@@ -23,7 +24,8 @@ void shrink_to(const Tensor& t, at::IntArrayRef sizes, at::IntArrayRef strides) 
   t.storage().set_nbytes(t.nbytes());
 }
 
-HostCount::HostCount(Launch& launch) : stream_(launch.stream()), word_(pinned_empty({}, at::kLong)) {
+HostCount::HostCount(Launch& launch)
+    : stream_(launch.stream()), word_(pinned_empty({}, at::kLong)) {
   *word_.mutable_data_ptr<int64_t>() = -1;
   mapped_ = launch.write_as<int64_t>(word_);
 }

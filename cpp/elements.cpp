@@ -5,9 +5,10 @@
 namespace tchk {
 namespace {
 
-#define TCHK_STANDARD_DTYPES(_)                                                          \
-  _(Bool) _(Byte) _(Char) _(Short) _(Int) _(Long) _(Half) _(BFloat16) _(Float) _(Double) \
-      _(ComplexHalf) _(ComplexFloat) _(ComplexDouble)
+#define TCHK_STANDARD_DTYPES(_)                                                                 \
+  _(Bool)                                                                                       \
+  _(Byte) _(Char) _(Short) _(Int) _(Long) _(Half) _(BFloat16) _(Float) _(Double) _(ComplexHalf) \
+      _(ComplexFloat) _(ComplexDouble)
 #define TCHK_FLOAT8_DTYPES(_) _(Float8_e5m2) _(Float8_e4m3fn) _(Float8_e5m2fnuz) _(Float8_e4m3fnuz)
 
 template <class T>
@@ -21,8 +22,8 @@ kernels::Pattern repeated(T element) {
 
 // Whether the top bit is a sign that leaves zero zero. In the fnuz formats that pattern is NaN.
 bool has_signed_zero(at::ScalarType dtype) {
-  return (at::isFloatingType(dtype) || at::isComplexType(dtype)) &&
-         dtype != at::kFloat8_e5m2fnuz && dtype != at::kFloat8_e4m3fnuz;
+  return (at::isFloatingType(dtype) || at::isComplexType(dtype)) && dtype != at::kFloat8_e5m2fnuz &&
+         dtype != at::kFloat8_e4m3fnuz;
 }
 
 // The sign bits of an element's real part, its imaginary part, or both.

@@ -38,7 +38,8 @@ bool try_fill_(const Tensor& t, const at::Scalar& value) {
   const auto pattern = pattern_of(value, t.scalar_type());
   if (!pattern) return false;
   Launch launch(t.device());
-  runtime::check(kernels::fill(launch.write(t), layout_of(t), width_of(t), *pattern, launch.stream()));
+  runtime::check(
+      kernels::fill(launch.write(t), layout_of(t), width_of(t), *pattern, launch.stream()));
   return true;
 }
 
@@ -62,7 +63,8 @@ BoxedTensor full(SizeArg size, ScalarArg value_arg, OptionsArg options_arg) {
   Tensor t = try_full(sizes, value, options);
   if (tally(t.defined())) return boxed(std::move(t));
   const at::AutoDispatchBelowADInplaceOrView unversioned;
-  return boxed(naming_scalar(value, "value", dtype, [&] { return at::full(sizes, value, options); }));
+  return boxed(
+      naming_scalar(value, "value", dtype, [&] { return at::full(sizes, value, options); }));
 }
 
 void zero_(const Tensor& t) {

@@ -1,8 +1,7 @@
 #include "cpp/index.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/native/Resize.h>
-#include <ATen/ops/empty.h>
+#include <ATen/TensorUtils.h>
 
 #include "cpp/compact.h"
 #include "cpp/elements.h"
@@ -17,16 +16,23 @@ namespace {
 
 // `t` with the mask's dimensions merged into one, or undefined if that takes a copy.
 Tensor as_rows(const Tensor& t, const Tensor& mask) {
-  at::DimVector sizes(t.sizes().slice(mask.dim() - 1));
+  const auto leading =
+      at::detail::computeStride(t.sizes().slice(0, mask.dim()), t.strides().slice(0, mask.dim()),
+                                at::DimVector{mask.numel()});
+  if (!leading) return {};
+  at::DimVector sizes(t.sizes().slice(mask.dim() - 1)), strides(t.strides().slice(mask.dim() - 1));
   sizes[0] = mask.numel();
-  const auto strides = at::detail::computeStride(t.sizes(), t.strides(), sizes);
-  return strides ? t.as_strided(sizes, *strides) : Tensor();
+  strides[0] = leading->front();
+  return t.as_strided(sizes, strides);
 }
 
-at::DimVector selected_shape(const Tensor& rows, int64_t count) {
-  at::DimVector sizes(rows.sizes());
-  sizes[0] = count;
-  return sizes;
+// aten lays the result out as for an elementwise op on one row, repeated, and a column of indices.
+void lay_out_selection(Tensor& out, const Tensor& rows, const Tensor& positions) {
+  at::DimVector sizes(rows.sizes()), strides(rows.strides()), column(rows.dim(), 1);
+  sizes[0] = column[0] = positions.size(0);
+  strides[0] = 0;
+  lay_out_output(out, rows.scalar_type(),
+                 {rows.as_strided(sizes, strides), positions.select(1, 0).reshape(column)});
 }
 
 // Moves the rows at `positions` of one tensor to or from the first rows of the other.
@@ -72,16 +78,11 @@ Tensor sole_mask(const Tensor& t, const Indices& indices) {
 
 bool try_index(const Tensor& t, const Tensor& mask, Tensor& out) {
   if (mask.dim() == t.dim()) return try_masked_select(t, mask, out);
-  // aten orders the result's dimensions like the input's, which only here is surely contiguous.
-  if (!covers_rows(t, mask) || !t.is_contiguous()) return false;
-  if (out.defined() && !can_receive(out, t, mask)) return false;
-  const Tensor rows = as_rows(t, mask), positions = true_positions(mask);
-  const at::DimVector sizes = selected_shape(rows, positions.size(0));
-  if (out.defined()) {
-    at::native::resize_output(out, sizes);
-  } else {
-    out = at::empty(sizes, t.options());
-  }
+  if (!covers_rows(t, mask) || (out.defined() && !can_receive(out, t, mask))) return false;
+  const Tensor rows = as_rows(t, mask);
+  if (!rows.defined()) return false;
+  const Tensor positions = true_positions(mask);
+  lay_out_selection(out, rows, positions);
   move_selected(out, rows, positions, /*scatters=*/false);
   return true;
 }
@@ -90,8 +91,9 @@ bool try_index_put_(const Tensor& t, const Tensor& mask, const Tensor& values) {
   if (values.is_cpu() && values.numel() == 1) {
     return try_masked_fill_(t, over_rows(mask, t), values.item());
   }
-  if (!covers_rows(t, mask) || values.scalar_type() != t.scalar_type() || !share_gpu({&t, &values}) ||
-      may_overlap_itself(t) || may_overlap(t, values) || may_overlap(t, mask)) {
+  if (!covers_rows(t, mask) || values.scalar_type() != t.scalar_type() ||
+      !share_gpu({&t, &values}) || may_overlap_itself(t) || may_overlap(t, values) ||
+      may_overlap(t, mask)) {
     return false;
   }
   // The same for every selected row, so their number does not matter.

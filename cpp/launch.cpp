@@ -14,7 +14,8 @@ bool is_aligned(const Tensor& t) {
 }  // namespace
 
 bool is_reachable(const Tensor& t, c10::Device device) {
-  return is_aligned(t) && (t.is_cpu() ? runtime::mapped_address(t) != nullptr : t.device() == device);
+  return is_aligned(t) &&
+         (t.is_cpu() ? runtime::mapped_address(t) != nullptr : t.device() == device);
 }
 
 bool share_gpu(TensorPtrs tensors) {
@@ -32,8 +33,9 @@ Tensor pinned_empty_like(const Tensor& t) {
   const auto allocate = [&](at::IntArrayRef strides) {
     return at::detail::empty_strided_cpu(t.sizes(), strides, t.scalar_type(), /*pin_memory=*/true);
   };
-  return t.is_non_overlapping_and_dense() ? allocate(t.strides())
-                                          : allocate(at::infer_dense_strides(t.sizes(), t.strides()));
+  return t.is_non_overlapping_and_dense()
+             ? allocate(t.strides())
+             : allocate(at::infer_dense_strides(t.sizes(), t.strides()));
 }
 
 Launch::Launch(c10::Device device)

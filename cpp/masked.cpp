@@ -65,8 +65,8 @@ void select_groups(c10::ArrayRef<SelectGroup> groups, const Tensor& mask) {
   for (const SelectGroup& group : groups) {
     const bool small =
         !group.outputs.front()->defined() && suits_single_launch(group.numel(), group.row_bytes);
-    const Compactor& compactor = compactors.emplace_back(launch, mask, group.shape, small,
-                                                         totals.emplace_back(launch).device_address());
+    const Compactor& compactor = compactors.emplace_back(
+        launch, mask, group.shape, small, totals.emplace_back(launch).device_address());
     if (compactor.is_single_launch()) group.emit(launch, compactor, {group.numel()});
   }
   for (size_t i = 0; i < groups.size(); ++i) {
@@ -130,11 +130,16 @@ bool try_masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& sour
   std::optional<HostCount> total;
   if (waits) total.emplace(launch);
   Tensor source_copy;
-  const kernels::Scatter scatter = {launch.write(t), layout,
-                                    sequence_of(launch, source, source.sizes(), source_copy),
-                                    /*assert_long_enough=*/may_be_short && !waits};
+  kernels::Scatter scatter = {launch.write(t), layout,
+                              sequence_of(launch, source, source.sizes(), source_copy),
+                              /*assert_long_enough=*/may_be_short && !waits};
   const Compactor compactor(launch, mask, t.sizes(), /*allow_single_launch=*/true,
                             waits ? total->device_address() : nullptr);
+  // Logical order would jump about in a transposed target.
+  if (!compactor.is_single_launch() && layout.ordered_by(0)[0].strides != layout[0].strides) {
+    scatter.word_ranks =
+        launch.scratch(kernels::TilePlan(compactor.compaction().flags).word_rank_bytes());
+  }
   runtime::check(kernels::emit_scatter(compactor.compaction(), scatter, launch.stream()));
   const int64_t selected = waits ? total->await() : 0;
   launch.forget_host_memory();

@@ -35,9 +35,9 @@ struct MaskedCopy {
 
   // Visits (dst, mask, src) as bits of one shape, in parts that fit the staging buffers.
   void for_each_part(const std::function<void(const std::vector<Tensor>&)>& visit) const {
-    for_each_slab({stored_bits(dst), mask.expand(dst.sizes()),
-                   bits_to_store(dst, src).expand(dst.sizes())},
-                  /*first_dim=*/0, kOperandStagingBytes / width_of(dst), visit);
+    for_each_slab(
+        {stored_bits(dst), mask.expand(dst.sizes()), bits_to_store(dst, src).expand(dst.sizes())},
+        /*first_dim=*/0, kOperandStagingBytes / width_of(dst), visit);
   }
 };
 
@@ -86,7 +86,9 @@ void copy_with_aten(const MaskedCopy& copy) {
 void copy_and_wait(const MaskedCopy& copy) {
   const c10::Device device = copy.device();
   const std::array operands = {&copy.dst, &copy.mask, &copy.src};
-  const auto all = [&](const auto& test) { return std::all_of(operands.begin(), operands.end(), test); };
+  const auto all = [&](const auto& test) {
+    return std::all_of(operands.begin(), operands.end(), test);
+  };
   const bool crosses = !all([&](const Tensor* t) { return t->device() == device; });
   if (crosses) runtime::announce_wait();
   if (device.is_cpu()) runtime::refuse_in_capture("touches host memory");

@@ -43,8 +43,9 @@ void emit_into(Launch& launch, const Compactor& compactor, at::IntArrayRef sizes
   }
   const bool is_column_major =
       layout_of(out).ordered_by(0).is_consecutive(0) && (out.size(0) <= 1 || out.stride(0) == 1);
-  const Tensor columns =
-      out.numel() == 0 || is_column_major ? out : empty_columns(rows.capacity, rank, launch.device());
+  const Tensor columns = out.numel() == 0 || is_column_major
+                             ? out
+                             : empty_columns(rows.capacity, rank, launch.device());
   const kernels::Coordinates coordinates = {launch.write_as<int64_t>(columns), sizes.data(),
                                             static_cast<int>(rank), rows, padding};
   runtime::check(kernels::emit_coordinates(compactor.compaction(), coordinates, launch.stream()));

@@ -19,8 +19,8 @@ BoxedTensors pad_rows(const Tensor& rows, const Tensor& padding) {
 void require_padded(const Tensor& values, const Tensor& count) {
   require_data(values, "values");
   require_data(count, "count");
-  const bool has_columns = (values.dim() == 1 || values.dim() == 2) &&
-                           (values.size(0) <= 1 || values.stride(0) == 1);
+  const bool has_columns =
+      (values.dim() == 1 || values.dim() == 2) && (values.size(0) <= 1 || values.stride(0) == 1);
   if (!has_columns || values.is_conj() || values.is_neg() || count.dim() != 0 ||
       count.scalar_type() != at::kLong || count.device() != values.device()) {
     invalid("a Padded must keep the layout it was made with, but an alias has changed it");
@@ -34,7 +34,8 @@ int64_t read_count(const Tensor& values, const Tensor& count) {
   if (!share_gpu({&count})) return count.item<int64_t>();
   const Tensor host = pinned_empty({}, at::kLong);
   Launch launch(count.device());
-  const kernels::Download word = {launch.read(count), launch.write(host), 1, width_of(count), nullptr};
+  const kernels::Download word = {launch.read(count), launch.write(host), 1, width_of(count),
+                                  nullptr};
   runtime::check(kernels::download(&word, 1, launch.stream()));
   launch.wait();
   return *host.const_data_ptr<int64_t>();
@@ -63,12 +64,14 @@ Queued padded_to_host(const Tensor& values, const Tensor& count) {
   const auto* used = static_cast<const int64_t*>(launch.read(count));
   const auto* source = static_cast<const char*>(launch.read(values));
   auto* target = launch.write_as<char>(host_values);
-  std::vector<kernels::Download> arrays = {{used, launch.write(host_count), 1, width_of(count), nullptr}};
+  std::vector<kernels::Download> arrays = {
+      {used, launch.write(host_count), 1, width_of(count), nullptr}};
   for (int64_t column = 0; column < columns; ++column) {
     arrays.push_back({source + column * values.strides().back() * width,
                       target + column * pitch * width, capacity, width, used});
   }
-  runtime::check(kernels::download(arrays.data(), static_cast<int>(arrays.size()), launch.stream()));
+  runtime::check(
+      kernels::download(arrays.data(), static_cast<int>(arrays.size()), launch.stream()));
   const Tensor rows = values.dim() == 2 ? host_values.as_strided(values.sizes(), {1, pitch})
                                         : host_values.narrow(0, 0, capacity);
   return {launch.record(), boxed({rows, host_count})};

@@ -42,6 +42,7 @@ struct HostPairs {
 };
 
 // Returns nothing, and sets `fault`, if the lists are at fault.
-std::optional<HostPairs> pair_on_host(RowChoice& target, RowChoice& source, kernels::RowFault& fault);
+std::optional<HostPairs> pair_on_host(RowChoice& target, RowChoice& source,
+                                      kernels::RowFault& fault);
 
 }  // namespace tchk

@@ -30,7 +30,8 @@ int64_t checked_rows(const RowEnd& dst, const RowEnd& src) {
   for (const RowEnd* end : {&dst, &src}) {
     if (end->tensor.dim() == 0) invalid("`", end->name, "` must have rows, but has no dimensions");
   }
-  const at::IntArrayRef dst_row = dst.tensor.sizes().slice(1), src_row = src.tensor.sizes().slice(1);
+  const at::IntArrayRef dst_row = dst.tensor.sizes().slice(1),
+                        src_row = src.tensor.sizes().slice(1);
   if (dst_row != src_row) {
     invalid("`", src.name, "` must have rows of the shape of `", dst.name, "`'s, ", dst_row,
             ", but they have shape ", src_row);
@@ -66,8 +67,10 @@ BatchCopy staged_batch_copy(c10::Device gpu, int64_t pairs, int64_t row_bytes) {
   return [=](const Tensor& dst, const Tensor& targets, const Tensor& src, const Tensor& sources) {
     at::DimVector sizes(dst.sizes());
     sizes[0] = targets.size(0);
-    Tensor staged = buffer.view(dst.scalar_type()).narrow(0, 0, c10::multiply_integers(sizes)).view(sizes);
-    const Tensor gpu_rows = index_buffer.narrow(0, 0, sizes[0]).copy_(dst.is_cuda() ? targets : sources);
+    Tensor staged =
+        buffer.view(dst.scalar_type()).narrow(0, 0, c10::multiply_integers(sizes)).view(sizes);
+    const Tensor gpu_rows =
+        index_buffer.narrow(0, 0, sizes[0]).copy_(dst.is_cuda() ? targets : sources);
     if (dst.is_cuda()) at::index_select_out(staged, src, 0, sources);
 
     Launch launch(gpu);
@@ -76,8 +79,8 @@ BatchCopy staged_batch_copy(c10::Device gpu, int64_t pairs, int64_t row_bytes) {
     (dst.is_cuda() ? trusted.targets : trusted.sources) =
         static_cast<const int64_t*>(launch.read(gpu_rows));
     runtime::check(kernels::move_rows(
-        dst.is_cuda() ? row_tensors(launch, dst, staged) : row_tensors(launch, staged, src), trusted,
-        launch.stream()));
+        dst.is_cuda() ? row_tensors(launch, dst, staged) : row_tensors(launch, staged, src),
+        trusted, launch.stream()));
     launch.wait();
     if (dst.is_cpu()) dst.index_copy_(0, targets, staged);
   };
@@ -92,8 +95,8 @@ class RowJob {
         sources_(src.rows, src.rows_name, src_.size(0), dst.rows) {
     const auto wanted = targets_.known_length(), given = sources_.known_length();
     if (wanted && given && *wanted != *given) {
-      invalid("`", sources_.name(), "` must list as many rows as `", targets_.name(), "`, ", *wanted,
-              ", but lists ", *given);
+      invalid("`", sources_.name(), "` must list as many rows as `", targets_.name(), "`, ",
+              *wanted, ", but lists ", *given);
     }
   }
 
@@ -161,21 +164,23 @@ class RowJob {
     kernels::RowFault fault;
     const auto pairs = pair_on_host(targets_, sources_, fault);
     const Tensor dst = stored_bits(dst_), src = bits_to_store(dst_, src_);
-    const bool stages = tally(dst.is_cpu() != src.is_cpu() && share_gpu({dst.is_cpu() ? &src : &dst}) &&
-                              dst.dim() <= kernels::kMaxWholeRank + 1);
+    const bool stages =
+        tally(dst.is_cpu() != src.is_cpu() && share_gpu({dst.is_cpu() ? &src : &dst}) &&
+              dst.dim() <= kernels::kMaxWholeRank + 1);
     if (!pairs || pairs->targets.numel() == 0 || dst.numel() == 0) return finished(fault);
 
     const int64_t count = pairs->targets.numel();
     const auto row_bytes = [](const Tensor& t) { return t.numel() / t.size(0) * width_of(t); };
     const BatchCopy copy_batch =
         stages ? staged_batch_copy(tensor_device(), count, row_bytes(dst)) : copy_batch_with_aten;
-    for_each_slab({dst, src}, /*first_dim=*/1, kRowStagingBytes / width_of(dst), [&](const auto& part) {
-      const int64_t batch = std::min(kMostStagedRows, kRowStagingBytes / row_bytes(part[0]));
-      for (int64_t first = 0; first < count; first += batch) {
-        copy_batch(part[0], pairs->targets.slice(0, first, first + batch), part[1],
-                   pairs->sources.slice(0, first, first + batch));
-      }
-    });
+    for_each_slab(
+        {dst, src}, /*first_dim=*/1, kRowStagingBytes / width_of(dst), [&](const auto& part) {
+          const int64_t batch = std::min(kMostStagedRows, kRowStagingBytes / row_bytes(part[0]));
+          for (int64_t first = 0; first < count; first += batch) {
+            copy_batch(part[0], pairs->targets.slice(0, first, first + batch), part[1],
+                       pairs->sources.slice(0, first, first + batch));
+          }
+        });
     return finished(fault);
   }
 
@@ -200,7 +205,9 @@ kernels::RowTensors row_tensors(Launch& launch, const Tensor& dst, const Tensor&
           layout_of(dst.sizes(), {&dst, &src}, /*skipped_dims=*/1),
           width_of(dst),
           sign_flip(dst, src).value(),
-          dst.is_cpu() ? HostSide::kTarget : src.is_cpu() ? HostSide::kSource : HostSide::kNeither};
+          dst.is_cpu()   ? HostSide::kTarget
+          : src.is_cpu() ? HostSide::kSource
+                         : HostSide::kNeither};
 }
 
 Queued copy_rows_(const Tensor& dst, const RowsArg& dst_rows, const Tensor& src,
@@ -218,7 +225,8 @@ Queued queue_write_rows(const Tensor& host, const RowsArg& rows, const Tensor& s
   const OpScope op("HostTensor::write_rows", {&src});
   prepare_to_queue(host);
   RowJob job({host, "self", rows, "rows"}, {src, "src", src_rows, "src_rows"});
-  Queued queued = job.run_after(after, queue_device(job.any_device(), after), /*snapshots_source=*/true);
+  Queued queued =
+      job.run_after(after, queue_device(job.any_device(), after), /*snapshots_source=*/true);
   bump_version(host);
   return queued;
 }

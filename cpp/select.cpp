@@ -1,7 +1,6 @@
 #include "cpp/select.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/TensorIterator.h>
 #include <ATen/native/TypeProperties.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/result_type_native.h>
@@ -72,27 +71,10 @@ bool covers_where(const Tensor& condition, TensorPtrs operands, at::ScalarType d
   });
 }
 
-// Sizes `out` as aten's `where` would, and raises its errors about shapes.
-void prepare_where_output(const Tensor& condition, const WhereOperand& a, const WhereOperand& b,
-                          at::ScalarType dtype, Tensor& out) {
-  if (!out.defined()) out = at::empty({0}, condition.options().dtype(dtype));
-  at::TensorIteratorConfig()
-      .check_all_same_dtype(false)
-      .add_output(out)
-      .add_const_input(condition)
-      .add_owned_const_input(a.geometry(condition))
-      .add_owned_const_input(b.geometry(condition))
-      .build();
-}
-
 bool run_where(const Tensor& condition, const WhereOperand& a, const WhereOperand& b,
                at::ScalarType dtype, Tensor& out) {
   const bool given = out.defined();
-  {
-    // Resizing the output is part of making it, and must not advance its version.
-    const at::AutoDispatchBelowADInplaceOrView below_versioning;
-    prepare_where_output(condition, a, b, dtype, out);
-  }
+  lay_out_output(out, dtype, {condition, a.geometry(condition), b.geometry(condition)});
   if (given) {
     for (const Tensor* input : {a.side().tensor, b.side().tensor}) {
       if (!can_update(out, condition, input)) return false;
@@ -197,7 +179,8 @@ BoxedTensor where_scalarother(const Tensor& t, const Tensor& condition, ScalarAr
             run_where(condition, WhereOperand(t, dtype), WhereOperand(*pattern), dtype, out))) {
     return boxed(std::move(out));
   }
-  return boxed(naming_scalar(other, "other", dtype, [&] { return at::where(condition, t, other); }));
+  return boxed(
+      naming_scalar(other, "other", dtype, [&] { return at::where(condition, t, other); }));
 }
 
 BoxedTensor masked_fill(const Tensor& t, const Tensor& mask, ScalarArg value_arg) {

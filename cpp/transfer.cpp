@@ -26,7 +26,8 @@ void queue_downloads(Launch& launch, TensorPtrs ts, std::vector<Tensor>& results
       launch_copy(launch, host, sign_flip(host, t) ? t : t.detach().resolve_neg());
     }
   }
-  runtime::check(kernels::download(arrays.data(), static_cast<int>(arrays.size()), launch.stream()));
+  runtime::check(
+      kernels::download(arrays.data(), static_cast<int>(arrays.size()), launch.stream()));
 }
 
 Queued download_all(TensorPtrs ts, const char* name) {

@@ -1,5 +1,6 @@
 #include "cpp/views.h"
 
+#include <ATen/TensorIterator.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/accumulate.h>
@@ -36,6 +37,15 @@ bool is_apart_or_same(const Tensor& target, const Tensor& input) {
                     target.element_size() == input.element_size() &&
                     target.sizes() == input.sizes() && target.strides() == input.strides();
   return same || !may_overlap(target, input);
+}
+
+void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<Tensor> inputs) {
+  at::TensorIteratorConfig config;
+  config.check_all_same_dtype(false)
+      .declare_static_dtype_and_device(dtype, inputs.front().device())
+      .add_output(out);
+  for (const Tensor& input : inputs) config.add_const_input(input);
+  out = Tensor(config.build().output());
 }
 
 Tensor unexpanded(const Tensor& t) {

@@ -34,6 +34,10 @@ bool may_overlap_itself(const Tensor& t);
 // the very same elements.
 bool is_apart_or_same(const Tensor& target, const Tensor& input);
 
+// Allocates or resizes `out` with the shape and strides that an elementwise aten op gives its
+// output for these inputs, and raises the same errors about their shapes.
+void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<Tensor> inputs);
+
 // `t` with each dimension that repeats its elements cut to length 1.
 Tensor unexpanded(const Tensor& t);
 // The stored bits of `t` as a dtype that every aten copy op takes. It has no lazy conjugation or

@@ -138,10 +138,12 @@ __global__ void __launch_bounds__(kThreads, 4)
 }  // namespace
 
 Status find_changes(const Changes& changes, Stream stream) {
-  const auto skew = [](const void* data) { return reinterpret_cast<uintptr_t>(data) % kChunkBytes; };
-  const bool consecutive = changes.layout.numel() > 0 && changes.layout.is_consecutive(Changes::kCurrent) &&
-                           changes.layout.is_consecutive(Changes::kBase) &&
-                           skew(changes.current) == skew(changes.base);
+  const auto skew = [](const void* data) {
+    return reinterpret_cast<uintptr_t>(data) % kChunkBytes;
+  };
+  const bool consecutive =
+      changes.layout.numel() > 0 && changes.layout.is_consecutive(Changes::kCurrent) &&
+      changes.layout.is_consecutive(Changes::kBase) && skew(changes.current) == skew(changes.base);
   const int lead = consecutive ? static_cast<int>(skew(changes.base)) / changes.width : 0;
   const Extent extent = {changes.layout.numel(), lead, consecutive};
 

@@ -12,7 +12,8 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(T) == 1 && kIsConsecutive
   int mine = 0;
 #pragma unroll 1
   for (int64_t step = bits.first_step(); step < bits.first_step() + bits.warp_steps; ++step) {
-    const uint32_t word = pack_step(IsNonzero<T, Indexer>{flags}, flags.extent, step * kStepElements);
+    const uint32_t word =
+        pack_step(IsNonzero<T, Indexer>{flags}, flags.extent, step * kStepElements);
     if (bits.words) bits.words[step * kWarpSize + lane_id()] = word;
     mine += __popc(word);
   }
@@ -48,7 +49,8 @@ Status count(const Compaction& compaction, Stream stream) {
 }
 
 Status count_only(const Compaction& compaction, Stream stream) {
-  if (compaction.scratch == nullptr) return emit_in_one_block(compaction, DiscardSink{}, {}, stream);
+  if (compaction.scratch == nullptr)
+    return emit_in_one_block(compaction, DiscardSink{}, {}, stream);
   return rank_tiles(compaction, /*keep_bits=*/false, stream);
 }
 

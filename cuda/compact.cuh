@@ -61,6 +61,8 @@ struct PositionList {
 
 // The consecutive steps that one warp emits.
 struct WarpSpan {
+  static constexpr int kMostInSparseSpan = UINT8_MAX;
+
   // This lane's word of step s is `words[32 s]`.
   const uint32_t* words;
   int steps;
@@ -78,27 +80,55 @@ struct WarpSpan {
   template <int Count, class Visit>
   __device__ __forceinline__ void for_each_selected(int64_t rank_limit, const Visit& visit) const {
     int64_t next_rank = rank;
-    int held = 0;
+    const bool sparse = steps > 1 && selected <= kMostInSparseSpan;
+    if (sparse) list_sparse_span();
+    int held = sparse ? selected : 0;
 #pragma unroll 1
-    for (int step = 0; step <= steps; ++step) {
-      uint32_t word = step < steps ? words[step * kWarpSize] : 0;
+    for (int step = sparse ? steps : 0; step <= steps; ++step) {
+      const uint32_t word = step < steps ? words[step * kWarpSize] : 0;
       const int through = warp_prefix_sum(__popc(word));
       const int arriving = __shfl_sync(kAllLanes, through, kWarpSize - 1);
       // Sparse steps pile up in the list, so that their loads go out together.
       if (step == steps || held + arriving > kStepElements) {
-        drain<Count>(next_rank, static_cast<int>(min(int64_t{held}, rank_limit - next_rank)), visit);
+        drain<Count>(next_rank, static_cast<int>(min(int64_t{held}, rank_limit - next_rank)),
+                     visit);
         next_rank += held;
         held = 0;
         if (next_rank >= rank_limit) return;
       }
-      const int first_bit = (step * kWarpSize + lane_id()) * 32;
-      for (int at = held + through - 1; word != 0; --at) {
-        const int bit = 31 - __clz(word);
-        list[at] = static_cast<uint16_t>(first_bit + bit);
-        word ^= 1u << bit;
-      }
+      list_word(word, step, held + through);
       held += arriving;
     }
+  }
+
+  // Lists the bits of this lane's word so that they end just before `end`.
+  __device__ __forceinline__ void list_word(uint32_t word, int step, int end) const {
+    const int first_bit = (step * kWarpSize + lane_id()) * 32;
+#pragma unroll 1
+    while (word != 0) {
+      const int bit = 31 - __clz(word);
+      list[--end] = static_cast<uint16_t>(first_bit + bit);
+      word ^= 1u << bit;
+    }
+  }
+
+  // With a byte for each step's count, one scan ranks all the steps at once.
+  __device__ __forceinline__ void list_sparse_span() const {
+    static_assert(kMaxWarpSteps <= sizeof(uint64_t));
+    uint32_t own[kMaxWarpSteps];
+    uint64_t counts = 0;
+#pragma unroll
+    for (int step = 0; step < kMaxWarpSteps; ++step) {
+      own[step] = step < steps ? words[step * kWarpSize] : 0;
+      counts |= static_cast<uint64_t>(__popc(own[step])) << 8 * step;
+    }
+    const uint64_t through = warp_prefix_sum(counts);
+    // The product adds each step's total to every later byte.
+    const uint64_t ends =
+        through + __shfl_sync(kAllLanes, through, kWarpSize - 1) * 0x0101010101010100;
+#pragma unroll
+    for (int step = 0; step < kMaxWarpSteps; ++step)
+      list_word(own[step], step, ends >> 8 * step & 0xff);
   }
 
   template <int Count, class Visit>

@@ -42,6 +42,8 @@ struct TilePlan {
   bool fits_one_block() const { return steps <= kMaxSingleLaunchWarps; }
   size_t rank_bytes() const { return round_up((tiles + 1) * sizeof(int64_t), kLineBytes); }
   size_t bit_bytes() const { return tiles * kTileWarps * warp_steps * kStepElements / 8; }
+  // Two bytes for every 64 bits.
+  size_t word_rank_bytes() const { return bit_bytes() / 4; }
 
   bool consecutive;
   int lead;
@@ -92,6 +94,9 @@ struct Scatter {
   Layout<1> target_layout;
   Sequence source;
   bool assert_long_enough = false;
+  // If not null, `TilePlan::word_rank_bytes()` of scratch, with which the target is written in the
+  // order of its addresses. Not for a single launch.
+  void* word_ranks = nullptr;
 };
 
 Status count(const Compaction& compaction, Stream stream);

@@ -46,8 +46,11 @@ __global__ void __launch_bounds__(kThreads)
 
 template <class T>
 Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Stream stream) {
-  if (RowTiling<1>::suits(piece, target, sizeof(T))) {
-    const RowTiling<1> tiling(piece, target, sizeof(T), kStoresPerThread, kSectorLanes);
+  // A row's head and tail reach their sectors apart from its chunks, which costs short rows dearly.
+  constexpr ShortestRow kShortest = {2 * kChunkBytes,
+                                     sizeof(T) == 1 ? 4 * kChunkBytes : 2 * kLineBytes};
+  if (RowTiling<1>::suits(piece, target, sizeof(T), kShortest)) {
+    const RowTiling<1> tiling(piece, target, sizeof(T), {kStoresPerThread, kSectorLanes});
     fill_chunks<<<blocks_for(tiling.threads(), kThreads), kThreads, 0, stream>>>(target, tiling,
                                                                                  value);
   } else {

@@ -5,18 +5,15 @@
 #include "cuda/device.cuh"
 #include "cuda/rows.h"
 
-#ifndef TUNE
-#define TUNE constexpr
-#endif
-
 namespace tchk::kernels {
 namespace {
 
 constexpr int kThreads = 1024;
 constexpr int kAtOnce = 2;
 // The fewest blocks that fill the link with 16-byte accesses. The other multiprocessors stay free.
-TUNE int kBlocksToWriteHost = 6;
-TUNE int kBlocksToReadHost = 12;
+// More writers than this queue up inside the GPU, and slow down every other kernel.
+constexpr int kBlocksToWriteHost = 4;
+constexpr int kBlocksToReadHost = 8;
 
 constexpr int kTarget = RowTensors::kTarget;
 constexpr int kSource = RowTensors::kSource;
@@ -41,8 +38,8 @@ struct Move {
 template <class T>
 __global__ void __launch_bounds__(kThreads) move_slots(const __grid_constant__ Move move) {
   const TrustedPairs& pairs = move.pairs;
-  const uint64_t slots = (pairs.count ? *pairs.count : pairs.length) *
-                         move.runs_per_row.divisor() * move.slots_per_run.divisor();
+  const uint64_t slots = (pairs.count ? *pairs.count : pairs.length) * move.runs_per_row.divisor() *
+                         move.slots_per_run.divisor();
   constexpr uint64_t kPerBlock = kThreads * kAtOnce;
   for (uint64_t first = blockIdx.x * kPerBlock + threadIdx.x; first < slots;
        first += gridDim.x * kPerBlock) {

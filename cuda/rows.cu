@@ -153,9 +153,9 @@ Status copy_rows(const RowCopy& copy, Stream stream) {
     pairs = work.ordered();
   }
   constexpr int kWordsPerPair = sizeof(Pair) / sizeof(int64_t);
-  return move_rows(copy.tensors,
-                   {&pairs->target, &pairs->source, kWordsPerPair, plan.pairs, &work.header()->count},
-                   stream);
+  return move_rows(
+      copy.tensors,
+      {&pairs->target, &pairs->source, kWordsPerPair, plan.pairs, &work.header()->count}, stream);
 }
 
 }  // namespace tchk::kernels

@@ -34,6 +34,8 @@ struct Select {
   HostSide host_side = HostSide::kNeither;
 };
 
+constexpr int kSelectOperands = Select::kOperands;
+
 // An input may be the target itself. Apart from that, the target overlaps no operand.
 Status select(const Select& op, Stream stream);
 

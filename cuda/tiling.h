@@ -33,34 +33,50 @@ struct RowShare {
   TCHK_HOST_DEVICE int edge(int i) const { return i < head ? i : length - edges + i; }
 };
 
+// Shorter rows are left to a kernel that takes an element at a time.
+struct ShortestRow {
+  int aligned_bytes;
+  // For rows that have a head or a tail.
+  int ragged_bytes;
+};
+
+struct TileShape {
+  int chunks_per_thread;
+  // Each run of this many threads (a power of two up to 8) gets the chunks of one aligned line.
+  int line_lanes;
+  // Whether a warp spans many rows and little of each, for the sake of a transposed operand.
+  bool down_columns = false;
+};
+
 template <int N>
 class RowTiling {
  public:
   // Whether rows are consecutive in the target, and long enough to gain from chunks.
-  static bool suits(const Layout<N>& layout, const void* target, int width) {
+  static bool suits(const Layout<N>& layout, const void* target, int width, ShortestRow shortest) {
     if (layout.rank() == 0 || layout[0].strides[0] != 1 || layout[0].size < 4) return false;
     const bool ragged = row_alignment(layout, target, width) < kChunkBytes;
-    return layout[0].size * width >= (ragged ? 4 : 2) * kChunkBytes;
+    return layout[0].size * width >= (ragged ? shortest.ragged_bytes : shortest.aligned_bytes);
   }
 
-  // Each run of `line_lanes` threads (a power of two up to 8) gets the chunks of one aligned line.
-  RowTiling(const Layout<N>& layout, const void* target, int width, int chunks_per_thread,
-            int line_lanes)
+  RowTiling(const Layout<N>& layout, const void* target, int width, TileShape shape)
       : rows_(layout, /*first_dim=*/1),
         target_(reinterpret_cast<uintptr_t>(target)),
         length_(static_cast<int>(layout[0].size)),
-        chunks_per_thread_(chunks_per_thread) {
+        chunks_per_thread_(shape.chunks_per_thread),
+        down_columns_(shape.down_columns) {
     const int64_t row_bytes = layout[0].size * width;
     // Starting a long row's chunks at a line wastes a few lanes and saves a request per access.
-    const int origin = row_bytes >= 8 * kLineBytes ? kLineBytes : line_lanes * kChunkBytes;
+    const int origin = row_bytes >= 8 * kLineBytes ? kLineBytes : shape.line_lanes * kChunkBytes;
     origin_mask_ = origin - 1;
     const int longest_lead = origin - std::min(origin, start_alignment(layout, target, width));
     const int64_t chunks = (longest_lead + row_bytes) / kChunkBytes;
-    lane_bits_ = std::clamp(ceil_log2(ceil_div(chunks, chunks_per_thread)), ceil_log2(line_lanes),
-                            ceil_log2(kWarpSize));
-    const int64_t segments = ceil_div(chunks, int64_t{chunks_per_thread} << lane_bits_);
-    segments_ = Divider<uint32_t>(segments);
-    groups_ = static_cast<uint32_t>(layout.numel() / length_ * segments);
+    const int most_lanes = down_columns_ ? shape.line_lanes : kWarpSize;
+    lane_bits_ = std::clamp(ceil_log2(ceil_div(chunks, chunks_per_thread_)),
+                            ceil_log2(shape.line_lanes), ceil_log2(most_lanes));
+    const int64_t rows = layout.numel() / length_;
+    const int64_t segments = ceil_div(chunks, int64_t{chunks_per_thread_} << lane_bits_);
+    group_divider_ = Divider<uint32_t>(down_columns_ ? rows : segments);
+    groups_ = static_cast<uint32_t>(rows * segments);
     ragged_ = row_alignment(layout, target, width) < kChunkBytes;
   }
 
@@ -68,10 +84,11 @@ class RowTiling {
 
   TCHK_HOST_DEVICE RowShare<N> share(uint32_t thread, int width) const {
     RowShare<N> share;
-    uint32_t row = thread >> lane_bits_;
-    share.length = row < groups_ ? length_ : 0;
-    const int segment = static_cast<int>(segments_.divide(row));
-    rows_.locate(row, share.offsets);
+    uint32_t slow = thread >> lane_bits_;
+    share.length = slow < groups_ ? length_ : 0;
+    const uint32_t fast = group_divider_.divide(slow);
+    const int segment = static_cast<int>(down_columns_ ? slow : fast);
+    rows_.locate(down_columns_ ? fast : slow, share.offsets);
 
     const int per_chunk = kChunkBytes / width;
     const uint32_t address = static_cast<uint32_t>(target_) + share.offsets[0] * width;
@@ -102,13 +119,15 @@ class RowTiling {
   }
 
   PieceIndexer<N> rows_;
-  Divider<uint32_t> segments_;
+  // By the rows when going down columns, and otherwise by the segments of a row.
+  Divider<uint32_t> group_divider_;
   uintptr_t target_;
   uint32_t origin_mask_;
   uint32_t groups_;
   int length_;
   int chunks_per_thread_;
   int lane_bits_;
+  bool down_columns_;
   bool ragged_;
 };
 

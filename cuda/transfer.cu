@@ -10,7 +10,8 @@ namespace {
 constexpr int kThreads = 256;
 // Enough to fill the link.
 constexpr int kMaxBlocksPerArray = 32;
-// The copy engine starts microseconds later than a kernel, but leaves the multiprocessors free.
+// The copy engine is the quickest way for one array, and leaves the multiprocessors free. But it
+// takes a call for each, so several smaller than this share a launch.
 constexpr int64_t kCopyEngineBytes = 128 << 10;
 
 struct Batch {
@@ -20,7 +21,8 @@ struct Batch {
 
 __global__ void __launch_bounds__(kThreads) copy_arrays(const __grid_constant__ Batch batch) {
   const Download& array = batch.arrays[blockIdx.y];
-  const int64_t items = array.count ? max(int64_t{0}, min(*array.count, array.length)) : array.length;
+  const int64_t items =
+      array.count ? max(int64_t{0}, min(*array.count, array.length)) : array.length;
   const int64_t bytes = items * array.width;
   const int access = widest_access(reinterpret_cast<uintptr_t>(array.source) |
                                    reinterpret_cast<uintptr_t>(array.target));
@@ -51,9 +53,11 @@ Status download(const Download* arrays, int length, Stream stream) {
   for (const Download* array = arrays; array != arrays + length; ++array) {
     const int64_t bytes = array->length * array->width;
     Status status;
-    if (bytes >= kCopyEngineBytes && array->count == nullptr) {
-      status = {cudaMemcpyAsync(array->target, array->source, bytes, cudaMemcpyDefault, stream)};
-    } else if (bytes > 0) {
+    if (bytes == 0) continue;
+    if ((length == 1 || bytes >= kCopyEngineBytes) && array->count == nullptr) {
+      status = {
+          cudaMemcpyAsync(array->target, array->source, bytes, cudaMemcpyDeviceToHost, stream)};
+    } else {
       batch.arrays[batched++] = *array;
       longest = std::max(longest, bytes);
       if (batched == Batch::kCapacity) status = flush();

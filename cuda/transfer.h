@@ -15,7 +15,6 @@ struct Download {
   const int64_t* count;
 };
 
-// Small and counted arrays share launches, and large ones go to the copy engine.
 Status download(const Download* arrays, int length, Stream stream);
 
 }  // namespace tchk::kernels

@@ -20,7 +20,9 @@ fn main() -> Result<()> {
     })?;
 
     let mut dst = tch_kernels::pinned_zeros([length], Kind::Float)?;
-    timed("tch_kernels::masked_copy_", device, || Ok(tch_kernels::masked_copy_(&mut dst, &mask, &src)?))?;
+    timed("tch_kernels::masked_copy_", device, || {
+        Ok(tch_kernels::masked_copy_(&mut dst, &mask, &src)?)
+    })?;
 
     ensure!(dst.equal(&stock), "the results differ");
     println!("The results are equal.");

@@ -24,7 +24,8 @@ struct Prefetcher(Option<Stream>);
 impl Prefetcher {
     fn start(&self, table: &mut HostTensor, batch: &Tensor) -> tch_kernels::Result<Tensor> {
         let mut fetch = || {
-            let mut rows = Tensor::f_empty([batch.size()[0], WIDTH], (Kind::Float, batch.device()))?;
+            let mut rows =
+                Tensor::f_empty([batch.size()[0], WIDTH], (Kind::Float, batch.device()))?;
             table.read_rows(batch, &mut rows, ..).map(|()| rows)
         };
         match &self.0 {

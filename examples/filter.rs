@@ -26,15 +26,19 @@ fn main() -> Result<()> {
         Ok(total.int64_value(&[]))
     };
     // With room for every particle the list cannot overflow. Clamping turns its padding into 0.
-    let mut padded_step = || Ok(add(&tch_kernels::nonzero_padded(&far_out()?, PARTICLES)?.values().clamp_min(0))?);
+    let mut padded_step =
+        || Ok(add(&tch_kernels::nonzero_padded(&far_out()?, PARTICLES)?.values().clamp_min(0))?);
 
-    let stock = timed("stock nonzero: waits on every step", device, || run(&mut || Ok(add(&far_out()?.nonzero())?)))?;
+    let stock = timed("stock nonzero: waits on every step", device, || {
+        run(&mut || Ok(add(&far_out()?.nonzero())?))
+    })?;
     let padded = timed("nonzero_padded: never waits", device, || run(&mut padded_step))?;
     ensure!(padded == stock, "the results differ");
 
     if device.is_cuda() {
         let (mut graph, ()) = Graph::capture(device, padded_step)?;
-        let replayed = timed("the same, replayed as a graph", device, || run(&mut || graph.replay()))?;
+        let replayed =
+            timed("the same, replayed as a graph", device, || run(&mut || graph.replay()))?;
         ensure!(replayed == stock, "the results differ");
     }
     println!("The results are equal.");

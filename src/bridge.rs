@@ -87,28 +87,61 @@ pub(crate) mod ffi {
         fn fill_(t: &Tensor, value: ScalarArg) -> Result<()>;
 
         fn where_self(t: &Tensor, condition: &Tensor, other: &Tensor) -> Result<UniquePtr<Tensor>>;
-        fn where_scalarother(t: &Tensor, condition: &Tensor, other: ScalarArg) -> Result<UniquePtr<Tensor>>;
+        fn where_scalarother(
+            t: &Tensor,
+            condition: &Tensor,
+            other: ScalarArg,
+        ) -> Result<UniquePtr<Tensor>>;
         fn masked_fill(t: &Tensor, mask: &Tensor, value: ScalarArg) -> Result<UniquePtr<Tensor>>;
         fn masked_fill_(t: &Tensor, mask: &Tensor, value: ScalarArg) -> Result<()>;
 
         fn masked_copy_(dst: &Tensor, mask: &Tensor, src: &Tensor) -> Result<()>;
-        fn queue_masked_copy(host: &Tensor, mask: &Tensor, src: &Tensor, after: &SharedPtr<Event>) -> Result<SharedPtr<Event>>;
+        fn queue_masked_copy(
+            host: &Tensor,
+            mask: &Tensor,
+            src: &Tensor,
+            after: &SharedPtr<Event>,
+        ) -> Result<SharedPtr<Event>>;
 
         fn nonzero(t: &Tensor) -> Result<UniquePtr<Tensor>>;
         fn nonzero_padded(t: &Tensor, capacity: i64) -> Result<UniquePtr<CxxVector<Tensor>>>;
         fn count_nonzero(t: &Tensor, dims: &[i64]) -> Result<UniquePtr<Tensor>>;
 
         fn masked_select(t: &Tensor, mask: &Tensor) -> Result<UniquePtr<Tensor>>;
-        fn masked_select_all(ts: &[TensorArg], mask: &Tensor) -> Result<UniquePtr<CxxVector<Tensor>>>;
-        fn masked_select_padded(t: &Tensor, mask: &Tensor, capacity: i64) -> Result<UniquePtr<CxxVector<Tensor>>>;
+        fn masked_select_all(
+            ts: &[TensorArg],
+            mask: &Tensor,
+        ) -> Result<UniquePtr<CxxVector<Tensor>>>;
+        fn masked_select_padded(
+            t: &Tensor,
+            mask: &Tensor,
+            capacity: i64,
+        ) -> Result<UniquePtr<CxxVector<Tensor>>>;
         fn masked_scatter_(t: &Tensor, mask: &Tensor, source: &Tensor) -> Result<()>;
 
         fn read_count(values: &Tensor, count: &Tensor) -> Result<i64>;
         fn padded_to_host(values: &Tensor, count: &Tensor) -> Result<Queued>;
 
-        fn copy_rows_(dst: &Tensor, dst_rows: &RowsArg, src: &Tensor, src_rows: &RowsArg) -> Result<Queued>;
-        fn queue_write_rows(host: &Tensor, rows: &RowsArg, src: &Tensor, src_rows: &RowsArg, after: &SharedPtr<Event>) -> Result<Queued>;
-        fn queue_read_rows(host: &Tensor, rows: &RowsArg, dst: &Tensor, dst_rows: &RowsArg, after: &SharedPtr<Event>) -> Result<Queued>;
+        fn copy_rows_(
+            dst: &Tensor,
+            dst_rows: &RowsArg,
+            src: &Tensor,
+            src_rows: &RowsArg,
+        ) -> Result<Queued>;
+        fn queue_write_rows(
+            host: &Tensor,
+            rows: &RowsArg,
+            src: &Tensor,
+            src_rows: &RowsArg,
+            after: &SharedPtr<Event>,
+        ) -> Result<Queued>;
+        fn queue_read_rows(
+            host: &Tensor,
+            rows: &RowsArg,
+            dst: &Tensor,
+            dst_rows: &RowsArg,
+            after: &SharedPtr<Event>,
+        ) -> Result<Queued>;
         fn changes(current: &Tensor, base: &Tensor, capacity: i64) -> Result<Queued>;
 
         fn to_host(t: &Tensor) -> Result<Queued>;
@@ -186,7 +219,9 @@ pub(crate) fn owned(t: UniquePtr<ffi::Tensor>) -> Tensor {
 
 pub(crate) fn owned_all(ts: UniquePtr<CxxVector<ffi::Tensor>>) -> Vec<Tensor> {
     // SAFETY: each element is a live `at::Tensor`, which tch only reads to make a new handle.
-    let clone = |t: &ffi::Tensor| unsafe { Tensor::clone_from_ptr(std::ptr::from_ref(t).cast_mut().cast()) };
+    let clone = |t: &ffi::Tensor| unsafe {
+        Tensor::clone_from_ptr(std::ptr::from_ref(t).cast_mut().cast())
+    };
     ts.iter().map(clone).collect()
 }
 
@@ -207,8 +242,22 @@ pub(crate) fn device_code(op: &'static str, device: Device) -> Result<i64> {
 pub(crate) fn kind_code(op: &'static str, kind: Kind) -> Result<i32> {
     use Kind::*;
     const BY_CODE: [Kind; 16] = [
-        Uint8, Int8, Int16, Int, Int64, Half, Float, Double, ComplexHalf, ComplexFloat, ComplexDouble,
-        Bool, QInt8, QUInt8, QInt32, BFloat16,
+        Uint8,
+        Int8,
+        Int16,
+        Int,
+        Int64,
+        Half,
+        Float,
+        Double,
+        ComplexHalf,
+        ComplexFloat,
+        ComplexDouble,
+        Bool,
+        QInt8,
+        QUInt8,
+        QInt32,
+        BFloat16,
     ];
     match (0..).zip(BY_CODE).find(|&(_, known)| known == kind) {
         Some((code, _)) => Ok(code),

@@ -64,10 +64,15 @@ impl fmt::Display for Diagnosis {
         if self.cuda.gpus.is_empty() {
             return write!(f, "\nCUDA is off: {}", self.why_no_gpu());
         }
-        for (index, GpuFacts { name, major, minor, bytes, has_kernels }) in self.cuda.gpus.iter().enumerate() {
+        for (index, GpuFacts { name, major, minor, bytes, has_kernels }) in
+            self.cuda.gpus.iter().enumerate()
+        {
             write!(f, "\nGPU {index}: {name}, sm_{major}{minor}, {} GiB", bytes >> 30)?;
             if !has_kernels {
-                write!(f, "; ops fall back to aten: rebuild with {major}.{minor} in TORCH_CUDA_ARCH_LIST")?;
+                write!(
+                    f,
+                    "; ops fall back to aten: rebuild with {major}.{minor} in TORCH_CUDA_ARCH_LIST"
+                )?;
             }
         }
         Ok(())

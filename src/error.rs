@@ -25,7 +25,9 @@ pub enum Error {
     },
 
     /// A [`Padded`](crate::Padded) selected more rows than it has room for.
-    #[error("{count} rows were selected but the capacity is {capacity}; a capacity of {count} is enough")]
+    #[error(
+        "{count} rows were selected but the capacity is {capacity}; a capacity of {count} is enough"
+    )]
     Overflow {
         /// How many rows were selected, and so the capacity that would have been enough.
         count: i64,

@@ -36,7 +36,10 @@ impl Event {
         const OP: &str = "Event::elapsed_since";
         let milliseconds = self.0.milliseconds_since(&start.0).in_op(OP)?;
         Duration::try_from_secs_f64(milliseconds / 1e3).map_err(|_| {
-            Error::invalid(OP, format!("`start` must come first, but came {} ms later", -milliseconds))
+            Error::invalid(
+                OP,
+                format!("`start` must come first, but came {} ms later", -milliseconds),
+            )
         })
     }
 }

@@ -17,7 +17,11 @@ pub fn zeros(size: impl AsRef<[i64]>, options: (Kind, Device)) -> Result<Tensor>
 /// A new tensor with `value` everywhere, like [`Tensor::full`].
 ///
 /// Does not wait. Can be captured. No scratch.
-pub fn full(size: impl AsRef<[i64]>, value: impl Into<Scalar>, options: (Kind, Device)) -> Result<Tensor> {
+pub fn full(
+    size: impl AsRef<[i64]>,
+    value: impl Into<Scalar>,
+    options: (Kind, Device),
+) -> Result<Tensor> {
     const OP: &str = "full";
     ffi::full(size.as_ref(), value.into().0, bridge::options(OP, options)?).map(owned).in_op(OP)
 }

@@ -69,7 +69,12 @@ impl HostTensor {
     /// Takes a host tensor and [pins](crate::pin_) it in place, with no copy.
     pub fn new(t: Tensor) -> Result<Self, Refused<Tensor>> {
         match ffi::adopt_host_tensor(raw(&t)).in_op("HostTensor::new") {
-            Ok(()) => Ok(Self { tensor: t, last: SharedPtr::null(), unchecked: VecDeque::new(), fault: None }),
+            Ok(()) => Ok(Self {
+                tensor: t,
+                last: SharedPtr::null(),
+                unchecked: VecDeque::new(),
+                fault: None,
+            }),
             Err(error) => Err(Refused::new(error, t)),
         }
     }
@@ -93,7 +98,8 @@ impl HostTensor {
     ) -> Result<()> {
         const OP: &str = "HostTensor::write_rows";
         let (rows, src_rows) = (rows.into().to_bridge(src), src_rows.into().to_bridge(src));
-        let queued = ffi::queue_write_rows(raw(&self.tensor), &rows, raw(src), &src_rows, &self.last);
+        let queued =
+            ffi::queue_write_rows(raw(&self.tensor), &rows, raw(src), &src_rows, &self.last);
         self.track_rows(OP, queued.in_op(OP)?);
         Ok(())
     }
@@ -110,7 +116,8 @@ impl HostTensor {
     ) -> Result<()> {
         const OP: &str = "HostTensor::read_rows";
         let (rows, dst_rows) = (rows.into().to_bridge(dst), dst_rows.into().to_bridge(dst));
-        let queued = ffi::queue_read_rows(raw(&self.tensor), &rows, raw(dst), &dst_rows, &self.last);
+        let queued =
+            ffi::queue_read_rows(raw(&self.tensor), &rows, raw(dst), &dst_rows, &self.last);
         self.track_rows(OP, queued.in_op(OP)?);
         Ok(())
     }
@@ -177,7 +184,10 @@ impl HostTensor {
 
 impl Drop for HostTensor {
     fn drop(&mut self) {
-        watcher::drop_after(&self.last, (mem::take(&mut self.tensor), mem::take(&mut self.unchecked)));
+        watcher::drop_after(
+            &self.last,
+            (mem::take(&mut self.tensor), mem::take(&mut self.unchecked)),
+        );
     }
 }
 

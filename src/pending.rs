@@ -44,7 +44,12 @@ pub struct Pending<T> {
 
 impl<T> Pending<T> {
     pub(crate) fn new(queued: ffi::Queued, assemble: fn(Vec<Tensor>) -> Result<T>) -> Self {
-        Self { event: queued.event, buffers: Some(owned_all(queued.tensors)), assemble, waker: None }
+        Self {
+            event: queued.event,
+            buffers: Some(owned_all(queued.tensors)),
+            assemble,
+            waker: None,
+        }
     }
 
     /// Whether [`wait`](Self::wait) would return at once, with the result or an error.
@@ -90,7 +95,7 @@ impl<T> Future for Pending<T> {
         if let Some(slot) = &this.waker {
             watcher::lock(slot).clone_from(context.waker());
         }
-        if this.event.as_ref().map_or(Ok(true), ffi::Event::is_done).in_op(OP)? {
+        if watcher::query(&this.event).in_op(OP)? {
             return Poll::Ready(this.hand_over(OP));
         }
         if this.waker.is_none() {

@@ -79,7 +79,9 @@ impl<'a> Rows<'a> {
         let all = RowsArg { kind: RowsKind::All, start: 0, end: 0, slice: &[], indices, count };
         match self.0 {
             Choice::All => all,
-            Choice::Range(Range { start, end }) => RowsArg { kind: RowsKind::Range, start, end, ..all },
+            Choice::Range(Range { start, end }) => {
+                RowsArg { kind: RowsKind::Range, start, end, ..all }
+            }
             Choice::Slice(slice) => RowsArg { kind: RowsKind::Slice, slice, ..all },
             Choice::Tensor(t) => RowsArg { kind: RowsKind::Tensor, indices: raw(t), ..all },
             Choice::Padded(padded) => {
@@ -137,7 +139,9 @@ pub(crate) fn check_report(op: &'static str, report: &Tensor) -> Result<()> {
         [2, count, capacity, _] => Err(Error::Overflow { count, capacity }),
         [_, targets, sources, _] => Err(Error::invalid(
             op,
-            format!("both sides must list as many rows, but the target lists {targets} and the source {sources}"),
+            format!(
+                "both sides must list as many rows, but the target lists {targets} and the source {sources}"
+            ),
         )),
     }
 }

@@ -17,8 +17,14 @@ pub fn where_self(t: &Tensor, condition: &Tensor, other: &Tensor) -> Result<Tens
 /// `t` where `condition` is true and `other` elsewhere, like [`Tensor::where_scalarother`].
 ///
 /// A float promotes an integer tensor. Waiting, capture and scratch are as for [`where_self`].
-pub fn where_scalarother(t: &Tensor, condition: &Tensor, other: impl Into<Scalar>) -> Result<Tensor> {
-    ffi::where_scalarother(raw(t), raw(condition), other.into().0).map(owned).in_op("where_scalarother")
+pub fn where_scalarother(
+    t: &Tensor,
+    condition: &Tensor,
+    other: impl Into<Scalar>,
+) -> Result<Tensor> {
+    ffi::where_scalarother(raw(t), raw(condition), other.into().0)
+        .map(owned)
+        .in_op("where_scalarother")
 }
 
 /// A contiguous copy of `t` with `value` where `mask` is true, like [`Tensor::masked_fill`].

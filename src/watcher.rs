@@ -21,15 +21,19 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 static WAKER: Watcher = Watcher::new("tchk-waker");
 /// Freeing pinned memory can block for long, so it does not share the thread that wakes futures.
 static REAPER: Watcher = Watcher::new("tchk-reaper");
-/// Set at exit. Watchers hold it for reading whenever they use CUDA or libtorch.
-static EXITING: RwLock<bool> = RwLock::new(false);
 
 /// Where a future keeps its latest waker. Dropping it cancels the watch.
 pub(crate) type WakerSlot = Arc<Mutex<Waker>>;
 
+/// Whether the work before `event` has finished. Once the process is exiting, none ever does.
+pub(crate) fn query(event: &SharedPtr<ffi::Event>) -> Result<bool, cxx::Exception> {
+    let Some(event) = event.as_ref() else { return Ok(true) };
+    unless_exiting(|| event.is_done()).unwrap_or(Ok(false))
+}
+
 /// Whether the work before `event` is over. A device fault also ends it.
 pub(crate) fn is_over(event: &SharedPtr<ffi::Event>) -> bool {
-    event.as_ref().is_none_or(|event| event.is_done().unwrap_or(true))
+    query(event).unwrap_or(true)
 }
 
 /// Wakes the slot's waker once `event` is over. False if no thread could be started for that.
@@ -61,7 +65,8 @@ struct Watch {
 
 impl Watch {
     fn is_due(&self) -> bool {
-        matches!(&self.action, Action::Wake(slot) if slot.strong_count() == 0) || is_over(&self.event)
+        matches!(&self.action, Action::Wake(slot) if slot.strong_count() == 0)
+            || is_over(&self.event)
     }
 
     /// Frees what the watch holds, and returns the waker that it has to wake.
@@ -95,11 +100,11 @@ impl Watcher {
 
     /// Returns whether a thread is watching.
     fn watch(&'static self, watch: Watch) -> bool {
-        stop_at_exit();
         let mut inbox = lock(&self.inbox);
         inbox.arrivals.push(watch);
         if !inbox.has_thread {
-            inbox.has_thread = thread::Builder::new().name(self.name.into()).spawn(|| self.run()).is_ok();
+            inbox.has_thread =
+                thread::Builder::new().name(self.name.into()).spawn(|| self.run()).is_ok();
         }
         self.arrived.notify_one();
         inbox.has_thread
@@ -125,12 +130,15 @@ impl Watcher {
             }
             drop(inbox);
 
-            let exiting = EXITING.read().unwrap_or_else(PoisonError::into_inner);
-            if *exiting {
+            let due: Vec<_> = watches.extract_if(.., |watch| watch.is_due()).collect();
+            // At exit these must not even be dropped.
+            let due = mem::ManuallyDrop::new(due);
+            let finish = || {
+                mem::ManuallyDrop::into_inner(due).into_iter().filter_map(Watch::finish).collect()
+            };
+            let Some::<Vec<_>>(wakers) = unless_exiting(finish) else {
                 return mem::forget(watches);
-            }
-            let wakers: Vec<_> = watches.extract_if(.., |watch| watch.is_due()).filter_map(Watch::finish).collect();
-            drop(exiting);
+            };
             for waker in wakers {
                 // One executor's panic must not strand the futures of the others.
                 let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| waker.wake()));
@@ -139,17 +147,20 @@ impl Watcher {
     }
 }
 
-/// Keeps the watchers out of CUDA and libtorch while those shut down. Exit handlers run in reverse
-/// order, so this one runs before theirs.
-fn stop_at_exit() {
+/// Keeps background threads and executors out of CUDA and libtorch while those shut down. Exit
+/// handlers run in reverse order, so ours runs before theirs, and waits for `work` under way.
+fn unless_exiting<R>(work: impl FnOnce() -> R) -> Option<R> {
+    static EXITING: RwLock<bool> = RwLock::new(false);
+    static REGISTERED: Once = Once::new();
     unsafe extern "C" {
         safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
     }
     extern "C" fn stop() {
         *EXITING.write().unwrap_or_else(PoisonError::into_inner) = true;
     }
-    static REGISTERED: Once = Once::new();
     REGISTERED.call_once(|| {
         atexit(stop);
     });
+    let exiting = EXITING.read().unwrap_or_else(PoisonError::into_inner);
+    (!*exiting).then(work)
 }

@@ -4,12 +4,18 @@ mod common;
 
 use common::*;
 
-on_each_device!(reports_every_layout, compares_bits, loses_nothing_beyond_the_capacity, rejects_bad_input);
+on_each_device!(
+    reports_every_layout,
+    compares_bits,
+    loses_nothing_beyond_the_capacity,
+    rejects_bad_input
+);
 on_gpu!(does_not_wait_when_stalled, indexes_a_huge_tensor);
 
 /// The flat positions where the bits differ, and the values of `current` there.
 fn differences(current: &Tensor, base: &Tensor) -> (Tensor, Tensor) {
-    let flat = |t: &Tensor| bits(t).to(CPU).reshape([t.numel() as i64, (width(t.kind()) / 8).max(1)]);
+    let flat =
+        |t: &Tensor| bits(t).to(CPU).reshape([t.numel() as i64, (width(t.kind()) / 8).max(1)]);
     let indices = flat(current).ne_tensor(&flat(base)).any_dim(1, false).nonzero().view([-1]);
     let values = flat(current).index_select(0, &indices);
     (indices, values)
@@ -18,13 +24,16 @@ fn differences(current: &Tensor, base: &Tensor) -> (Tensor, Tensor) {
 fn reports_every_layout(device: Device) {
     let mut density = densities();
     let long = View::contiguous(&[if device.is_cuda() { 5_000_001 } else { 200_001 }], 2);
-    for kind in ONE_KIND_PER_WIDTH.into_iter().chain([Kind::Bool, Kind::Float8e5m2, Kind::ComplexFloat]) {
+    for kind in
+        ONE_KIND_PER_WIDTH.into_iter().chain([Kind::Bool, Kind::Float8e5m2, Kind::ComplexFloat])
+    {
         for view in View::awkward().iter().chain([&long]) {
             let buffer = view.random_buffer(kind, device);
             let current_view = &view.partners()[(view.offset % 2) as usize];
             let current = current_view.random(kind, device);
             let kept = random_mask(&view.size, 1.0 - density(), device);
-            bits(&current).copy_(&bits(&view.of(&buffer)).where_self(&kept.unsqueeze(-1), &bits(&current)));
+            bits(&current)
+                .copy_(&bits(&view.of(&buffer)).where_self(&kept.unsqueeze(-1), &bits(&current)));
             let (indices, new_values) = differences(&current, &view.of(&buffer));
             let expected = buffer.copy();
             bits(&view.of(&expected)).copy_(&bits(&current));
@@ -34,7 +43,10 @@ fn reports_every_layout(device: Device) {
             let found = pending.wait().unwrap();
             assert_same_bits(&found.indices, &indices, (kind, view));
             assert_same_bits(&bits(&found.values), &new_values, (kind, view));
-            assert_eq!((found.values.kind(), found.values.device(), found.remaining), (kind, CPU, 0));
+            assert_eq!(
+                (found.values.kind(), found.values.device(), found.remaining),
+                (kind, CPU, 0)
+            );
             assert_same_bits(&buffer, &expected, (kind, view));
         }
     }
@@ -65,8 +77,14 @@ fn loses_nothing_beyond_the_capacity(device: Device) {
 fn rejects_bad_input(device: Device) {
     let (current, mut base) = (on(device, &[1, 2]), on(device, &[0, 0]));
     assert_invalid(tk::changes(&current, &mut base, -1), &["changes", "`capacity`", "-1"]);
-    assert_invalid(tk::changes(&current.view([2, 1]), &mut base, 2), &["`current`", "[2]", "[2, 1]"]);
-    assert_invalid(tk::changes(&current.to_kind(Kind::Float), &mut base, 2), &["`current`", "Int", "Float"]);
+    assert_invalid(
+        tk::changes(&current.view([2, 1]), &mut base, 2),
+        &["`current`", "[2]", "[2, 1]"],
+    );
+    assert_invalid(
+        tk::changes(&current.to_kind(Kind::Float), &mut base, 2),
+        &["`current`", "Int", "Float"],
+    );
     assert_invalid(tk::changes(&base.shallow_clone(), &mut base, 2), &["overlap"]);
     assert_invalid(tk::changes(&current, &mut Tensor::new(), 2), &["`base`", "undefined"]);
     assert_eq!(values::<i32>(&base), [0, 0]);
@@ -83,7 +101,7 @@ fn indexes_a_huge_tensor() {
     let expected = [3, 1 << 31, (1 << 32) + 6];
     let mut base = Tensor::zeros([(1 << 32) + 7], (Kind::Uint8, GPU));
     let current = base.zeros_like();
-    expected.iter().for_each(|&at| drop(current.get(at).fill_(1)));
+    expected.iter().for_each(|&at| drop(current.select(0, at).fill_(1)));
     let found = served(GPU, || tk::changes(&current, &mut base, 9)).wait().unwrap();
     assert_eq!(values::<i64>(&found.indices), expected);
     assert!(base.equal(&current));

@@ -40,7 +40,9 @@ fn compare(call: Call, case: impl std::fmt::Debug) -> u64 {
             assert_eq!(ours.internal_version(), aten.internal_version(), "{case:?}");
         }
         (ours, aten) => {
-            let outcome = |result: Result<Tensor, _>| result.map(|t| t.size()).map_err(|error| first_line(&error));
+            let outcome = |result: Result<Tensor, _>| {
+                result.map(|t| t.size()).map_err(|error| first_line(&error))
+            };
             assert_eq!(outcome(ours), outcome(aten), "{case:?}");
         }
     }
@@ -57,7 +59,8 @@ fn assert_all_served(device: Device, calls: &[Call]) {
 
 fn serves_stock_calls(device: Device) {
     for size in [[5, 7], [300, 200]] {
-        let (t, mask) = (random(&size, Kind::Int, device).tr(), random_mask(&[size[0]], 0.5, device));
+        let (t, mask) =
+            (random(&size, Kind::Int, device).tr(), random_mask(&[size[0]], 0.5, device));
         let (flags, value) = (t.gt(0), Tensor::from(3).to(device));
         // tch's `copy` fills first, which would count as a call.
         let fresh = || &t + 0_i64;
@@ -117,15 +120,25 @@ fn serves_indexing_by_a_mask(device: Device) {
             let mask = random_mask(&t.size()[..covered], density, device);
             let picked = t.index(&[Some(&mask)]).size();
             let (t, mask) = (&t, &mask);
-            let put = |values: Tensor| move || t.f_flip([0])?.f_index_put_(&[Some(mask)], &values, false);
+            let put =
+                |values: Tensor| move || t.f_flip([0])?.f_index_put_(&[Some(mask)], &values, false);
             let (each, same) = (random(&picked, kind, device), random(&picked[1..], kind, device));
-            assert_all_served(device, &[&|| t.f_index(&[Some(mask)]), &put(each), &put(same), &put(Tensor::from(1).to_kind(kind))]);
+            assert_all_served(
+                device,
+                &[
+                    &|| t.f_index(&[Some(mask)]),
+                    &put(each),
+                    &put(same),
+                    &put(Tensor::from(1).to_kind(kind)),
+                ],
+            );
         }
     }
 }
 
 fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
-    let (t, mask) = (Tensor::randn([6, 4], (Kind::Half, device)), on(device, &[true, false, true, true]));
+    let (t, mask) =
+        (Tensor::randn([6, 4], (Kind::Half, device)), on(device, &[true, false, true, true]));
     let (rows, complex) = (t.select(1, 0).gt(-9), Tensor::randn([4], (Kind::ComplexFloat, device)));
     let fresh = || &t + 0_i64;
     let calls: &[Call] = &[
@@ -175,7 +188,10 @@ fn leaves_programs_unchanged(device: Device) {
             let before = tk::process_stats().kernel_calls;
             let ours = program();
             let kernel_calls = tk::process_stats().kernel_calls - before;
-            assert!(if device.is_cuda() { kernel_calls >= least_calls } else { kernel_calls == 0 }, "{name}");
+            assert!(
+                if device.is_cuda() { kernel_calls >= least_calls } else { kernel_calls == 0 },
+                "{name}"
+            );
             ours.iter().zip(&aten).for_each(|(ours, aten)| assert_same(ours, aten, name));
         }
         tk::uninstall();
@@ -204,7 +220,8 @@ fn switches_while_other_threads_run(device: Device) {
                 tk::install().unwrap();
             }
         });
-        let work = || (0..300).all(|n| Tensor::ones([n], (Kind::Int, device)).nonzero().size() == [n, 1]);
+        let work =
+            || (0..300).all(|n| Tensor::ones([n], (Kind::Int, device)).nonzero().size() == [n, 1]);
         let outcomes = [scope.spawn(work), scope.spawn(work)].map(|worker| worker.join());
         done.store(true, Ordering::Relaxed);
         assert!(outcomes.into_iter().all(Result::unwrap));
@@ -215,20 +232,27 @@ fn diagnoses_the_machine(device: Device) {
     let report = tk::diagnose().to_string();
     assert!(report.contains("libtorch 2."), "{report}");
     assert_eq!(report.contains("GPU 0: "), !report.contains("CUDA is off: "), "{report}");
-    assert!(!device.is_cuda() || report.contains("kernels: sm_") && report.contains("GPU 0: "), "{report}");
+    assert!(
+        !device.is_cuda() || report.contains("kernels: sm_") && report.contains("GPU 0: "),
+        "{report}"
+    );
 }
 
 fn stock_calls_that_do_not_wait(t: &Tensor) -> Tensor {
     let mask = t.gt(0);
     let _ = (mask.count_nonzero(None), mask.nonzero_static(4, -1), t.where_scalarother(&mask, 0));
-    let mut result = t.zeros_like().masked_fill(&mask, 1).masked_scatter_(&mask, &t.narrow(0, 1, 2));
+    let mut result =
+        t.zeros_like().masked_fill(&mask, 1).masked_scatter_(&mask, &t.narrow(0, 1, 2));
     result.index_put_(&[Some(&t.lt(0))], &Tensor::from(9), false)
 }
 
 fn adds_no_wait_when_stalled() {
     let t = on(GPU, &[-1, 5, 6, 0]);
     tk::install().unwrap();
-    assert_eq!(values::<i32>(&assert_does_not_wait(|| stock_calls_that_do_not_wait(&t))), [9, 5, 6, 0]);
+    assert_eq!(
+        values::<i32>(&assert_does_not_wait(|| stock_calls_that_do_not_wait(&t))),
+        [9, 5, 6, 0]
+    );
 }
 
 fn can_be_captured() {

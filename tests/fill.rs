@@ -39,14 +39,24 @@ fn converts_scalars_as_aten_does(device: Device) {
             let options = (kind, device);
             let compare = |ours: tk::Scalar, aten| {
                 let case = (kind, size, ours);
-                if let Some((ours, aten)) = alike(device, || tk::full(size, ours, options), aten, case) {
+                if let Some((ours, aten)) =
+                    alike(device, || tk::full(size, ours, options), aten, case)
+                {
                     assert_same(&ours, &aten, case);
                     assert_eq!(ours.internal_version(), aten.internal_version());
                 }
             };
-            reals.iter().for_each(|&value| compare(value.into(), stock(|| Tensor::f_full(size, value, options))));
-            integers.iter().for_each(|&value| compare(value.into(), stock(|| Tensor::f_full(size, value, options))));
-            assert_same(&served(device, || tk::zeros(size, options)), &Tensor::zeros(size, options), kind);
+            reals.iter().for_each(|&value| {
+                compare(value.into(), stock(|| Tensor::f_full(size, value, options)))
+            });
+            integers.iter().for_each(|&value| {
+                compare(value.into(), stock(|| Tensor::f_full(size, value, options)))
+            });
+            assert_same(
+                &served(device, || tk::zeros(size, options)),
+                &Tensor::zeros(size, options),
+                kind,
+            );
         }
     }
 }
@@ -110,7 +120,10 @@ fn fills_a_huge_view() {
     served(GPU, || tk::fill_(&mut t.narrow(1, 1, 1098), 0x0102));
     let by_column = |t: Tensor| values::<i16>(&t);
     let expected = [&[0][..], &[0x0102; 1098], &[0]].concat();
-    assert_eq!((by_column(t.amin([0], false)), by_column(t.amax([0], false))), (expected.clone(), expected));
+    assert_eq!(
+        (by_column(t.amin([0], false)), by_column(t.amax([0], false))),
+        (expected.clone(), expected)
+    );
 }
 
 fn does_not_wait_when_stalled() {

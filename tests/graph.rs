@@ -34,7 +34,8 @@ fn replays_our_ops_and_stock_ones_on_new_data() {
             let mut mixed = tk::where_scalarother(&x, &mask, 2.0)?;
             tk::masked_scatter_(&mut mixed, &mask, &x)?;
             tk::masked_copy_(&mut mixed, &x.lt(0.1), &x)?;
-            let (rows, picked) = (tk::nonzero_padded(&mask, length)?, tk::masked_select_padded(&x, &mask, length)?);
+            let (rows, picked) =
+                (tk::nonzero_padded(&mask, length)?, tk::masked_select_padded(&x, &mask, length)?);
             Ok((rows, picked, tk::count_nonzero(&mask, None)?, mixed))
         })
         .unwrap();
@@ -56,21 +57,31 @@ fn keeps_what_it_touched_alive() {
     let (stock_input, listed_input, our_input, mask) = (ones(), ones(), ones(), ones().gt(0));
     let (mut graph, (sum, picked)) = Graph::capture(GPU, move || {
         let sum = Tensor::cat(&[&stock_input * 2_i64, listed_input], 0).sum(None);
-        Ok((sum, tk::masked_select_all(&[], &mask).and(tk::masked_select_padded(&our_input, &mask, 1000))?))
+        Ok((
+            sum,
+            tk::masked_select_all(&[], &mask)
+                .and(tk::masked_select_padded(&our_input, &mask, 1000))?,
+        ))
     })
     .unwrap();
     let reuse: Vec<_> = (0..8).map(|_| Tensor::zeros([1000], (Kind::Int, GPU))).collect();
     graph.replay().unwrap();
-    assert_eq!((sum.int64_value(&[]), values::<i32>(&picked.trim().unwrap())), (3000, vec![1; 1000]));
+    assert_eq!(
+        (sum.int64_value(&[]), values::<i32>(&picked.trim().unwrap())),
+        (3000, vec![1; 1000])
+    );
     drop((graph, sum, picked, reuse));
-    assert_eventually("the graph frees its inputs", || tk::memory::allocated(GPU).unwrap() <= before + 1024);
+    assert_eventually("the graph frees its inputs", || {
+        tk::memory::allocated(GPU).unwrap() <= before + 1024
+    });
 }
 
 fn reuses_memory_within_a_capture() {
     let x = Tensor::zeros([1 << 20], (Kind::Float, GPU));
     let mask = x.gt(0);
     let step = |t: Tensor, _| tk::masked_fill(&(t + 1_i64), &mask, 0);
-    let (captured, extra) = extra_gpu_bytes(|| Graph::capture(GPU, || (0..50).try_fold(x.copy(), step)));
+    let (captured, extra) =
+        extra_gpu_bytes(|| Graph::capture(GPU, || (0..50).try_fold(x.copy(), step)));
     let (mut graph, result) = captured.unwrap();
     graph.replay().unwrap();
     assert_eq!(result.double_value(&[5]), 50.0);
@@ -95,7 +106,8 @@ fn refuses_once_a_buffer_has_moved() {
 
 fn refuses_ops_that_wait_or_touch_the_host() {
     let (mut t, mut other, mask) = (on(GPU, &[1, 2]), on(GPU, &[0, 0]), on(GPU, &[true, false]));
-    let (mut pinned, mut host) = (tk::pinned_zeros([2], Kind::Int).unwrap(), HostTensor::new(on(CPU, &[0, 0])).unwrap());
+    let (mut pinned, mut host) =
+        (tk::pinned_zeros([2], Kind::Int).unwrap(), HostTensor::new(on(CPU, &[0, 0])).unwrap());
     let (padded, pending) = (tk::nonzero_padded(&t, 2).unwrap(), tk::to_host(&t).unwrap());
     let (mut inner, _) = Graph::capture(GPU, || Ok(())).unwrap();
     let (mut graph, errors) = Graph::capture(GPU, || {
@@ -122,7 +134,10 @@ fn refuses_ops_that_wait_or_touch_the_host() {
     })
     .unwrap();
     for (name, error) in errors {
-        assert!(matches!(error, Some(Error::NotCapturable { op, .. }) if op == name), "{name}: {error:?}");
+        assert!(
+            matches!(error, Some(Error::NotCapturable { op, .. }) if op == name),
+            "{name}: {error:?}"
+        );
     }
     assert_eq!(values::<i32>(&other), [0, 0], "a capture runs nothing");
     graph.replay().unwrap();

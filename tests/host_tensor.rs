@@ -35,7 +35,8 @@ fn queues_and_lends(device: Device) {
     served(device, || host.read_rows(&[1, 0], &mut fetched, ..));
     assert_eq!(values::<i32>(&fetched), [5, 6, 9, 1]);
 
-    let mut host = std::thread::spawn(move || block_on(host.ready()).map(|()| host)).join().unwrap().unwrap();
+    let mut host =
+        std::thread::spawn(move || block_on(host.ready()).map(|()| host)).join().unwrap().unwrap();
     assert_eq!(values::<i32>(host.tensor().unwrap()), [9, 1, 5, 6]);
     assert_eq!(host.into_tensor().unwrap().data_ptr(), address);
 
@@ -76,7 +77,10 @@ fn reports_a_bad_index_at_the_next_wait(device: Device) {
     host.write_rows(2..4, &src, ..).unwrap();
     host.write_rows(&[2], &src, 1..2).unwrap();
     let (error, mut host) = host.into_tensor().unwrap_err().into_parts();
-    assert!(matches!(error, Error::IndexOutOfRange { position: 1, index: 3, rows: 3 }), "{error:?}");
+    assert!(
+        matches!(error, Error::IndexOutOfRange { position: 1, index: 3, rows: 3 }),
+        "{error:?}"
+    );
     assert_eq!(host.as_slice::<i32>().unwrap(), [0, 0, 2]);
 
     let mut dst = src.copy();
@@ -88,13 +92,17 @@ fn reports_a_bad_index_at_the_next_wait(device: Device) {
 fn loses_nothing_to_bad_input(device: Device) {
     let refused = HostTensor::new(on(device, &[1.0]).to_sparse_sparse_dim(1)).unwrap_err();
     assert!(refused.to_string().contains("HostTensor::new") && refused.into_inner().is_sparse());
-    let through_question_mark = || -> anyhow::Result<HostTensor> { Ok(HostTensor::new(Tensor::new())?) };
+    let through_question_mark =
+        || -> anyhow::Result<HostTensor> { Ok(HostTensor::new(Tensor::new())?) };
     assert!(through_question_mark().is_err());
 
     let mut host = HostTensor::new(Tensor::ones([2, 3], (Kind::Int, CPU)).tr()).unwrap();
     assert_invalid(host.as_slice::<f32>(), &["`T`", "Int", "Float"]);
     assert_invalid(host.as_slice::<i32>(), &["contiguous"]);
-    assert_invalid(host.masked_copy_(&on(device, &[true]), &on(device, &[1.0])), &["`src`", "Double"]);
+    assert_invalid(
+        host.masked_copy_(&on(device, &[true]), &on(device, &[1.0])),
+        &["`src`", "Double"],
+    );
     assert_eq!(values::<i32>(host.tensor().unwrap()), [1; 6]);
 }
 
@@ -116,7 +124,8 @@ fn lands_writes_in_call_order_when_stalled() {
 fn snapshots_host_operands_when_stalled() {
     let (mut host, src) = (zeros(&[3]), on(GPU, &[1, 2, 3]));
     let mut mask = Place::Pinned.copy(&on(CPU, &[true, false, false]));
-    let (mut rows, mut row) = (Place::Pinned.copy(&on(CPU, &[2_i64])), Place::Pinned.copy(&on(CPU, &[9])));
+    let (mut rows, mut row) =
+        (Place::Pinned.copy(&on(CPU, &[2_i64])), Place::Pinned.copy(&on(CPU, &[9])));
     let _stall = Stall::start();
     host.masked_copy_(&mask, &src).unwrap();
     host.write_rows(&rows, &row, ..).unwrap();
@@ -126,7 +135,8 @@ fn snapshots_host_operands_when_stalled() {
 
 fn keeps_its_memory_once_dropped_when_stalled() {
     let ones = Tensor::ones([1, 1024], (Kind::Int, GPU));
-    let cached_block = || tk::to_host(&Tensor::zeros([2, 1024], (Kind::Int, GPU))).unwrap().wait().unwrap();
+    let cached_block =
+        || tk::to_host(&Tensor::zeros([2, 1024], (Kind::Int, GPU))).unwrap().wait().unwrap();
     let exact = || tk::pinned_zeros([2, 1024], Kind::Int).unwrap();
     let side = Stream::new(GPU).unwrap();
     for allocate in [&cached_block as &dyn Fn() -> Tensor, &exact] {

@@ -13,7 +13,11 @@ on_each_device!(
     gives_the_gradients_of_aten,
     rejects_bad_input,
 );
-on_gpu!(handles_a_huge_tensor, waits_only_if_it_must_when_stalled, runs_on_many_threads_and_streams);
+on_gpu!(
+    handles_a_huge_tensor,
+    waits_only_if_it_must_when_stalled,
+    runs_on_many_threads_and_streams
+);
 
 fn check(kind: Kind, view: &View, mask: &Tensor) {
     let (device, case) = (mask.device(), (kind, view, mask.size(), mask.stride()));
@@ -40,9 +44,15 @@ fn matches_aten_in_every_layout(device: Device) {
     let long = View::contiguous(&[if device.is_cuda() { 40_000_003 } else { 99_999 }], 1);
     for kind in ONE_KIND_PER_WIDTH {
         for view in View::awkward().iter().filter(|view| view.size.len() < 9) {
-            view.partners().iter().for_each(|mask| check(kind, view, &mask.random_mask(density(), device)));
+            view.partners()
+                .iter()
+                .for_each(|mask| check(kind, view, &mask.random_mask(density(), device)));
         }
-        check(kind, &long, &long.random_mask(density(), device));
+        for view in [&long, &View::new(&[long.size[0] / 999, 999], &[1, long.size[0] / 999], 0)] {
+            for density in [0.02, density()] {
+                check(kind, view, &View::contiguous(&view.size, 3).random_mask(density, device));
+            }
+        }
     }
     let deep = View::awkward().pop().unwrap();
     let (t, mask) = (deep.random(Kind::Int, device), deep.random_mask(0.5, device));
@@ -54,10 +64,17 @@ fn takes_the_dtypes_that_aten_takes(device: Device) {
     for kind in KINDS {
         let (t, source) = (random(&[300], kind, device), random(&[300], kind, device));
         let mut scattered = t.copy();
-        let scatter = || tk::masked_scatter_(&mut scattered, &mask, &source).map(|()| scattered.shallow_clone());
+        let scatter = || {
+            tk::masked_scatter_(&mut scattered, &mask, &source).map(|()| scattered.shallow_clone())
+        };
         let results = [
             alike(device, scatter, t.f_masked_scatter(&mask, &source), ("scatter", kind)),
-            alike(device, || tk::masked_select(&t, &mask), t.f_masked_select(&mask), ("select", kind)),
+            alike(
+                device,
+                || tk::masked_select(&t, &mask),
+                t.f_masked_select(&mask),
+                ("select", kind),
+            ),
         ];
         results.into_iter().flatten().for_each(|(ours, aten)| assert_same(&ours, &aten, kind));
         let picked = tk::masked_select_padded(&t, &mask, 300).unwrap().trim().unwrap();
@@ -68,18 +85,27 @@ fn takes_the_dtypes_that_aten_takes(device: Device) {
 fn selects_from_several_tensors(device: Device) {
     for beams in [6, 9000] {
         let mask = random_mask(&[beams, 1], 0.5, device);
-        let mut tensors: Vec<_> = ONE_KIND_PER_WIDTH.iter().map(|&kind| random(&[beams, 5], kind, device)).collect();
+        let mut tensors: Vec<_> =
+            ONE_KIND_PER_WIDTH.iter().map(|&kind| random(&[beams, 5], kind, device)).collect();
         tensors.extend([random(&[beams, 1], Kind::Int, device), random(&[5], Kind::Half, device)]);
         let tensors: Vec<_> = tensors.iter().collect();
         let picked = served(device, || tk::masked_select_all(&tensors, &mask));
         assert_eq!(picked.len(), tensors.len());
-        picked.iter().zip(tensors).for_each(|(ours, t)| assert_same(ours, &t.masked_select(&mask), beams));
+        picked
+            .iter()
+            .zip(tensors)
+            .for_each(|(ours, t)| assert_same(ours, &t.masked_select(&mask), beams));
     }
 }
 
 fn scatters_in_order(device: Device) {
     let mut t = Tensor::zeros([4], (Kind::Int, device));
-    tk::masked_scatter_(&mut t, &on(device, &[true, false, true, false]), &on(device, &[7, 8, 9, 6])).unwrap();
+    tk::masked_scatter_(
+        &mut t,
+        &on(device, &[true, false, true, false]),
+        &on(device, &[7, 8, 9, 6]),
+    )
+    .unwrap();
     assert_eq!((values::<i32>(&t), t.internal_version()), (vec![7, 0, 8, 0], 1));
 }
 
@@ -88,9 +114,13 @@ fn refuses_a_short_source(device: Device) {
         for tracked in [false, true] {
             let mut t = Tensor::zeros([2, length], (Kind::Float, device));
             let mask = Tensor::ones([length], (Kind::Bool, device));
-            let source = Tensor::ones([2 * length - 1], (Kind::Float, device)).set_requires_grad(tracked);
+            let source =
+                Tensor::ones([2 * length - 1], (Kind::Float, device)).set_requires_grad(tracked);
             let needed = (2 * length).to_string();
-            assert_invalid(tk::masked_scatter_(&mut t, &mask, &source), &["masked_scatter_", "`source`", &needed]);
+            assert_invalid(
+                tk::masked_scatter_(&mut t, &mask, &source),
+                &["masked_scatter_", "`source`", &needed],
+            );
             assert_invalid(tk::masked_scatter_(&mut t, &mask, &source.narrow(0, 0, 0)), &["has 0"]);
             assert_eq!((t.count_nonzero(None).int64_value(&[]), t.internal_version()), (0, 0));
         }
@@ -103,7 +133,8 @@ fn gives_the_gradients_of_aten(device: Device) {
     let mut scattered = leaf.zeros_like();
     tk::masked_scatter_(&mut scattered, &mask, &leaf).unwrap();
     let all = tk::masked_select_all(&[&leaf, &mask], &mask).unwrap();
-    (tk::masked_select(&leaf, &mask).unwrap().sum(None) + all[0].sum(None) + scattered.sum(None)).backward();
+    (tk::masked_select(&leaf, &mask).unwrap().sum(None) + all[0].sum(None) + scattered.sum(None))
+        .backward();
     assert_eq!(values::<f32>(&leaf.grad()), [3.0, 1.0, 2.0]);
     assert_invalid(tk::masked_select_padded(&leaf, &mask, 3), &["`t`", "grad"]);
 }
@@ -113,7 +144,10 @@ fn rejects_bad_input(device: Device) {
     let (source, short_mask) = (t.copy(), mask.narrow(0, 0, 2));
     assert_invalid(tk::masked_select(&t, &t), &["masked_select", "`mask`", "Bool", "Int"]);
     assert_invalid(tk::masked_select(&t, &short_mask), &["[3]", "[2]"]);
-    assert_invalid(tk::masked_select_all(&[&t, &Tensor::new()], &mask), &["masked_select_all", "undefined"]);
+    assert_invalid(
+        tk::masked_select_all(&[&t, &Tensor::new()], &mask),
+        &["masked_select_all", "undefined"],
+    );
     assert_invalid(tk::masked_select_padded(&t, &mask, -5), &["`capacity`", "-5"]);
     assert_invalid(tk::masked_select_padded(&t, &mask, i64::MAX), &["`capacity`"]);
     assert_invalid(tk::masked_scatter_(&mut t, &short_mask, &source), &["`mask`", "[3]", "[2]"]);

@@ -42,8 +42,11 @@ fn copies_every_layout(device: Device) {
     for kind in ONE_KIND_PER_WIDTH {
         for view in View::awkward() {
             let partners = view.partners();
-            for (turn, (mask_view, src_view)) in partners.iter().zip(partners.iter().cycle().skip(1)).enumerate() {
-                let (dst, src) = if turn == 3 { (near, Place::Pinned) } else { (Place::Pinned, near) };
+            for (turn, (mask_view, src_view)) in
+                partners.iter().zip(partners.iter().cycle().skip(1)).enumerate()
+            {
+                let (dst, src) =
+                    if turn == 3 { (near, Place::Pinned) } else { (Place::Pinned, near) };
                 let mask = mask_view.random_mask(density(), device);
                 check(kind, &view, dst, &mask, &src_view.random_at(kind, src));
             }
@@ -76,12 +79,17 @@ fn copies_more_than_the_staging_holds(device: Device) {
 
 fn applies_lazy_signs(device: Device) {
     let mask = random_mask(&[333], 0.5, device);
-    let signs: [fn(&Tensor) -> Tensor; 3] = [Tensor::shallow_clone, Tensor::conj, Tensor::internal_neg_view];
+    let signs: [fn(&Tensor) -> Tensor; 3] =
+        [Tensor::shallow_clone, Tensor::conj, Tensor::internal_neg_view];
     for &place in Place::all(device) {
         for kind in [Kind::ComplexFloat, Kind::Double, Kind::Int] {
-            let numbers = |device| (Tensor::randn([333], (Kind::ComplexFloat, device)) * 99_i64).to_kind(kind);
-            for (dst_sign, src_sign) in signs.iter().flat_map(|a| signs.iter().map(move |b| (a, b))) {
-                let (mut dst, src) = (dst_sign(&place.copy(&numbers(CPU))), src_sign(&numbers(device)));
+            let numbers = |device| {
+                (Tensor::randn([333], (Kind::ComplexFloat, device)) * 99_i64).to_kind(kind)
+            };
+            for (dst_sign, src_sign) in signs.iter().flat_map(|a| signs.iter().map(move |b| (a, b)))
+            {
+                let (mut dst, src) =
+                    (dst_sign(&place.copy(&numbers(CPU))), src_sign(&numbers(device)));
                 let expected = src.where_self(&mask, &dst.to(device));
                 tk::masked_copy_(&mut dst, &mask, &src).unwrap();
                 assert_same_bits(&dst, &expected, (place, kind));
@@ -102,9 +110,18 @@ fn rejects_bad_input(device: Device) {
     assert_invalid(copy(&mask, &src.to_sparse_sparse_dim(1)), &["`src`", "Sparse"]);
     let tracked = src.copy().set_requires_grad(true);
     assert_invalid(copy(&mask, &tracked), &["`src`", "grad"]);
-    assert_invalid(tk::masked_copy_(&mut dst.shallow_clone(), &mask, &dst), &["`dst`", "overlap", "`src`"]);
-    assert_invalid(tk::masked_copy_(&mut dst.get(0).expand([4], false), &mask, &src), &["overlap itself"]);
-    assert_invalid(tk::masked_copy_(&mut mask.shallow_clone(), &mask, &mask.copy()), &["overlap", "`mask`"]);
+    assert_invalid(
+        tk::masked_copy_(&mut dst.shallow_clone(), &mask, &dst),
+        &["`dst`", "overlap", "`src`"],
+    );
+    assert_invalid(
+        tk::masked_copy_(&mut dst.get(0).expand([4], false), &mask, &src),
+        &["overlap itself"],
+    );
+    assert_invalid(
+        tk::masked_copy_(&mut mask.shallow_clone(), &mask, &mask.copy()),
+        &["overlap", "`mask`"],
+    );
     assert_eq!((values::<f32>(&dst), dst.internal_version()), (vec![0.0; 4], 0));
 
     tch::no_grad(|| tk::masked_copy_(&mut dst, &mask, &tracked)).unwrap();
@@ -143,7 +160,8 @@ proptest! {
 }
 
 fn takes_no_gpu_memory() {
-    let (src, mask) = (random(&[700, 900], Kind::Float, GPU).tr(), random_mask(&[900, 700], 0.3, GPU));
+    let (src, mask) =
+        (random(&[700, 900], Kind::Float, GPU).tr(), random_mask(&[900, 700], 0.3, GPU));
     for place in [Place::Pinned, Place::Pageable] {
         let mut dst = place.copy(&src.zeros_like());
         for mask in [&mask, &mask.to(CPU)] {

@@ -41,7 +41,8 @@ fn matches_aten_at_tile_edges(device: Device) {
     // A GPU takes long tiles only for tens of millions of elements.
     let largest = if device.is_cuda() { 3 << 24 } else { 3 << 16 };
     for edge in [32, 1024, 8192, 16_384, 65_536, largest] {
-        for (length, offset) in [(edge - 1, 0), (edge, 0), (edge + 1, 0), (edge, 5), (edge - 5, 5)] {
+        for (length, offset) in [(edge - 1, 0), (edge, 0), (edge + 1, 0), (edge, 5), (edge - 5, 5)]
+        {
             let view = View::contiguous(&[length], offset);
             check(&view.random_mask(density(), device), &view);
         }
@@ -58,13 +59,21 @@ fn knows_zero_in_every_dtype(device: Device) {
         let in_byte = &bit - Tensor::arange(width(kind), (Kind::Int64, CPU)) * 8_i64;
         let bytes = in_byte.ones_like().bitwise_left_shift(&in_byte.clamp(0, 8)) * in_byte.ge(0);
         let t = bytes.to_kind(Kind::Uint8).view([-1]).view_dtype(kind).repeat([300]).to(device);
-        let wide = if kind == Kind::Bool { t.view_dtype(Kind::Uint8) } else { t.to_kind(Kind::ComplexDouble) };
+        let wide = if kind == Kind::Bool {
+            t.view_dtype(Kind::Uint8)
+        } else {
+            t.to_kind(Kind::ComplexDouble)
+        };
         let expected = wide.to(CPU).nonzero();
         assert_same_bits(&tk::nonzero_padded(&t, 99_999).unwrap().trim().unwrap(), &expected, kind);
-        if let Some((ours, aten)) = alike(device, || tk::nonzero(&t), t.f_nonzero(), ("nonzero", kind)) {
+        if let Some((ours, aten)) =
+            alike(device, || tk::nonzero(&t), t.f_nonzero(), ("nonzero", kind))
+        {
             assert_same(&ours, &aten, kind);
         }
-        if let Some((ours, aten)) = alike(device, || tk::count_nonzero(&t, None), t.f_count_nonzero(None), ("count", kind)) {
+        if let Some((ours, aten)) =
+            alike(device, || tk::count_nonzero(&t, None), t.f_count_nonzero(None), ("count", kind))
+        {
             assert_same(&ours, &aten, kind);
         }
     }
@@ -88,7 +97,8 @@ fn pads_and_reports_overflow(device: Device) {
             let padded = tk::nonzero_padded(&t, capacity).unwrap();
             assert_same_bits(padded.values(), &t.nonzero().narrow(0, 0, capacity), capacity);
             assert_same(padded.count(), &t.count_nonzero(None), capacity);
-            for error in [padded.trim().unwrap_err(), padded.to_host().unwrap().wait().unwrap_err()] {
+            for error in [padded.trim().unwrap_err(), padded.to_host().unwrap().wait().unwrap_err()]
+            {
                 let is_right = matches!(error, Error::Overflow { count, capacity: room } if (count, room) == (length / 2, capacity));
                 assert!(is_right, "{error:?}");
             }
@@ -106,7 +116,10 @@ fn rejects_bad_input(device: Device) {
     assert_invalid(tk::nonzero_padded(&t, -1), &["nonzero_padded", "`capacity`", "-1"]);
     assert_invalid(tk::nonzero_padded(&t, i64::MAX), &["`capacity`", "9223372036854775807"]);
     assert_invalid(tk::nonzero(&Tensor::new()), &["nonzero", "undefined"]);
-    assert_invalid(tk::count_nonzero(&t.to_sparse_sparse_dim(1), None), &["count_nonzero", "Sparse"]);
+    assert_invalid(
+        tk::count_nonzero(&t.to_sparse_sparse_dim(1), None),
+        &["count_nonzero", "Sparse"],
+    );
     assert!(tk::count_nonzero(&t, 3).is_err());
 
     let padded = tk::nonzero_padded(&t, 4).unwrap();
@@ -121,11 +134,14 @@ fn indexes_a_huge_tensor() {
     for length in [(1 << 31) + 8, (1 << 32) + 8] {
         let expected = [0, (1 << 31) - 1, 1 << 31, length - 1];
         let mask = Tensor::zeros([length], (Kind::Bool, GPU));
-        expected.iter().for_each(|&at| drop(mask.get(at).fill_(1)));
+        expected.iter().for_each(|&at| drop(mask.select(0, at).fill_(1)));
         assert_eq!(values::<i64>(&served(GPU, || tk::nonzero(&mask))), expected);
         let by_rows: Vec<_> = expected.iter().flat_map(|at| [at / 8, at % 8]).collect();
         assert_eq!(values::<i64>(&served(GPU, || tk::nonzero(&mask.view([-1, 8])))), by_rows);
-        assert_eq!(tk::count_nonzero(&mask.logical_not(), None).unwrap().int64_value(&[]), length - 4);
+        assert_eq!(
+            tk::count_nonzero(&mask.logical_not(), None).unwrap().int64_value(&[]),
+            length - 4
+        );
     }
 }
 

@@ -58,7 +58,8 @@ fn is_not_delayed_by_a_stalled_stream() {
     let t = Tensor::ones([1 << 24], (Kind::Float, GPU));
     let warm_up = [tk::to_host(&t).unwrap(), tk::to_host(&t.get(0)).unwrap()];
     drop(warm_up.map(|pending| pending.wait()));
-    let (stall, mut slow) = Stream::new(GPU).unwrap().scope(|| (Stall::start(), tk::to_host(&t.get(0)).unwrap()));
+    let (stall, mut slow) =
+        Stream::new(GPU).unwrap().scope(|| (Stall::start(), tk::to_host(&t.get(0)).unwrap()));
     assert!(pin!(&mut slow).poll(&mut Context::from_waker(Waker::noop())).is_pending());
     let _ = block_on(Stream::new(GPU).unwrap().scope(|| tk::to_host(&t)).unwrap()).unwrap();
     assert!(stall.is_running() && !slow.is_ready());
@@ -66,7 +67,8 @@ fn is_not_delayed_by_a_stalled_stream() {
 }
 
 fn frees_nothing_early_when_stalled() {
-    let (ones, sevens) = (Tensor::ones([2048], (Kind::Int, GPU)), Tensor::full([2048], 7, (Kind::Int, GPU)));
+    let (ones, sevens) =
+        (Tensor::ones([2048], (Kind::Int, GPU)), Tensor::full([2048], 7, (Kind::Int, GPU)));
     let (runtime, side) = (tokio(), Stream::new(GPU).unwrap());
     let cancel = |pending| {
         let timed = async { tokio::time::timeout(Duration::from_millis(1), pending).await };

@@ -4,7 +4,12 @@ mod common;
 
 use common::*;
 
-on_each_device!(makes_zeros, pins_again_and_through_views, pins_and_frees_repeatedly, rejects_bad_input);
+on_each_device!(
+    makes_zeros,
+    pins_again_and_through_views,
+    pins_and_frees_repeatedly,
+    rejects_bad_input
+);
 on_gpu!(
     is_pinned_for_stock_copies_when_stalled,
     takes_its_exact_size,
@@ -21,7 +26,10 @@ impl Pages {
     fn new(bytes: usize, protection: i32) -> Self {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: a new anonymous mapping touches no existing memory.
-        Self(unsafe { libc::mmap(std::ptr::null_mut(), bytes, protection, flags, -1, 0) }.cast(), bytes)
+        Self(
+            unsafe { libc::mmap(std::ptr::null_mut(), bytes, protection, flags, -1, 0) }.cast(),
+            bytes,
+        )
     }
 
     fn tensor(&self, bytes: i64) -> Tensor {

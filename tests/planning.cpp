@@ -10,10 +10,10 @@
 #include "cuda/rows.h"
 #include "cuda/tiling.h"
 
-#define CHECK(condition)                                                 \
-  if (!(condition)) {                                                    \
+#define CHECK(condition)                                                \
+  if (!(condition)) {                                                   \
     std::printf("%s:%d: failed: %s\n", __FILE__, __LINE__, #condition); \
-    std::exit(1);                                                        \
+    std::exit(1);                                                       \
   }
 
 namespace {
@@ -54,7 +54,8 @@ void divides_exactly() {
   constexpr Index kMost = (Index{1} << kBits) - 1;
   for (int trial = 0; trial < 100000; ++trial) {
     const Index divisor = std::max<Index>(1, (generator() & kMost) >> below(kBits));
-    for (const Index n : {Index{0}, divisor - 1, divisor, kMost, static_cast<Index>(generator() & kMost)}) {
+    for (const Index n :
+         {Index{0}, divisor - 1, divisor, kMost, static_cast<Index>(generator() & kMost)}) {
       Index quotient = n;
       const Index remainder = Divider<Index>(divisor).divide(quotient);
       CHECK(quotient == n / divisor && remainder == n % divisor);
@@ -88,7 +89,9 @@ void pieces_cover_a_layout_once() {
       }
       return Status{};
     };
-    CHECK(for_each_piece(layout.ordered_by(0), limits, visit).ok());
+    const Layout<1> ordered = layout.ordered_by(0);
+    const int second = ordered.rank() > 1 ? static_cast<int>(1 + below(ordered.rank() - 1)) : 0;
+    CHECK(for_each_piece(second > 0 ? ordered.with_second(second) : ordered, limits, visit).ok());
     CHECK(visits == visits_of(layout));
   }
 }
@@ -101,17 +104,18 @@ void threads_cover_each_row_once_in_aligned_chunks() {
     Layout<1> layout;
     layout.push(length, {1});
     layout.push(1 + below(4), {length + below(20)});
-    if (!RowTiling<1>::suits(layout, address(base), width)) continue;
+    if (!RowTiling<1>::suits(layout, address(base), width, {32, 64})) continue;
     ++tiled;
 
-    const RowTiling<1> tiling(layout, address(base), width, chunks, line_lanes);
+    const RowTiling<1> tiling(layout, address(base), width, {chunks, line_lanes, trial % 2 == 0});
     Visits visits;
     for (uint32_t thread = 0; thread < round_up(tiling.threads(), 256); ++thread) {
       const RowShare<1> share = tiling.share(thread, width);
       for (int k = 0; k < chunks; ++k) {
         if (!share.has_chunk(k)) continue;
         const int64_t first = int64_t{share.offsets[0]} + share.chunk_start(k);
-        CHECK((base + first * width) % (line_lanes * kChunkBytes) == thread % line_lanes * kChunkBytes);
+        CHECK((base + first * width) % (line_lanes * kChunkBytes) ==
+              thread % line_lanes * kChunkBytes);
         for (int i = 0; i < share.chunk_elements; ++i) ++visits[first + i];
       }
       for (int i = share.first_edge; i < share.edges; i += share.lanes) {
@@ -127,7 +131,8 @@ void overlap_is_exact_across_widths() {
   const auto bytes_of = [](const Region& region) {
     Visits bytes;
     for (const auto& [offset, times] : visits_of(region.layout)) {
-      for (int i = 0; i < region.width; ++i) bytes[region.first_byte() + offset * region.width + i] = times;
+      for (int i = 0; i < region.width; ++i)
+        bytes[region.first_byte() + offset * region.width + i] = times;
     }
     return bytes;
   };
@@ -151,7 +156,8 @@ void scratch_stays_within_its_documented_bounds() {
     flags.layout.push(length << below(8), {1});
     const TilePlan tiles(flags);
     CHECK(8 * static_cast<int64_t>(tiles.bit_bytes()) >= flags.layout.numel() + tiles.lead);
-    CHECK(static_cast<int64_t>(tiles.bit_bytes() + tiles.rank_bytes()) < flags.layout.numel() / 7 + (1 << 14));
+    CHECK(static_cast<int64_t>(tiles.bit_bytes() + tiles.rank_bytes() + tiles.word_rank_bytes()) <
+          flags.layout.numel() / 6 + (1 << 14));
 
     RowCopy copy;
     copy.tensors.host_side = HostSide::kTarget;

@@ -34,8 +34,18 @@ enum Op {
 const OPS: [Op; 12] = {
     use Op::*;
     [
-        Zero, Fill, MaskedFillInPlace, MaskedScatter, Where, WhereScalar, MaskedFill, MaskedSelect,
-        Nonzero, CountNonzero, Index, IndexPut,
+        Zero,
+        Fill,
+        MaskedFillInPlace,
+        MaskedScatter,
+        Where,
+        WhereScalar,
+        MaskedFill,
+        MaskedSelect,
+        Nonzero,
+        CountNonzero,
+        Index,
+        IndexPut,
     ]
 };
 
@@ -69,14 +79,20 @@ impl Arrangement {
     fn strategy() -> impl Strategy<Value = Self> {
         let natural: Vec<_> = (0..MAX_RANK).rev().collect();
         let order = prop_oneof![3 => Just(natural.clone()), 1 => Just(natural).prop_shuffle()];
-        let mostly = |usual: i64, rare: std::ops::Range<i64>| prop_oneof![4 => Just(usual), 1 => rare];
+        let mostly =
+            |usual: i64, rare: std::ops::Range<i64>| prop_oneof![4 => Just(usual), 1 => rare];
         let spread = prop_oneof![6 => Just(Spread::Full), 1 => Just(Spread::Expanded), 1 => Just(Spread::One)];
-        let (padding, spread) = (prop::array::uniform(mostly(0, 1..3)), prop::array::uniform(spread));
-        (order, mostly(1, 2..4), padding, spread, mostly(0, 1..4), prop_oneof![Just(0), 1..70_i64]).prop_map(
-            |(order, step, padding, spread, dropped_dims, offset)| Self {
-                order, step, padding, spread, dropped_dims: dropped_dims as usize, offset,
-            },
-        )
+        let (padding, spread) =
+            (prop::array::uniform(mostly(0, 1..3)), prop::array::uniform(spread));
+        (order, mostly(1, 2..4), padding, spread, mostly(0, 1..4), prop_oneof![Just(0), 1..70_i64])
+            .prop_map(|(order, step, padding, spread, dropped_dims, offset)| Self {
+                order,
+                step,
+                padding,
+                spread,
+                dropped_dims: dropped_dims as usize,
+                offset,
+            })
     }
 
     fn view(&self, shape: &[i64], broadcasts: bool) -> View {
@@ -123,14 +139,24 @@ fn cases() -> impl Strategy<Value = Case> {
     let value = prop::sample::select(&[0.0, -0.0, 1.0, 2.5, 100.0, -3.0, 1e9, f64::INFINITY]);
     let (op, kind) = (prop::sample::select(&OPS), prop::sample::select(&KINDS));
     let arrangements = prop::array::uniform(Arrangement::strategy());
-    (op, kind, shape, arrangements, 0..7_usize, 0..POOL / 64, value, autograd, any::<bool>()).prop_map(
-        |(op, kind, shape, arrangements, density, start, value, autograd, installed)| {
+    (op, kind, shape, arrangements, 0..7_usize, 0..POOL / 64, value, autograd, any::<bool>())
+        .prop_map(|(op, kind, shape, arrangements, density, start, value, autograd, installed)| {
             let installed = installed || matches!(op, Op::Index | Op::IndexPut);
-            let differentiable = matches!(kind, Kind::Half | Kind::BFloat16 | Kind::Float | Kind::Double);
+            let differentiable =
+                matches!(kind, Kind::Half | Kind::BFloat16 | Kind::Float | Kind::Double);
             let autograd = if differentiable { autograd } else { Autograd::Untracked };
-            Case { op, kind, shape, arrangements, density, start: 16 * start, value, autograd, installed }
-        },
-    )
+            Case {
+                op,
+                kind,
+                shape,
+                arrangements,
+                density,
+                start: 16 * start,
+                value,
+                autograd,
+                installed,
+            }
+        })
 }
 
 struct Pools {
@@ -147,11 +173,20 @@ impl Pools {
             pool
         };
         let mut density = densities();
-        Self { values: KINDS.map(sparse).into(), masks: (0..7).map(|_| random_mask(&[POOL], density(), device)).collect() }
+        Self {
+            values: KINDS.map(sparse).into(),
+            masks: (0..7).map(|_| random_mask(&[POOL], density(), device)).collect(),
+        }
     }
 }
 
-fn call(case: &Case, direct: bool, t: &Tensor, mask: &Tensor, other: &Tensor) -> tk::Result<Tensor> {
+fn call(
+    case: &Case,
+    direct: bool,
+    t: &Tensor,
+    mask: &Tensor,
+    other: &Tensor,
+) -> tk::Result<Tensor> {
     let (mut target, value) = (t.shallow_clone(), case.value);
     let in_place = |done: tk::Result<()>| done.map(|()| t.shallow_clone());
     Ok(match (case.op, direct) {
@@ -176,7 +211,9 @@ fn call(case: &Case, direct: bool, t: &Tensor, mask: &Tensor, other: &Tensor) ->
         (Op::CountNonzero, true) => tk::count_nonzero(t, None)?,
         (Op::CountNonzero, false) => t.f_count_nonzero(None)?,
         (Op::Index, _) => t.f_index(&[Some(mask)])?,
-        (Op::IndexPut, _) => target.f_index_put_(&[Some(mask)], &other.f_index(&[Some(mask)])?, false)?,
+        (Op::IndexPut, _) => {
+            target.f_index_put_(&[Some(mask)], &other.f_index(&[Some(mask)])?, false)?
+        }
     })
 }
 
@@ -185,19 +222,31 @@ fn outcome(case: &Case, pools: &Pools, direct: bool) -> tk::Result<Vec<Tensor>> 
     let indexes = matches!(case.op, Op::Index | Op::IndexPut);
     let writes = OPS[..4].contains(&case.op) || case.op == Op::IndexPut;
     let [own, masked, other] = &case.arrangements;
-    let cut = |pool: &Tensor, view: View, start| pool.as_strided(view.size, view.stride, start + view.offset);
+    let cut = |pool: &Tensor, view: View, start| {
+        pool.as_strided(view.size, view.stride, start + view.offset)
+    };
 
     let pool = &pools.values[KINDS.iter().position(|&kind| kind == case.kind).unwrap()];
     let view = own.view(&case.shape, !writes && !indexes);
     let leaf = pool.narrow(0, case.start, view.buffer_length()).detach();
     let leaf = leaf.set_requires_grad(case.autograd != Autograd::Untracked);
     let buffer = leaf.f_flip([0]).or_else(|_| leaf.f_repeat([1]))?;
-    let mask_shape = &case.shape[..if indexes { case.shape.len().saturating_sub(masked.dropped_dims) } else { case.shape.len() }];
+    let mask_shape = &case.shape[..if indexes {
+        case.shape.len().saturating_sub(masked.dropped_dims)
+    } else {
+        case.shape.len()
+    }];
     let mask = cut(&pools.masks[case.density], masked.view(mask_shape, !indexes), case.start);
     let other = cut(pool, other.view(&case.shape, case.op == Op::Where), POOL / 2);
 
     let _paused = (case.autograd == Autograd::Paused).then(tch::no_grad_guard);
-    let result = call(case, direct, &buffer.as_strided(&view.size, &view.stride, view.offset), &mask, &other)?;
+    let result = call(
+        case,
+        direct,
+        &buffer.as_strided(&view.size, &view.stride, view.offset),
+        &mask,
+        &other,
+    )?;
     let mut tensors = vec![Tensor::from(result.internal_version()), buffer];
     if case.autograd == Autograd::Recording && result.requires_grad() {
         tensors.extend(Tensor::f_run_backward(&[result.sum(None)], &[&leaf], false, false)?);
@@ -226,16 +275,27 @@ fn matches_aten(device: Device) {
         match (ours, aten) {
             (Ok(ours), Ok(aten)) => {
                 prop_assert_eq!(ours.len(), aten.len());
-                ours.iter().zip(&aten).enumerate().for_each(|(at, (ours, aten))| assert_same(ours, aten, at));
+                ours.iter()
+                    .zip(&aten)
+                    .enumerate()
+                    .for_each(|(at, (ours, aten))| assert_same(ours, aten, at));
             }
-            (Err(ours), Err(aten)) if case.installed => prop_assert_eq!(first_line(&ours), first_line(&aten)),
+            (Err(ours), Err(aten)) if case.installed => {
+                prop_assert_eq!(first_line(&ours), first_line(&aten))
+            }
             (Err(_), Err(_)) => {}
             (Err(error), _) => prop_assert!(false, "only ours fails: {}", first_line(&error)),
             (_, Err(error)) => prop_assert!(false, "only aten fails: {}", first_line(&error)),
         }
         Ok(())
     });
-    verdict.unwrap_or_else(|failure| panic!("{}", failure.to_string().split_whitespace().collect::<Vec<_>>().join(" ")));
+    verdict.unwrap_or_else(|failure| {
+        panic!("{}", failure.to_string().split_whitespace().collect::<Vec<_>>().join(" "))
+    });
     let kernel_calls = tk::stats().kernel_calls - before;
-    assert_eq!(kernel_calls > u64::from(runner.config().cases) / 2, device.is_cuda(), "{kernel_calls}");
+    assert_eq!(
+        kernel_calls > u64::from(runner.config().cases) / 2,
+        device.is_cuda(),
+        "{kernel_calls}"
+    );
 }

@@ -24,7 +24,8 @@ fn check(kind: Kind, (view, place): (&View, Place), src: &Tensor, count: i64, in
     let targets = Tensor::randint(view.size[0], [count], (Kind::Int64, CPU));
     let sources = Tensor::randint(src.size()[0], [count], (Kind::Int64, CPU));
 
-    let last: std::collections::BTreeMap<i64, i64> = values(&targets).into_iter().zip(values(&sources)).collect();
+    let last: std::collections::BTreeMap<i64, i64> =
+        values(&targets).into_iter().zip(values(&sources)).collect();
     let (to, from): (Vec<_>, Vec<_>) = last.into_iter().unzip();
     let expected = Place::Pageable.copy(&buffer);
     let rows = bits(src).to(CPU).index_select(0, &on(CPU, &from));
@@ -38,8 +39,13 @@ fn check(kind: Kind, (view, place): (&View, Place), src: &Tensor, count: i64, in
 
 fn writes_the_target_itself(device: Device) {
     let mut table = tk::pinned_zeros([4, 2], Kind::Int).unwrap();
-    served(device, || tk::copy_rows_(&mut table, &[3, 1], &on(device, &[1, 2, 3, 4]).view([2, 2]), ..));
-    assert_eq!((values::<i32>(&table), table.internal_version()), (vec![0, 0, 3, 4, 0, 0, 1, 2], 1));
+    served(device, || {
+        tk::copy_rows_(&mut table, &[3, 1], &on(device, &[1, 2, 3, 4]).view([2, 2]), ..)
+    });
+    assert_eq!(
+        (values::<i32>(&table), table.internal_version()),
+        (vec![0, 0, 3, 4, 0, 0, 1, 2], 1)
+    );
 }
 
 fn copies_every_row_shape(device: Device) {
@@ -70,8 +76,16 @@ fn copies_every_dtype_between_all_places(device: Device) {
     let view = View::new(&[30, 21], &[25, 1], 1);
     for kind in KINDS {
         for &dst in Place::all(device) {
-            for (&src, count) in Place::all(device).iter().zip([40, 1, 0].iter().cycle().skip(dst as usize)) {
-                check(kind, (&view, dst), &view.random_at(kind, src), *count + 9 * i64::from(kind != Kind::Int), device);
+            for (&src, count) in
+                Place::all(device).iter().zip([40, 1, 0].iter().cycle().skip(dst as usize))
+            {
+                check(
+                    kind,
+                    (&view, dst),
+                    &view.random_at(kind, src),
+                    *count + 9 * i64::from(kind != Kind::Int),
+                    device,
+                );
             }
         }
     }
@@ -80,7 +94,8 @@ fn copies_every_dtype_between_all_places(device: Device) {
 fn gives_a_repeated_row_its_last_source(device: Device) {
     for &place in Place::all(device) {
         let mut table = place.copy(&Tensor::zeros([2, 2], (Kind::Int, CPU)));
-        tk::copy_rows_(&mut table, &[1, 1, 1], &on(device, &[1, 2, 3, 4, 5, 6]).view([3, 2]), ..).unwrap();
+        tk::copy_rows_(&mut table, &[1, 1, 1], &on(device, &[1, 2, 3, 4, 5, 6]).view([3, 2]), ..)
+            .unwrap();
         assert_eq!(values::<i32>(&table), [0, 0, 5, 6]);
         let view = View::contiguous(&[3, 40], 0);
         check(Kind::Int, (&view, place), &random(&[999, 40], Kind::Int, device), 50_000, device);
@@ -99,13 +114,18 @@ fn takes_every_form_of_rows(device: Device) {
     assert_eq!(copied((1..1).into(), (&Vec::new()).into()), [0; 4]);
     assert_eq!(copied((..).into(), [3, 3, 0, 1].as_slice().into()), [4, 4, 1, 2]);
     let strided = on(device, &[2, 9, 0, 9]).slice(0, 0, None, 2);
-    assert_eq!(copied((&strided).into(), (&on(CPU, &[0_i64]).expand([2], false)).into()), [1, 0, 1, 0]);
+    assert_eq!(
+        copied((&strided).into(), (&on(CPU, &[0_i64]).expand([2], false)).into()),
+        [1, 0, 1, 0]
+    );
 }
 
 fn takes_a_count_from_the_device(device: Device) {
     for length in [10, 20_000] {
-        let (src, mask) = (random(&[length, 4], Kind::Int, device), random_mask(&[length], 0.5, device));
-        let (rows, picked) = (tk::nonzero_padded(&mask, length + 9).unwrap(), src.index(&[Some(&mask)]));
+        let (src, mask) =
+            (random(&[length, 4], Kind::Int, device), random_mask(&[length], 0.5, device));
+        let (rows, picked) =
+            (tk::nonzero_padded(&mask, length + 9).unwrap(), src.index(&[Some(&mask)]));
         let count = picked.size()[0];
         for &place in Place::all(device) {
             let mut dst = place.copy(&src.zeros_like());
@@ -117,10 +137,15 @@ fn takes_a_count_from_the_device(device: Device) {
             let before = dst.copy();
             let overflowed = tk::nonzero_padded(&mask, count - 1).unwrap();
             let overflow = tk::copy_rows_(&mut dst, &overflowed, &src, ..);
-            assert!(matches!(overflow, Err(Error::Overflow { count: found, .. }) if found == count));
+            assert!(
+                matches!(overflow, Err(Error::Overflow { count: found, .. }) if found == count)
+            );
             assert_invalid(tk::copy_rows_(&mut dst, &rows, &src, 0..count + 1), &["as many rows"]);
             let too_few = tk::copy_rows_(&mut dst, &rows, &src.narrow(0, 0, 1), ..);
-            assert!(matches!(too_few, Err(Error::IndexOutOfRange { position: 1, index: 1, rows: 1 })));
+            assert!(matches!(
+                too_few,
+                Err(Error::IndexOutOfRange { position: 1, index: 1, rows: 1 })
+            ));
             assert!(dst.equal(&before));
         }
     }
@@ -138,11 +163,23 @@ fn writes_no_row_if_an_index_is_bad(device: Device) {
             for bad in [-1, count, i64::MIN, i64::MAX] {
                 let rows = Tensor::arange(count, (Kind::Int64, device));
                 let _ = (rows.get(count - 2).fill_(bad), rows.get(count - 1).fill_(-7));
-                assert_eq!(fault(tk::copy_rows_(&mut dst, &rows, &src, ..)), (count - 2, bad, count));
-                assert_eq!(fault(tk::copy_rows_(&mut dst, .., &src, &rows)), (count - 2, bad, count));
+                assert_eq!(
+                    fault(tk::copy_rows_(&mut dst, &rows, &src, ..)),
+                    (count - 2, bad, count)
+                );
+                assert_eq!(
+                    fault(tk::copy_rows_(&mut dst, .., &src, &rows)),
+                    (count - 2, bad, count)
+                );
             }
-            assert_eq!(fault(tk::copy_rows_(&mut dst, 1..count + 1, &src, ..)), (count - 1, count, count));
-            assert_eq!(fault(tk::copy_rows_(&mut dst, 0..i64::MAX, &src, 0..i64::MAX)), (count, count, count));
+            assert_eq!(
+                fault(tk::copy_rows_(&mut dst, 1..count + 1, &src, ..)),
+                (count - 1, count, count)
+            );
+            assert_eq!(
+                fault(tk::copy_rows_(&mut dst, 0..i64::MAX, &src, 0..i64::MAX)),
+                (count, count, count)
+            );
             assert_eq!(fault(tk::copy_rows_(&mut dst, 0..1, &src, -1..0)), (0, -1, count));
             assert_eq!((dst.sum(None).int64_value(&[]), dst.internal_version()), (0, 1));
             tk::copy_rows_(&mut dst, .., &src, ..).unwrap();
@@ -160,7 +197,9 @@ fn stages_rows_larger_than_the_staging(device: Device) {
 fn applies_lazy_signs(device: Device) {
     let src = Tensor::randn([5, 7], (Kind::ComplexFloat, device));
     for &place in Place::all(device) {
-        for src in [src.conj(), src.conj().imag(), src.real().to_kind(Kind::Int).internal_neg_view()] {
+        for src in
+            [src.conj(), src.conj().imag(), src.real().to_kind(Kind::Int).internal_neg_view()]
+        {
             let mut dst = place.copy(&src.zeros_like());
             tk::copy_rows_(&mut dst, .., &src, &[4, 3, 2, 1, 0]).unwrap();
             assert_same_bits(&dst, &src.flip([0]), (place, src.kind()));
@@ -171,14 +210,26 @@ fn applies_lazy_signs(device: Device) {
 fn rejects_bad_input(device: Device) {
     let mut x = on(device, &[0, 1, 2, 3]);
     let src = x.copy();
-    assert_invalid(tk::copy_rows_(&mut x.shallow_clone(), &[3, 2, 1, 0], &x, ..), &["copy_rows_", "overlap"]);
-    assert_invalid(tk::copy_rows_(&mut x, &[0, 1], &src, ..), &["`src_rows`", "`dst_rows`", "2", "4"]);
+    assert_invalid(
+        tk::copy_rows_(&mut x.shallow_clone(), &[3, 2, 1, 0], &x, ..),
+        &["copy_rows_", "overlap"],
+    );
+    assert_invalid(
+        tk::copy_rows_(&mut x, &[0, 1], &src, ..),
+        &["`src_rows`", "`dst_rows`", "2", "4"],
+    );
     assert_invalid(tk::copy_rows_(&mut x, .., &src.view([4, 1]), ..), &["`src`", "[]", "[1]"]);
-    assert_invalid(tk::copy_rows_(&mut x, .., &src.to_kind(Kind::Float), ..), &["`src`", "Int", "Float"]);
+    assert_invalid(
+        tk::copy_rows_(&mut x, .., &src.to_kind(Kind::Float), ..),
+        &["`src`", "Int", "Float"],
+    );
     assert_invalid(tk::copy_rows_(&mut x, .., &src.get(0), ..), &["`src`", "no dimensions"]);
     assert_invalid(tk::copy_rows_(&mut x, &src.gt(0), &src, ..), &["`dst_rows`", "Bool"]);
     assert_invalid(tk::copy_rows_(&mut x, &src.view([2, 2]), &src, ..), &["`dst_rows`", "[2, 2]"]);
-    assert_invalid(tk::copy_rows_(&mut x, std::ops::Range { start: 3, end: 1 }, &src, ..), &["3..1"]);
+    assert_invalid(
+        tk::copy_rows_(&mut x, std::ops::Range { start: 3, end: 1 }, &src, ..),
+        &["3..1"],
+    );
     let two_columns = tk::nonzero_padded(&src.view([2, 2]), 4).unwrap();
     assert_invalid(tk::copy_rows_(&mut x, &two_columns, &src, ..), &["`dst_rows`", "[4, 2]"]);
     assert_eq!(values::<i32>(&x), [0, 1, 2, 3]);
@@ -187,7 +238,8 @@ fn rejects_bad_input(device: Device) {
 fn reaches_all_of_a_huge_table() {
     let rows = (1 << 24) + 4096;
     let mut table = tk::pinned_zeros([rows, 64], Kind::Int).unwrap();
-    let indices = (Tensor::arange(5000, (Kind::Int64, GPU)) * -3355_i64 + (rows - 1)).to_kind(Kind::Int);
+    let indices =
+        (Tensor::arange(5000, (Kind::Int64, GPU)) * -3355_i64 + (rows - 1)).to_kind(Kind::Int);
     let src = random(&[5000, 64], Kind::Int, GPU);
     served(GPU, || tk::copy_rows_(&mut table, &indices, &src, ..));
     assert_same_bits(&table.index_select(0, &indices.to(CPU)), &src, "written");
@@ -197,10 +249,12 @@ fn reaches_all_of_a_huge_table() {
 }
 
 fn takes_scratch_by_the_index() {
-    let (src, indices) = (random(&[4097, 1024], Kind::Int, GPU), Tensor::randperm(4097, (Kind::Int64, GPU)));
+    let (src, indices) =
+        (random(&[4097, 1024], Kind::Int, GPU), Tensor::randperm(4097, (Kind::Int64, GPU)));
     for place in [Place::Pinned, Place::Pageable] {
         let mut table = place.copy(&src);
-        let ((), extra) = extra_gpu_bytes(|| tk::copy_rows_(&mut table, &indices, &src, ..).unwrap());
+        let ((), extra) =
+            extra_gpu_bytes(|| tk::copy_rows_(&mut table, &indices, &src, ..).unwrap());
         assert!(extra <= 56 * 4097 + (65 << 10), "{extra}");
     }
 }

@@ -35,9 +35,13 @@ fn needs_a_cuda_device_that_exists() {
 
 fn scopes_nest_and_survive_a_panic() {
     let current = || Stream::current(GPU).unwrap();
-    let (before, outer, inner) = (current(), Stream::new(GPU).unwrap(), Stream::with_priority(GPU, i32::MIN).unwrap());
+    let (before, outer, inner) =
+        (current(), Stream::new(GPU).unwrap(), Stream::with_priority(GPU, i32::MIN).unwrap());
     outer.scope(|| {
-        assert!(catch_unwind(AssertUnwindSafe(|| inner.scope(|| assert_eq!(current(), outer)))).is_err());
+        assert!(
+            catch_unwind(AssertUnwindSafe(|| inner.scope(|| assert_eq!(current(), outer))))
+                .is_err()
+        );
         assert_eq!(current(), outer);
         assert_eq!(std::thread::spawn(current).join().unwrap(), before);
     });
@@ -118,7 +122,8 @@ fn sync_debug_mode_warns() {
         assert_eq!(tk::nonzero(&t).unwrap().size(), [1, 1]);
     };
     in_new_process(child, |output| {
-        let warned = String::from_utf8_lossy(&output.stderr).contains("synchronizing CUDA operation");
+        let warned =
+            String::from_utf8_lossy(&output.stderr).contains("synchronizing CUDA operation");
         assert!(output.status.success() && warned, "{output:?}");
     });
 }
@@ -156,7 +161,9 @@ fn names_ops_in_the_profiler(device: Device) {
         let _ = (tk::where_self(&t, &mask, &t), tk::nonzero(&t), tk::masked_select(&t, &mask));
         let _ = (tk::to_host(&t), tk::changes(&t, &mut other, 1));
     });
-    for op in "zeros fill_ masked_copy_ copy_rows_ where_self nonzero masked_select to_host changes".split(' ') {
+    for op in "zeros fill_ masked_copy_ copy_rows_ where_self nonzero masked_select to_host changes"
+        .split(' ')
+    {
         assert!(trace.contains(&format!("\"tch_kernels::{op}\"")), "{op} is not in the trace");
     }
 }

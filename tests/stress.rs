@@ -16,7 +16,9 @@ on_gpu!(keeps_results_right_and_leaks_nothing, recovers_from_a_full_gpu_of_huge_
 /// Data that differs with `round`. libtorch's GPU generator is off limits during any capture.
 fn operands(round: i64) -> (Tensor, Tensor) {
     let length = 1 + round * 7919 % 150_000;
-    let t = (Tensor::arange(length, (Kind::Int64, GPU)) * 2_654_435_761_i64 + round).remainder(1009) + 1_i64;
+    let t = (Tensor::arange(length, (Kind::Int64, GPU)) * 2_654_435_761_i64 + round)
+        .remainder(1009)
+        + 1_i64;
     let mask = t.lt(round % 1009);
     (t, mask)
 }
@@ -40,7 +42,10 @@ fn exercise(round: i64) -> tk::Result<()> {
         3 => {
             let mut cancelled = tk::to_host_all(&[&t, &mask])?;
             let _ = pin!(&mut cancelled).poll(&mut Context::from_waker(Waker::noop()));
-            same(&tk::masked_select_padded(&t, &mask, length)?.to_host()?.wait()?, &t.masked_select(&mask));
+            same(
+                &tk::masked_select_padded(&t, &mask, length)?.to_host()?.wait()?,
+                &t.masked_select(&mask),
+            );
         }
         4 => {
             let mut host = HostTensor::new(tk::pinned_zeros([length], Kind::Int64)?)?;
@@ -51,7 +56,8 @@ fn exercise(round: i64) -> tk::Result<()> {
             host.masked_copy_(&mask, &t)?;
         }
         5 => {
-            let (mut base, mut replica) = (t.zeros_like(), Tensor::zeros([length], (Kind::Int64, CPU)));
+            let (mut base, mut replica) =
+                (t.zeros_like(), Tensor::zeros([length], (Kind::Int64, CPU)));
             let found = tk::changes(&kept, &mut base, length)?.wait()?;
             tk::copy_rows_(&mut replica, &found.indices, &found.values, ..)?;
             same(&replica, &kept);
@@ -63,7 +69,8 @@ fn exercise(round: i64) -> tk::Result<()> {
             same(&pageable, &kept);
         }
         7 => {
-            let (mut graph, picked) = Graph::capture(GPU, || tk::masked_select_padded(&(&t + 0_i64), &mask, length))?;
+            let (mut graph, picked) =
+                Graph::capture(GPU, || tk::masked_select_padded(&(&t + 0_i64), &mask, length))?;
             graph.replay()?;
             same(&picked.trim()?, &t.masked_select(&mask));
             graph.replay()?;
@@ -79,7 +86,9 @@ fn run_threads(duration: Duration) {
         for thread in 0..8 {
             scope.spawn(move || {
                 let rounds = (thread * 1_000_003..).take_while(|_| Instant::now() < deadline);
-                Stream::new(GPU).unwrap().scope(|| rounds.for_each(|round| exercise(round).unwrap()));
+                Stream::new(GPU)
+                    .unwrap()
+                    .scope(|| rounds.for_each(|round| exercise(round).unwrap()));
             });
         }
     });
@@ -94,7 +103,8 @@ fn settled_memory() -> (u64, i64) {
 }
 
 fn keeps_results_right_and_leaks_nothing() {
-    let seconds = std::env::var("TCH_KERNELS_STRESS_SECONDS").map_or(3, |text| text.parse().unwrap());
+    let seconds =
+        std::env::var("TCH_KERNELS_STRESS_SECONDS").map_or(3, |text| text.parse().unwrap());
     tk::install().unwrap();
     // libtorch and the driver keep some memory for good after first use.
     run_threads(Duration::from_secs(3));
@@ -107,8 +117,12 @@ fn keeps_results_right_and_leaks_nothing() {
 }
 
 fn recovers_from_a_full_gpu_of_huge_tensors() {
-    let (mut t, mask) = (Tensor::zeros([1 << 28], (Kind::Uint8, GPU)), Tensor::ones([1 << 28], (Kind::Bool, GPU)));
-    let (rows, mut host) = (Tensor::zeros([1 << 22], (Kind::Int, GPU)), tk::pinned_zeros([1 << 28], Kind::Uint8).unwrap());
+    let (mut t, mask) =
+        (Tensor::zeros([1 << 28], (Kind::Uint8, GPU)), Tensor::ones([1 << 28], (Kind::Bool, GPU)));
+    let (rows, mut host) = (
+        Tensor::zeros([1 << 22], (Kind::Int, GPU)),
+        tk::pinned_zeros([1 << 28], Kind::Uint8).unwrap(),
+    );
     // Loading a kernel takes GPU memory too.
     tk::masked_copy_(&mut host, &mask, &t).unwrap();
     let mut ballast = Vec::new();
@@ -123,7 +137,9 @@ fn recovers_from_a_full_gpu_of_huge_tensors() {
         tk::masked_scatter_(&mut t, &mask, &ones).err(),
         tk::copy_rows_(&mut host, &rows, &ones, &rows).err(),
     ];
-    errors.iter().for_each(|error| assert!(matches!(error, Some(Error::OutOfMemory { .. })), "{error:?}"));
+    errors
+        .iter()
+        .for_each(|error| assert!(matches!(error, Some(Error::OutOfMemory { .. })), "{error:?}"));
     assert_eq!(host.int64_value(&[0]), 0);
     tk::masked_copy_(&mut host, &mask, &ones).unwrap();
     assert_eq!(host.int64_value(&[-1]), 1);

@@ -33,7 +33,11 @@ fn downloads_every_layout(device: Device) {
 
 fn downloads_many_at_once(device: Device) {
     let views = View::awkward();
-    let mut tensors: Vec<_> = views.iter().zip(KINDS.iter().cycle()).map(|(view, &kind)| view.random(kind, device)).collect();
+    let mut tensors: Vec<_> = views
+        .iter()
+        .zip(KINDS.iter().cycle())
+        .map(|(view, &kind)| view.random(kind, device))
+        .collect();
     tensors.push(on(CPU, &[1, 2]));
     let hosts = tk::to_host_all(&tensors.iter().collect::<Vec<_>>()).unwrap().wait().unwrap();
     assert_eq!(hosts.len(), tensors.len());
@@ -87,13 +91,15 @@ fn gives_the_value_at_the_call_when_stalled() {
     let (scalar, several) = assert_does_not_wait(|| {
         let (mut spread, large) = (x.min() - x.max(), x.repeat([100_000]));
         let strided = large.slice(0, 0, None, 3);
-        let pending = (tk::to_host(&spread).unwrap(), tk::to_host_all(&[&large, &strided]).unwrap());
+        let pending =
+            (tk::to_host(&spread).unwrap(), tk::to_host_all(&[&large, &strided]).unwrap());
         let _ = (spread.fill_(0), large.shallow_clone().fill_(0));
         pending
     });
     assert!(!scalar.is_ready() && !several.is_ready());
     assert_eq!(scalar.wait().unwrap().int64_value(&[]), -7);
-    let sums: Vec<_> = several.wait().unwrap().iter().map(|t| t.sum(None).int64_value(&[])).collect();
+    let sums: Vec<_> =
+        several.wait().unwrap().iter().map(|t| t.sum(None).int64_value(&[])).collect();
     assert_eq!(sums, [1_800_000, 300_000]);
 
     let (_, control_returned_early) = behind_stall(|| x.to(CPU));
@@ -116,7 +122,8 @@ fn uploads_a_snapshot_when_stalled() {
 fn keeps_another_streams_source_when_stalled() {
     let t = Tensor::full([1 << 16], 1, (Kind::Int, GPU));
     synchronize();
-    let (_stall, pending) = Stream::new(GPU).unwrap().scope(|| (Stall::start(), tk::to_host(&t).unwrap()));
+    let (_stall, pending) =
+        Stream::new(GPU).unwrap().scope(|| (Stall::start(), tk::to_host(&t).unwrap()));
     drop(t);
     let _reuse = Tensor::full([1 << 16], 7, (Kind::Int, GPU));
     assert_eq!(values::<i32>(&pending.wait().unwrap()), [1; 1 << 16]);

@@ -67,7 +67,8 @@ pub struct Bench {
 impl Bench {
     pub fn new(filters: Vec<String>) -> Result<Self> {
         let source = random([1 << 28], Kind::Float);
-        let (mut copy, mut host) = (source.empty_like(), tch_kernels::pinned_zeros([1 << 26], Kind::Float)?);
+        let (mut copy, mut host) =
+            (source.empty_like(), tch_kernels::pinned_zeros([1 << 26], Kind::Float)?);
         let (gpu_bytes, link_bytes) = (2.0 * bytes(&source), bytes(&host));
         let mut sides = [
             Side::new("", || Ok(copy.f_copy_(&source)?)),
@@ -87,7 +88,8 @@ impl Bench {
     pub fn case(&mut self, group: &str, name: &str, measure: impl FnOnce(Plan) -> Result<Row>) {
         if self.wants(group, name) {
             let row = Row { group: group.to_owned(), name: name.to_owned(), ..Row::default() };
-            let plan = Plan { row, rates: self.rates, calls: 1, budget: Duration::from_millis(250) };
+            let plan =
+                Plan { row, rates: self.rates, calls: 1, budget: Duration::from_millis(250) };
             match measure(plan) {
                 Ok(row) => self.rows.push(row),
                 Err(error) => self.failures.push(format!("{group}/{name}: {error:#}")),
@@ -102,7 +104,6 @@ impl Bench {
 }
 
 /// What a case is measured against, and how.
-#[derive(Clone)]
 pub struct Plan {
     row: Row,
     rates: Rates,
@@ -119,7 +120,8 @@ impl Plan {
 
     /// The fewest bytes that must move in GPU memory, and across the link. The two can overlap.
     pub fn floor(mut self, gpu_bytes: f64, link_bytes: f64) -> Self {
-        self.row.floor_ms = Some(1e3 * f64::max(gpu_bytes / self.rates.gpu, link_bytes / self.rates.link));
+        self.row.floor_ms =
+            Some(1e3 * f64::max(gpu_bytes / self.rates.gpu, link_bytes / self.rates.link));
         self
     }
 
@@ -139,7 +141,11 @@ impl Plan {
 
     /// For a case that takes its own times.
     pub fn measured(self, ours_ms: Vec<f64>, label: &str, baseline_ms: Vec<f64>) -> Row {
-        let timing = |label: &str, ms| Timing { label: label.to_owned(), ms: median(ms), extra_gpu_bytes: 0 };
+        let timing = |label: &str, ms| Timing {
+            label: label.to_owned(),
+            ms: median(ms),
+            extra_gpu_bytes: 0,
+        };
         Row { ours: timing("ours", ours_ms), baseline: timing(label, baseline_ms), ..self.row }
     }
 
@@ -148,7 +154,11 @@ impl Plan {
     }
 
     /// Checks and times a drop-in against the stock call, and that call under `install` too.
-    pub fn drop_in(self, ours: impl Fn() -> tch_kernels::Result<Tensor>, stock: impl Fn() -> Tensor) -> Result<Row> {
+    pub fn drop_in(
+        self,
+        ours: impl Fn() -> tch_kernels::Result<Tensor>,
+        stock: impl Fn() -> Tensor,
+    ) -> Result<Row> {
         let expected = stock();
         assert_equal(&ours()?, &expected)?;
         assert_equal(&installed(&stock), &expected)?;
@@ -172,8 +182,15 @@ impl Plan {
         self.unchecked_drop_in(|| Ok(ours(&mut target)?), || stock(&mut stock_target.borrow_mut()))
     }
 
-    fn unchecked_drop_in<R>(self, ours: impl FnMut() -> Result<R>, stock: impl Fn() -> Tensor) -> Result<Row> {
-        self.ours(ours).baseline("aten", || Ok(stock())).also("installed", || Ok(installed(&stock))).run()
+    fn unchecked_drop_in<R>(
+        self,
+        ours: impl FnMut() -> Result<R>,
+        stock: impl Fn() -> Tensor,
+    ) -> Result<Row> {
+        self.ours(ours)
+            .baseline("aten", || Ok(stock()))
+            .also("installed", || Ok(installed(&stock)))
+            .run()
     }
 }
 
@@ -236,27 +253,43 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     /// The ratio is taken against the fastest baseline.
-    pub fn baseline<R>(mut self, label: &'static str, call: impl FnMut() -> Result<R> + 'a) -> Self {
+    pub fn baseline<R>(
+        mut self,
+        label: &'static str,
+        call: impl FnMut() -> Result<R> + 'a,
+    ) -> Self {
         self.baselines += 1;
         self.sides.insert(self.baselines, Side::new(label, call));
         self
     }
 
-    pub fn also<R>(mut self, label: &'static str, call: impl FnMut() -> Result<R> + 'a) -> Self {
+    fn also<R>(mut self, label: &'static str, call: impl FnMut() -> Result<R> + 'a) -> Self {
         self.sides.push(Side::new(label, call));
         self
     }
 
+    /// Also reports `call`, timed afterwards: it is far slower, and leaves every CPU core spinning.
+    pub fn run_then<R>(self, label: &'static str, call: impl FnMut() -> Result<R>) -> Result<Row> {
+        let (mut row, mut side) = (self.run()?, [Side::new(label, call)]);
+        let extra_gpu_bytes = side[0].extra_gpu_bytes()?;
+        let ms = 1e3 * take_turns(&mut side, 1, Duration::ZERO)?[0];
+        row.others.push(Timing { label: label.to_owned(), ms, extra_gpu_bytes });
+        Ok(row)
+    }
+
     pub fn run(mut self) -> Result<Row> {
         // This is the warm-up too.
-        let extra_bytes: Vec<_> = self.sides.iter_mut().map(Side::extra_gpu_bytes).collect::<Result<_>>()?;
+        let extra_bytes: Vec<_> =
+            self.sides.iter_mut().map(Side::extra_gpu_bytes).collect::<Result<_>>()?;
         let seconds = take_turns(&mut self.sides, self.plan.calls, self.plan.budget)?;
         let timing = |at: usize| Timing {
             label: self.sides[at].label.to_owned(),
             ms: seconds[at] * 1e3,
             extra_gpu_bytes: extra_bytes[at],
         };
-        let best = (1..=self.baselines).min_by(|&a, &b| seconds[a].total_cmp(&seconds[b])).context("no baseline")?;
+        let best = (1..=self.baselines)
+            .min_by(|&a, &b| seconds[a].total_cmp(&seconds[b]))
+            .context("no baseline")?;
         let others = (1..self.sides.len()).filter(|&at| at != best).map(timing).collect();
         Ok(Row { ours: timing(0), baseline: timing(best), others, ..self.plan.row })
     }

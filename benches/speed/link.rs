@@ -6,7 +6,9 @@ use anyhow::Result;
 use tch_kernels::tch::{Device, Kind, Tensor};
 use tch_kernels::{self as tk, HostTensor, Stream};
 
-use crate::harness::{Bench, CALLS_PER_LOOP, GPU, Plan, assert_equal, bytes, mask, random, selected_bytes};
+use crate::harness::{
+    Bench, CALLS_PER_LOOP, GPU, Plan, assert_equal, bytes, mask, random, selected_bytes,
+};
 use crate::report::Row;
 
 const TABLE_BYTES: i64 = 2 << 30;
@@ -15,7 +17,10 @@ const MOVED_BYTES: i64 = 64 << 20;
 pub fn run(bench: &mut Bench) {
     for (density, target) in [(0.0001, 3.0), (0.01, 2.2), (0.1, 1.5), (0.5, 1.2), (1.0, 1.8)] {
         bench.case("masked copy", &format!("2^26 f32 into pinned memory, p={density}"), |case| {
-            masked_copy(case.target(target).point("masked_copy_ into pinned memory", density), density)
+            masked_copy(
+                case.target(target).point("masked_copy_ into pinned memory", density),
+                density,
+            )
         });
     }
     downloads(bench);
@@ -36,7 +41,8 @@ fn staged(buffer: &Tensor, like: &Tensor) -> Tensor {
 
 fn masked_copy(case: Plan, density: f64) -> Result<Row> {
     let (src, mask) = (random([1 << 26], Kind::Float), mask([1 << 26], density));
-    let (dst, host_values, host_mask) = (pinned_like(&src)?, pinned_like(&src)?, pinned_like(&mask)?);
+    let (dst, host_values, host_mask) =
+        (pinned_like(&src)?, pinned_like(&src)?, pinned_like(&mask)?);
     let host_indices = pinned_like(&mask.nonzero().view([-1]))?;
     let target = || dst.shallow_clone();
 
@@ -46,7 +52,13 @@ fn masked_copy(case: Plan, density: f64) -> Result<Row> {
         let values = staged(&host_values, &src.index_select(0, &indices));
         Ok(drop(target().f_index_put_(&[Some(staged(&host_indices, &indices))], &values, false)?))
     };
-    let on_host = || Ok(drop(staged(&host_values, &src).f_where_self_out(&dst, &staged(&host_mask, &mask), &dst)?));
+    let on_host = || {
+        Ok(drop(staged(&host_values, &src).f_where_self_out(
+            &dst,
+            &staged(&host_mask, &mask),
+            &dst,
+        )?))
+    };
     let on_gpu = || Ok(target().f_copy_(&src.where_self(&mask, &dst.to(GPU)))?);
     let idiom = || {
         let values = src.index(&[Some(&mask)]).to(Device::Cpu);
@@ -58,22 +70,20 @@ fn masked_copy(case: Plan, density: f64) -> Result<Row> {
         assert_equal(&dst, &src.where_scalarother(&mask, -1))?;
     }
     let selected = 4.0 * mask.count_nonzero(None).double_value(&[]);
-    let case = case.floor(bytes(&mask) + selected_bytes(&src, &mask), selected).budget(Duration::from_secs(1));
-    let mut row = case
-        .clone()
-        .ours(ours)
+    let case = case
+        .floor(bytes(&mask) + selected_bytes(&src, &mask), selected)
+        .budget(Duration::from_secs(1));
+    case.ours(ours)
         .baseline("index on host", by_index)
         .baseline("where on host", on_host)
         .baseline("where on GPU", on_gpu)
-        .run()?;
-    // Apart from the others, which its tenths of a second would starve of turns.
-    row.others.push(case.budget(Duration::ZERO).ours(ours).baseline("idiom", idiom).run()?.baseline);
-    Ok(row)
+        .run_then("idiom", idiom)
 }
 
 fn downloads(bench: &mut Bench) {
     const GROUP: &str = "downloads";
-    for (name, target, pinned) in [("a pinned copy", 0.95, true), ("to(Device::Cpu)", 10.0, false)] {
+    for (name, target, pinned) in [("a pinned copy", 0.95, true), ("to(Device::Cpu)", 10.0, false)]
+    {
         bench.case(GROUP, &format!("to_host, 256 MiB, against {name}"), |case| {
             let t = random([1 << 26], Kind::Float);
             let (ours, host) = (|| anyhow::Ok(tk::to_host(&t)?.wait()?), pinned_like(&t)?);
@@ -86,7 +96,11 @@ fn downloads(bench: &mut Bench) {
         let t = random([], Kind::Float);
         let ours = || anyhow::Ok(tk::to_host(&t)?.wait()?.double_value(&[]));
         anyhow::ensure!(ours()? == t.double_value(&[]), "the result is wrong");
-        case.target(1.0).calls(CALLS_PER_LOOP).ours(ours).baseline("aten", || Ok(t.double_value(&[]))).run()
+        case.target(1.0)
+            .calls(CALLS_PER_LOOP)
+            .ours(ours)
+            .baseline("aten", || Ok(t.double_value(&[])))
+            .run()
     });
     bench.case(GROUP, "sixteen tensors of 64 f32", |case| {
         let tensors: Vec<_> = (0..16).map(|_| random([64], Kind::Float)).collect();
@@ -106,35 +120,62 @@ fn pick_rows(row_bytes: i64) -> (Tensor, Tensor) {
 }
 
 fn rows(bench: &mut Bench) {
-    let memory = std::cell::LazyCell::new(|| tk::pinned_zeros([TABLE_BYTES / 4], Kind::Float).expect("2 GiB of host memory"));
+    let memory = std::cell::LazyCell::new(|| {
+        tk::pinned_zeros([TABLE_BYTES / 4], Kind::Float).expect("2 GiB of host memory")
+    });
     for (row_bytes, target) in [(64, 0.55), (512, 0.75), (4096, 0.85)] {
         for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
-            bench.case("rows", &format!("{row_bytes} B rows {direction}, against the link"), |case| {
-                let (table, (indices, rows)) = (memory.view([-1, row_bytes / 4]), pick_rows(row_bytes));
-                let (fetched, staging, host_indices) = (rows.zeros_like(), pinned_like(&rows)?, pinned_like(&indices)?);
-                let write = || Ok(tk::copy_rows_(&mut table.shallow_clone(), &indices, &rows, ..)?);
-                let read = || Ok(tk::copy_rows_(&mut fetched.shallow_clone(), .., &table, &indices)?);
-                write().and_then(|()| read())?;
-                assert_equal(&table.index_select(0, &indices.to(Device::Cpu)), &rows)?;
-                assert_equal(&fetched, &rows)?;
+            bench.case(
+                "rows",
+                &format!("{row_bytes} B rows {direction}, against the link"),
+                |case| {
+                    let (table, (indices, rows)) =
+                        (memory.view([-1, row_bytes / 4]), pick_rows(row_bytes));
+                    let (fetched, staging, host_indices) =
+                        (rows.zeros_like(), pinned_like(&rows)?, pinned_like(&indices)?);
+                    let write =
+                        || Ok(tk::copy_rows_(&mut table.shallow_clone(), &indices, &rows, ..)?);
+                    let read =
+                        || Ok(tk::copy_rows_(&mut fetched.shallow_clone(), .., &table, &indices)?);
+                    write().and_then(|()| read())?;
+                    assert_equal(&table.index_select(0, &indices.to(Device::Cpu)), &rows)?;
+                    assert_equal(&fetched, &rows)?;
 
-                let case = case.target(target).floor(0.0, MOVED_BYTES as f64);
-                let indices = || staged(&host_indices, &indices);
-                if to_host {
-                    let stock = || Ok(table.shallow_clone().f_index_copy_(0, &indices(), &staged(&staging, &rows))?);
-                    case.ours(write).baseline("link", || Ok(staged(&staging, &rows))).also("stock", stock).run()
-                } else {
-                    let stock = || Ok(staged(&fetched, &table.f_index_select_out(&staging, 0, &indices())?));
-                    case.ours(read).baseline("link", || Ok(staged(&fetched, &staging))).also("stock", stock).run()
-                }
-            });
+                    let case = case.target(target).floor(0.0, MOVED_BYTES as f64);
+                    let indices = || staged(&host_indices, &indices);
+                    if to_host {
+                        let stock = || {
+                            Ok(table.shallow_clone().f_index_copy_(
+                                0,
+                                &indices(),
+                                &staged(&staging, &rows),
+                            )?)
+                        };
+                        case.ours(write)
+                            .baseline("link", || Ok(staged(&staging, &rows)))
+                            .run_then("stock", stock)
+                    } else {
+                        let stock = || {
+                            Ok(staged(
+                                &fetched,
+                                &table.f_index_select_out(&staging, 0, &indices())?,
+                            ))
+                        };
+                        case.ours(read)
+                            .baseline("link", || Ok(staged(&fetched, &staging)))
+                            .run_then("stock", stock)
+                    }
+                },
+            );
         }
     }
     drop(memory);
     for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
-        bench.case("rows", &format!("8192-cubed bf16 product beside 4 KiB rows {direction}"), |case| {
-            beside_a_product(case, to_host)
-        });
+        bench.case(
+            "rows",
+            &format!("8192-cubed bf16 product beside 4 KiB rows {direction}"),
+            |case| beside_a_product(case, to_host),
+        );
     }
 }
 
@@ -154,7 +195,10 @@ fn beside_a_product(case: Plan, to_host: bool) -> Result<Row> {
         let start = main.record()?;
         (0..PRODUCTS).for_each(|_| drop(matrix.matmul(&matrix)));
         let elapsed = main.record()?.elapsed_since(&start)?;
-        anyhow::ensure!(transfers == 0 || !side.is_done()?, "the transfers ended before the products");
+        anyhow::ensure!(
+            transfers == 0 || !side.is_done()?,
+            "the transfers ended before the products"
+        );
         Ok(elapsed.as_secs_f64() * 1e3 / f64::from(PRODUCTS))
     };
     milliseconds(0)?;
@@ -168,15 +212,24 @@ fn changes(case: Plan) -> Result<Row> {
     let initial = random([N], Kind::BFloat16);
     let versions = [&initial + mask([N], 0.01) * 8_i64, initial.copy()];
     let capacity = N / 64;
-    let (host_indices, host_values) = (tk::pinned_zeros([capacity], Kind::Int64)?, tk::pinned_zeros([capacity], Kind::BFloat16)?);
+    let (host_indices, host_values) =
+        (tk::pinned_zeros([capacity], Kind::Int64)?, tk::pinned_zeros([capacity], Kind::BFloat16)?);
 
     // Each side has a base of its own, and turns it from one version into the other.
     let (mut our_base, mut our_versions) = (initial.copy(), versions.iter().cycle());
-    let mut ours = || anyhow::Ok(tk::changes(our_versions.next().expect("a cycle"), &mut our_base, capacity)?.wait()?);
+    let mut ours = || {
+        anyhow::Ok(
+            tk::changes(our_versions.next().expect("a cycle"), &mut our_base, capacity)?.wait()?,
+        )
+    };
     let (mut base, mut stock_versions) = (initial, versions.iter().cycle());
     let mut stock = || {
         let current = stock_versions.next().expect("a cycle");
-        let indices = current.view_dtype(Kind::Int16).ne_tensor(&base.view_dtype(Kind::Int16)).nonzero().view([-1]);
+        let indices = current
+            .view_dtype(Kind::Int16)
+            .ne_tensor(&base.view_dtype(Kind::Int16))
+            .nonzero()
+            .view([-1]);
         let values = current.index_select(0, &indices);
         let _ = base.f_index_copy_(0, &indices, &values)?;
         anyhow::Ok((staged(&host_indices, &indices), staged(&host_values, &values)))

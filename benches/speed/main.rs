@@ -35,15 +35,22 @@ struct Arguments {
 
 fn stock_programs(bench: &mut Bench) {
     let programs: [(&str, &dyn Fn() -> programs::Program); 3] = [
-        ("causal attention, forward and backward, bf16 [32,2048,64]", &|| programs::attention(32, 2048, (Kind::BFloat16, GPU))),
-        ("beam-search step, 256 beams, 50,000 tokens", &|| programs::beam_search_step(256, 50_000, GPU)),
+        ("causal attention, forward and backward, bf16 [32,2048,64]", &|| {
+            programs::attention(32, 2048, (Kind::BFloat16, GPU))
+        }),
+        ("beam-search step, 256 beams, 50,000 tokens", &|| {
+            programs::beam_search_step(256, 50_000, GPU)
+        }),
         ("TorchScript gate, f32 [65536,1024]", &|| programs::torchscript(65_536, GPU)),
     ];
     for (name, make) in programs {
         bench.case("programs", name, |case| {
             let program = make();
             let installed = || harness::installed(&program);
-            installed().iter().zip(program()).try_for_each(|(ours, aten)| assert_equal(ours, &aten))?;
+            installed()
+                .iter()
+                .zip(program())
+                .try_for_each(|(ours, aten)| assert_equal(ours, &aten))?;
             case.ours(|| Ok(installed())).baseline("aten", || Ok(program())).run()
         });
     }

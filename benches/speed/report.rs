@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 /// The group whose many rows are summed up, not listed.
 pub const SWEEP: &str = "sweep";
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Timing {
     pub label: String,
     pub ms: f64,
     pub extra_gpu_bytes: u64,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Row {
     pub group: String,
     pub name: String,
@@ -54,12 +54,14 @@ impl Row {
     /// A target under 1 is "no slower than", and allows a microsecond of noise.
     pub fn misses_target(&self) -> bool {
         let allowance = |target| if target <= 1.0 { 1e-3 } else { 0.0 };
-        self.target.is_some_and(|target| self.baseline.ms < target * (self.ours.ms - allowance(target)))
+        self.target
+            .is_some_and(|target| self.baseline.ms < target * (self.ours.ms - allowance(target)))
     }
 
     fn cells(&self) -> [String; 8] {
         let mebibytes = |timing: &Timing| timing.extra_gpu_bytes as f64 / f64::from(1 << 20);
-        let others: Vec<_> = self.others.iter().map(|other| format!("{} {}", other.label, time(other.ms))).collect();
+        let others: Vec<_> =
+            self.others.iter().map(|other| format!("{} {}", other.label, time(other.ms))).collect();
         let verdict = if self.misses_target() { " MISSED" } else { "" };
         [
             self.name.clone(),
@@ -67,7 +69,9 @@ impl Row {
             format!("{} {}", self.baseline.label, time(self.baseline.ms)),
             format!("{:.2}x", self.ratio()),
             self.target.map(|target| format!("{target}x{verdict}")).unwrap_or_default(),
-            self.floor_ms.map(|floor| format!("{:.0}%", 100.0 * floor / self.ours.ms)).unwrap_or_default(),
+            self.floor_ms
+                .map(|floor| format!("{:.0}%", 100.0 * floor / self.ours.ms))
+                .unwrap_or_default(),
             format!("{:.0} / {:.0}", mebibytes(&self.ours), mebibytes(&self.baseline)),
             others.join(", "),
         ]
@@ -78,7 +82,16 @@ fn table<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Table {
     let mut table = Table::new();
     table
         .load_preset(presets::ASCII_MARKDOWN)
-        .set_header(["Case", "Ours", "Baseline", "Ratio", "Target", "Of floor", "Extra GPU MiB", "Also"])
+        .set_header([
+            "Case",
+            "Ours",
+            "Baseline",
+            "Ratio",
+            "Target",
+            "Of floor",
+            "Extra GPU MiB",
+            "Also",
+        ])
         .add_rows(rows.into_iter().map(Row::cells));
     table
 }
@@ -117,6 +130,7 @@ impl Report {
         if let Some(folder) = path.parent() {
             fs::create_dir_all(folder)?;
         }
-        fs::write(path, serde_json::to_string(self)?).with_context(|| format!("writing {}", path.display()))
+        fs::write(path, serde_json::to_string(self)?)
+            .with_context(|| format!("writing {}", path.display()))
     }
 }

@@ -38,7 +38,10 @@ const OPS: [(&str, i64, Op); 7] = [
     }),
     ("512 B rows to the host", 1 << 17, |n| {
         let mut table = tk::pinned_zeros([32 * n, 128], Kind::Float)?;
-        let (indices, rows) = (Tensor::randperm(32 * n, (Kind::Int64, GPU)).narrow(0, 0, n), random([n, 128], Kind::Float));
+        let (indices, rows) = (
+            Tensor::randperm(32 * n, (Kind::Int64, GPU)).narrow(0, 0, n),
+            random([n, 128], Kind::Float),
+        );
         Ok(Box::new(move || tk::copy_rows_(&mut table, &indices, &rows, ..)))
     }),
     ("changes bf16, 1% changed", 1 << 29, |n| {
@@ -55,7 +58,9 @@ pub fn run(bench: &mut Bench) {
     for (name, length, op) in OPS {
         bench.case("scaling", name, |case| {
             let (mut large, mut small) = (op(10 * length)?, op(length)?);
-            case.ours(|| Ok(large()?)).baseline("ten small runs", || Ok((0..10).try_for_each(|_| small())?)).run()
+            case.ours(|| Ok(large()?))
+                .baseline("ten small runs", || Ok((0..10).try_for_each(|_| small())?))
+                .run()
         });
         tk::memory::empty_cache();
     }

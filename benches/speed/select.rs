@@ -21,20 +21,34 @@ fn fills(bench: &mut Bench) {
     });
     bench.case(GROUP, "zeros f16 [1024,1024,1024]", |case| {
         let (size, options) = ([1024; 3], (Kind::Half, GPU));
-        case.target(0.98).floor(8.0 * N as f64, 0.0).drop_in(|| tk::zeros(size, options), || Tensor::zeros(size, options))
+        case.target(0.98)
+            .floor(8.0 * N as f64, 0.0)
+            .drop_in(|| tk::zeros(size, options), || Tensor::zeros(size, options))
     });
     bench.case(GROUP, "zero_, 4 KiB, per call", |case| {
-        case.target(1.3).calls(CALLS_PER_LOOP).in_place(&random([1024], Kind::Float), tk::zero_, Tensor::zero_)
+        case.target(1.3).calls(CALLS_PER_LOOP).in_place(
+            &random([1024], Kind::Float),
+            tk::zero_,
+            Tensor::zero_,
+        )
     });
     let views: [(_, _, fn() -> Tensor); 3] = [
         ("fill_, 1 GiB", 0.98, || random([N], Kind::Float)),
-        ("fill_ f16, 1 GiB, storage offset 1", 1.6, || random([2 * N + 1], Kind::Half).narrow(0, 1, 2 * N)),
-        ("fill_ f32, left half of rows of 1024", 1.5, || random([N / 1024, 1024], Kind::Float).narrow(1, 0, 512)),
+        ("fill_ f16, 1 GiB, storage offset 1", 1.6, || {
+            random([2 * N + 1], Kind::Half).narrow(0, 1, 2 * N)
+        }),
+        ("fill_ f32, left half of rows of 1024", 1.5, || {
+            random([N / 1024, 1024], Kind::Float).narrow(1, 0, 512)
+        }),
     ];
     for (name, target, view) in views {
         bench.case(GROUP, name, |case| {
             let t = view();
-            case.target(target).floor(bytes(&t), 0.0).in_place(&t, |t| tk::fill_(t, 1.5), |t| t.fill_(1.5))
+            case.target(target).floor(bytes(&t), 0.0).in_place(
+                &t,
+                |t| tk::fill_(t, 1.5),
+                |t| t.fill_(1.5),
+            )
         });
     }
 }
@@ -55,16 +69,24 @@ fn wheres(bench: &mut Bench) {
     }
     bench.case(GROUP, "where bf16, other is a scalar, p=0.5", |case| {
         let (t, mask) = (random([N], Kind::BFloat16), mask([N], 0.5));
-        let case = case.target(1.4).floor(bytes(&mask) + selected_bytes(&t, &mask) + bytes(&t), 0.0);
+        let case =
+            case.target(1.4).floor(bytes(&mask) + selected_bytes(&t, &mask) + bytes(&t), 0.0);
         case.drop_in(|| tk::where_scalarother(&t, &mask, 0.5), || t.where_scalarother(&mask, 0.5))
     })
 }
 
 fn masked_fills(bench: &mut Bench) {
-    let causal = || (random([64, 2048, 2048], Kind::BFloat16), Tensor::ones([2048, 2048], (Kind::Bool, GPU)).triu(1));
+    let causal = || {
+        (
+            random([64, 2048, 2048], Kind::BFloat16),
+            Tensor::ones([2048, 2048], (Kind::Bool, GPU)).triu(1),
+        )
+    };
     bench.case(GROUP, "masked_fill bf16 [64,2048,2048], causal mask", |case| {
         let (t, mask) = causal();
-        let case = case.target(3.0).floor(bytes(&mask) + selected_bytes(&t, &mask.logical_not()) + bytes(&t), 0.0);
+        let case = case
+            .target(3.0)
+            .floor(bytes(&mask) + selected_bytes(&t, &mask.logical_not()) + bytes(&t), 0.0);
         case.drop_in(|| tk::masked_fill(&t, &mask, -1e4), || t.masked_fill(&mask, -1e4))
     });
     bench.case(GROUP, "masked_fill_ bf16 [64,2048,2048], causal mask", |case| {
@@ -76,7 +98,8 @@ fn masked_fills(bench: &mut Bench) {
         bench.case(GROUP, &format!("masked_fill_ f32, p={density}"), |case| {
             let (t, mask) = (random([N], Kind::Float), mask([N], density));
             // A partly written sector has to be read too.
-            let case = case.target(target).floor(bytes(&mask) + 2.0 * selected_bytes(&t, &mask), 0.0);
+            let case =
+                case.target(target).floor(bytes(&mask) + 2.0 * selected_bytes(&t, &mask), 0.0);
             case.in_place(&t, |t| tk::masked_fill_(t, &mask, 1.5), |t| t.masked_fill_(&mask, 1.5))
         });
     }

@@ -9,7 +9,8 @@ use tch_kernels::tch::{Kind, Tensor};
 use crate::harness::{Bench, GPU, Plan, mask, random};
 use crate::report::{Row, SWEEP};
 
-const WIDTHS: [Kind; 5] = [Kind::Uint8, Kind::BFloat16, Kind::Float, Kind::Int64, Kind::ComplexDouble];
+const WIDTHS: [Kind; 5] =
+    [Kind::Uint8, Kind::BFloat16, Kind::Float, Kind::Int64, Kind::ComplexDouble];
 /// Large enough to leave the cache at most widths, and small enough for a quick sweep.
 const N: i64 = 1 << 25;
 
@@ -22,11 +23,24 @@ struct Operands {
 type Op = fn(Plan, &Operands) -> Result<Row>;
 
 const OPS: [(&str, Op); 9] = [
-    ("where", |case, x| case.drop_in(|| tk::where_self(&x.t, &x.mask, &x.other), || x.t.where_self(&x.mask, &x.other))),
-    ("masked_fill", |case, x| case.drop_in(|| tk::masked_fill(&x.t, &x.mask, 3), || x.t.masked_fill(&x.mask, 3))),
-    ("masked_select", |case, x| case.drop_in(|| tk::masked_select(&x.t, &x.mask), || x.t.masked_select(&x.mask))),
+    ("where", |case, x| {
+        case.drop_in(
+            || tk::where_self(&x.t, &x.mask, &x.other),
+            || x.t.where_self(&x.mask, &x.other),
+        )
+    }),
+    ("masked_fill", |case, x| {
+        case.drop_in(|| tk::masked_fill(&x.t, &x.mask, 3), || x.t.masked_fill(&x.mask, 3))
+    }),
+    ("masked_select", |case, x| {
+        case.drop_in(|| tk::masked_select(&x.t, &x.mask), || x.t.masked_select(&x.mask))
+    }),
     ("masked_scatter_", |case, x| {
-        case.in_place(&x.t, |t| tk::masked_scatter_(t, &x.mask, &x.other), |t| t.masked_scatter_(&x.mask, &x.other))
+        case.in_place(
+            &x.t,
+            |t| tk::masked_scatter_(t, &x.mask, &x.other),
+            |t| t.masked_scatter_(&x.mask, &x.other),
+        )
     }),
     ("fill_", |case, x| case.in_place(&x.t, |t| tk::fill_(t, 3), |t| t.fill_(3))),
     ("masked_fill_", |case, x| {
@@ -37,7 +51,9 @@ const OPS: [(&str, Op); 9] = [
         x.t.shallow_clone().copy_(&x.mask);
         case.drop_in(|| tk::nonzero(&x.t), || x.t.nonzero())
     }),
-    ("count_nonzero", |case, x| case.drop_in(|| tk::count_nonzero(&x.t, None), || x.t.count_nonzero(None))),
+    ("count_nonzero", |case, x| {
+        case.drop_in(|| tk::count_nonzero(&x.t, None), || x.t.count_nonzero(None))
+    }),
     ("zero_", |case, x| case.in_place(&x.other, tk::zero_, Tensor::zero_)),
 ];
 
@@ -47,30 +63,49 @@ fn plain(size: &[i64], kind: Kind, mask: Tensor) -> Operands {
 
 /// `view` of three buffers of `size`.
 fn viewed(size: &[i64], kind: Kind, view: impl Fn(Tensor) -> Tensor) -> Operands {
-    Operands { t: view(random(size, kind)), mask: view(mask(size, 0.5)), other: view(random(size, kind)) }
+    Operands {
+        t: view(random(size, kind)),
+        mask: view(mask(size, 0.5)),
+        other: view(random(size, kind)),
+    }
 }
 
 type Layout = fn(Kind) -> Operands;
 
 const LAYOUTS: [(&str, Layout); 14] = [
-    ("clustered mask", |kind| plain(&[N], kind, mask([N / 512, 1], 0.3).expand([-1, 512], false).reshape([N]))),
+    ("clustered mask", |kind| {
+        plain(&[N], kind, mask([N / 512, 1], 0.3).expand([-1, 512], false).reshape([N]))
+    }),
     ("odd shape", |kind| plain(&[331, 317, 313], kind, mask([317, 313], 0.5))),
     ("mask per row of 3", |kind| plain(&[N / 4, 3], kind, mask([N / 4, 1], 0.5))),
     ("mask per row of 37", |kind| plain(&[N / 32, 37], kind, mask([N / 32, 1], 0.5))),
-    ("mask per column of 16", |kind| plain(&[N / 16, 16], kind, Tensor::arange(16, (Kind::Int, GPU)).remainder(3).eq(0))),
+    ("mask per column of 16", |kind| {
+        plain(&[N / 16, 16], kind, Tensor::arange(16, (Kind::Int, GPU)).remainder(3).eq(0))
+    }),
     ("all transposed", |kind| viewed(&[4096, N / 4096], kind, |t| t.tr())),
     ("mask transposed", |kind| plain(&[4096, N / 4096], kind, mask([N / 4096, 4096], 0.5).tr())),
-    ("tensor transposed", |kind| Operands { t: random([N / 4096, 4096], kind).tr(), ..viewed(&[4096, N / 4096], kind, |t| t) }),
+    ("tensor transposed", |kind| Operands {
+        t: random([N / 4096, 4096], kind).tr(),
+        ..viewed(&[4096, N / 4096], kind, |t| t)
+    }),
     ("all at offset 1", |kind| viewed(&[N + 1], kind, |t| t.narrow(0, 1, N))),
     ("mask at offset 3", |kind| plain(&[N], kind, mask([N + 3], 0.5).narrow(0, 3, N))),
     ("every second element", |kind| viewed(&[N], kind, |t| t.slice(0, 0, None, 2))),
     ("100 of each 101 columns", |kind| viewed(&[N / 128, 101], kind, |t| t.narrow(1, 1, 100))),
     ("5 of each 8 columns", |kind| viewed(&[N / 8, 8], kind, |t| t.narrow(1, 0, 5))),
-    ("channels last", |kind| Operands { mask: mask([32, 1, 128, 128], 0.5), ..viewed(&[32, 128, 128, 64], kind, |t| t.permute([0, 3, 1, 2])) }),
+    ("channels last", |kind| Operands {
+        mask: mask([32, 1, 128, 128], 0.5),
+        ..viewed(&[32, 128, 128, 64], kind, |t| t.permute([0, 3, 1, 2]))
+    }),
 ];
 
 /// Runs each op on one set of operands. `point` places the cases on a chart.
-fn each_op(bench: &mut Bench, label: &str, point: Option<(&str, f64)>, make: impl FnOnce() -> Operands) {
+fn each_op(
+    bench: &mut Bench,
+    label: &str,
+    point: Option<(&str, f64)>,
+    make: impl FnOnce() -> Operands,
+) {
     let operands = std::cell::LazyCell::new(make);
     for (name, op) in OPS {
         bench.case(SWEEP, &format!("{name}, {label}"), |case| {
@@ -91,11 +126,15 @@ pub fn run(bench: &mut Bench) {
         for power in [0, 6, 10, 14, 17, 20, 23, 26, 28] {
             let size = [1_i64 << power];
             let point = charted("size", size[0] as f64);
-            each_op(bench, &format!("{kind:?}, 2^{power}"), point, || plain(&size, kind, mask(size, 0.5)));
+            each_op(bench, &format!("{kind:?}, 2^{power}"), point, || {
+                plain(&size, kind, mask(size, 0.5))
+            });
         }
         for density in [0.0, 0.001, 0.01, 0.03, 0.1, 0.5, 0.9, 1.0] {
             let point = charted("density", density).filter(|_| density > 0.0);
-            each_op(bench, &format!("{kind:?}, p={density}"), point, || plain(&[N], kind, mask([N], density)));
+            each_op(bench, &format!("{kind:?}, p={density}"), point, || {
+                plain(&[N], kind, mask([N], density))
+            });
         }
         for (name, layout) in LAYOUTS {
             each_op(bench, &format!("{kind:?}, {name}"), None, || layout(kind));

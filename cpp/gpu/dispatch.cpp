@@ -35,7 +35,8 @@ thread_local bool inside_aten = false;
 
 // Some ops are handed lazy signs, zero tensors or dimension names to deal with themselves.
 bool are_ordinary(TensorPtrs operands) {
-  return std::all_of(operands.begin(), operands.end(), [](const Tensor* t) { return is_ordinary(*t); });
+  return std::all_of(operands.begin(), operands.end(),
+                     [](const Tensor* t) { return is_ordinary(*t); });
 }
 
 // `ours` returns whether it took the call.
@@ -133,7 +134,9 @@ Tensor nonzero(const Tensor& t) {
 }
 
 Tensor& nonzero_out(const Tensor& t, Tensor& out) {
-  route("nonzero", {&t, &out}, [&] { return try_nonzero(t, out); }, [&] { at::cuda::nonzero_out(out, t); });
+  route(
+      "nonzero", {&t, &out}, [&] { return try_nonzero(t, out); },
+      [&] { at::cuda::nonzero_out(out, t); });
   return out;
 }
 

@@ -50,7 +50,8 @@ void Footprint::note(const Tensor& t, bool is_output) {
   if (!t.defined()) return;
   const std::lock_guard lock(mutex_);
   if (!t.has_storage()) return opaque_.push_back(t);
-  watched_.try_emplace(t.unsafeGetTensorImpl(), Watched{decltype(Watched::tensor)(t.getIntrusivePtr()), nullptr});
+  watched_.try_emplace(t.unsafeGetTensorImpl(),
+                       Watched{decltype(Watched::tensor)(t.getIntrusivePtr()), nullptr});
 
   const c10::Storage& storage = t.storage();
   const c10::StorageImpl* key = storage.unsafeGetStorageImpl();

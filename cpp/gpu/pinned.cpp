@@ -54,18 +54,22 @@ void* ask_driver(void* first, size_t bytes) {
   size_t size = 0;
   unsigned access = 0;
   CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                                 CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS};
+                                 CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                                 CU_POINTER_ATTRIBUTE_ACCESS_FLAGS};
   void* answers[] = {&start, &size, &access};
   const auto mapped = reinterpret_cast<CUdeviceptr>(found.devicePointer);
-  const bool whole = driver_pointer_attributes()(std::size(asked), asked, answers, mapped) == CUDA_SUCCESS &&
-                     start <= mapped && mapped + bytes <= start + size;
-  return whole && access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE ? found.devicePointer : nullptr;
+  const bool whole =
+      driver_pointer_attributes()(std::size(asked), asked, answers, mapped) == CUDA_SUCCESS &&
+      start <= mapped && mapped + bytes <= start + size;
+  return whole && access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE ? found.devicePointer
+                                                                       : nullptr;
 }
 
 void* mapped_storage(const c10::Storage& storage) {
   const c10::DataPtr& memory = storage.data_ptr();
   if (!memory) return nullptr;
-  if (const auto* ours = memory.cast_context<Registration>(release_registration)) return ours->mapped;
+  if (const auto* ours = memory.cast_context<Registration>(release_registration))
+    return ours->mapped;
   // libtorch's pinned blocks have one address on both sides.
   if (storage.allocator() == at::getHostAllocator(at::kCUDA)) return memory.get();
   return ask_driver(memory.get(), storage.nbytes());

@@ -14,7 +14,8 @@ class CudaStream final : public Stream {
   int64_t id() const override { return stream_.id(); }
 
   std::shared_ptr<Stream> make_current() const override {
-    auto previous = std::make_shared<CudaStream>(c10::cuda::getCurrentCUDAStream(stream_.device_index()));
+    auto previous =
+        std::make_shared<CudaStream>(c10::cuda::getCurrentCUDAStream(stream_.device_index()));
     c10::cuda::setCurrentCUDAStream(stream_);
     return previous;
   }
@@ -53,7 +54,8 @@ class CudaStream final : public Stream {
 std::shared_ptr<Stream> new_stream(int64_t device, int32_t priority) {
   // libtorch negates the priority before it clamps it.
   const int bounded = std::max(priority, -std::numeric_limits<int32_t>::max());
-  return std::make_shared<CudaStream>(c10::cuda::getStreamFromPool(bounded, gpu::require_gpu(device)));
+  return std::make_shared<CudaStream>(
+      c10::cuda::getStreamFromPool(bounded, gpu::require_gpu(device)));
 }
 
 std::shared_ptr<Stream> current_stream(int64_t device) {

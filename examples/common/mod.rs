@@ -10,7 +10,9 @@ pub fn pick_device() -> Device {
     println!("{}\n", tch_kernels::diagnose());
     let device = Device::cuda_if_available();
     if !device.is_cuda() {
-        println!("No GPU: running on the CPU, where every op goes through aten and is no faster.\n");
+        println!(
+            "No GPU: running on the CPU, where every op goes through aten and is no faster.\n"
+        );
     }
     device
 }

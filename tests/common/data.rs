@@ -7,8 +7,23 @@ use super::{CPU, Device, Kind, Place, Tensor};
 pub const KINDS: [Kind; 17] = {
     use Kind::*;
     [
-        Bool, Uint8, Int8, Int16, Int, Int64, Half, BFloat16, Float, Double, ComplexHalf,
-        ComplexFloat, ComplexDouble, Float8e5m2, Float8e4m3fn, Float8e5m2fnuz, Float8e4m3fnuz,
+        Bool,
+        Uint8,
+        Int8,
+        Int16,
+        Int,
+        Int64,
+        Half,
+        BFloat16,
+        Float,
+        Double,
+        ComplexHalf,
+        ComplexFloat,
+        ComplexDouble,
+        Float8e5m2,
+        Float8e4m3fn,
+        Float8e5m2fnuz,
+        Float8e4m3fnuz,
     ]
 };
 pub const ONE_KIND_PER_WIDTH: [Kind; 5] =
@@ -48,7 +63,11 @@ pub fn assert_same_bits(ours: &Tensor, expected: &Tensor, case: impl Debug) {
     let (ours, expected) = (bits(ours), bits(expected).to(ours.device()));
     if !ours.equal(&expected) {
         let wrong = ours.ne_tensor(&expected).to(CPU).nonzero();
-        panic!("{} differ, first at {:?}, in {case:?}", wrong.size()[0], values::<i64>(&wrong.get(0)));
+        panic!(
+            "{} differ, first at {:?}, in {case:?}",
+            wrong.size()[0],
+            values::<i64>(&wrong.get(0))
+        );
     }
 }
 
@@ -99,6 +118,7 @@ impl View {
             Self::new(&[200, 3], &[4, 1], 0),
             Self::new(&[150, 16], &[32, 1], 16),
             Self::new(&[67, 130], &[1, 67], 0),
+            Self::new(&[3, 150, 140], &[21_200, 1, 151], 5),
             Self::new(&[5, 1, 70, 6], &[1, 99, 60, 10], 9),
             Self::new(&[2; 14], &(0..14).map(|d| (1 << (d + 1)) - 1).collect::<Vec<_>>(), 0),
         ])

@@ -91,7 +91,9 @@ pub fn stock<R, E: From<tch::TchError>>(call: impl FnOnce() -> Result<R, E>) -> 
         }));
     });
     panic::catch_unwind(panic::AssertUnwindSafe(call)).unwrap_or_else(|panic| {
-        let Some((_, message)) = panic.downcast_ref::<String>().and_then(|text| text.split_once("Torch(")) else {
+        let Some((_, message)) =
+            panic.downcast_ref::<String>().and_then(|text| text.split_once("Torch("))
+        else {
             panic::resume_unwind(panic)
         };
         Err(tch::TchError::Torch(message.split("\\n").next().unwrap().to_owned()).into())

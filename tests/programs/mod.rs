@@ -8,11 +8,13 @@ pub type Program = Box<dyn Fn() -> Vec<Tensor>>;
 
 /// A causal attention block, forward and backward.
 pub fn attention(heads: i64, length: i64, options: (Kind, Device)) -> Program {
-    let inputs = [(); 3].map(|()| Tensor::randn([heads, length, 64], options).set_requires_grad(true));
+    let inputs =
+        [(); 3].map(|()| Tensor::randn([heads, length, 64], options).set_requires_grad(true));
     let future = Tensor::ones([length, length], (Kind::Bool, options.1)).triu(1);
     Box::new(move || {
         let [query, key, value] = &inputs;
-        let scores = (query / 8_i64).matmul(&key.transpose(1, 2)).masked_fill(&future, f64::NEG_INFINITY);
+        let scores =
+            (query / 8_i64).matmul(&key.transpose(1, 2)).masked_fill(&future, f64::NEG_INFINITY);
         let output = scores.softmax(-1, None).matmul(value);
         let mut results = Tensor::run_backward(&[output.square().sum(None)], &inputs, false, false);
         results.push(output);
@@ -27,7 +29,8 @@ pub fn beam_search_step(beams: i64, vocabulary: i64, device: Device) -> Program 
     let scores = Tensor::randn([beams], (Kind::Float, device));
     let history = Tensor::randint(vocabulary, [beams, 32], (Kind::Int64, device));
     Box::new(move || {
-        let (best, tokens) = logits.masked_fill(&banned, f64::NEG_INFINITY).log_softmax(-1, None).max_dim(1, false);
+        let (best, tokens) =
+            logits.masked_fill(&banned, f64::NEG_INFINITY).log_softmax(-1, None).max_dim(1, false);
         let (scores, finished) = (&scores + best, tokens.remainder(8).eq(0));
         let alive = finished.logical_not();
         let mut penalised = scores.copy();
@@ -57,7 +60,10 @@ pub fn torchscript(rows: i64, device: Device) -> Program {
         vec![leaky.masked_select(&leaky.gt(1.0))]
     };
     let path = std::env::temp_dir().join(format!("tch-kernels-{}.pt", std::process::id()));
-    CModule::create_by_tracing("Gate", "forward", &inputs, &mut forward).unwrap().save(&path).unwrap();
+    CModule::create_by_tracing("Gate", "forward", &inputs, &mut forward)
+        .unwrap()
+        .save(&path)
+        .unwrap();
     let module = CModule::load(&path).unwrap();
     std::fs::remove_file(path).unwrap();
     Box::new(move || vec![module.forward_ts(&inputs).unwrap()])

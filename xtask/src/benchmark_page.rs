@@ -15,7 +15,12 @@ const MARKER: &str = "<!-- `cargo xtask benchmark-page` writes everything below.
 
 /// Each chart's file, title and x axis, and how its series' names begin.
 const CHARTS: [[&str; 4]; 3] = [
-    ["masked-copy", "masked_copy_ of 256 MiB into pinned memory, against the best stock recipe", "mask density", "masked_copy_"],
+    [
+        "masked-copy",
+        "masked_copy_ of 256 MiB into pinned memory, against the best stock recipe",
+        "mask density",
+        "masked_copy_",
+    ],
     ["density", "Drop-ins by mask density, 2^25 f32", "mask density", "density: "],
     ["size", "Drop-ins by size, f32, density 0.5", "elements", "size: "],
 ];
@@ -23,7 +28,8 @@ const CHARTS: [[&str; 4]; 3] = [
 pub fn write(shell: &Shell, json: &Path) -> Result<()> {
     let report: Report = serde_json::from_str(&shell.read_file(json)?)?;
     let page = shell.read_file(PAGE)?;
-    let (method, _) = page.split_once(MARKER).with_context(|| format!("{PAGE} has lost its marker"))?;
+    let (method, _) =
+        page.split_once(MARKER).with_context(|| format!("{PAGE} has lost its marker"))?;
     let charts_dir = shell.create_dir(root().join("docs/charts"))?;
 
     let mut images = String::new();
@@ -43,11 +49,17 @@ fn draw(report: &Report, path: &Path, title: &str, axis: &str, prefix: &str) -> 
     let mut series: BTreeMap<&str, Vec<(f64, f64)>> = BTreeMap::new();
     for row in &report.rows {
         if let Some((name, x)) = row.point.as_ref().filter(|(name, _)| name.starts_with(prefix)) {
-            series.entry(name.rsplit(": ").next().unwrap_or(name)).or_default().push((*x, row.ratio()));
+            series
+                .entry(name.rsplit(": ").next().unwrap_or(name))
+                .or_default()
+                .push((*x, row.ratio()));
         }
     }
     let points = || series.values().flatten();
-    let left = points().map(|point| point.0).reduce(f64::min).with_context(|| format!("no results for {title}"))?;
+    let left = points()
+        .map(|point| point.0)
+        .reduce(f64::min)
+        .with_context(|| format!("no results for {title}"))?;
     let right = points().map(|point| point.0).fold(left, f64::max);
     let top = points().map(|point| point.1).fold(2.0, f64::max);
 
@@ -72,7 +84,9 @@ fn draw(report: &Report, path: &Path, title: &str, axis: &str, prefix: &str) -> 
     chart.draw_series(LineSeries::new([(left, 1.0), (right, 1.0)], BLACK))?;
     for (index, (name, points)) in series.iter().enumerate() {
         let color = Palette99::pick([3, 0, 1, 4, 5, 6, 7, 13, 19][index % 9]);
-        chart.draw_series(LineSeries::new(points.iter().copied(), color.filled().stroke_width(2)).point_size(3))?;
+        chart.draw_series(
+            LineSeries::new(points.iter().copied(), color.filled().stroke_width(2)).point_size(3),
+        )?;
         if series.len() > 1 {
             let y = 60 + 22 * index as i32;
             canvas.draw(&Rectangle::new([(706, y), (718, y + 12)], color.filled()))?;

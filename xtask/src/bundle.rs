@@ -19,12 +19,19 @@ struct Target {
 }
 
 pub fn build(shell: &Shell) -> Result<()> {
-    let build = cmd!(shell, "cargo build --release --tests --examples --benches --message-format=json-render-diagnostics");
+    let build = cmd!(
+        shell,
+        "cargo build --release --tests --examples --benches --message-format=json-render-diagnostics"
+    );
     let messages = build.read()?;
-    for artifact in messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok()) {
+    for artifact in messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok())
+    {
         let Target { name, kind } = artifact.target;
         if let Some(kind @ ("test" | "bench" | "example")) = kind.first().map(String::as_str) {
-            shell.copy_file(artifact.executable, shell.create_dir(format!("bundle/{kind}"))?.join(name))?;
+            shell.copy_file(
+                artifact.executable,
+                shell.create_dir(format!("bundle/{kind}"))?.join(name),
+            )?;
         }
     }
     shell.copy_file("xtask/run-bundle.sh", "bundle/run")?;

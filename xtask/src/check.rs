@@ -8,13 +8,15 @@ use crate::toolchain;
 pub fn test(shell: &Shell) -> Result<()> {
     let compiler = shell.var("CXX").unwrap_or_else(|_| "c++".to_owned());
     let mut compiler = compiler.split_whitespace();
-    let (program, planning) = (compiler.next().unwrap_or("c++"), shell.create_dir("target")?.join("planning"));
+    let (program, planning) =
+        (compiler.next().unwrap_or("c++"), shell.create_dir("target")?.join("planning"));
     cmd!(shell, "{program} {compiler...} -std=c++17 -O1 -Wall -Wextra -Werror -I. tests/planning.cpp -o {planning}").run()?;
     cmd!(shell, "{planning}").run()?;
 
     let diagnosis = cmd!(shell, "cargo run --example diagnose").read()?;
     println!("{diagnosis}");
-    let has_gpu = diagnosis.lines().any(|line| line.starts_with("GPU 0:") && !line.contains("fall back"));
+    let has_gpu =
+        diagnosis.lines().any(|line| line.starts_with("GPU 0:") && !line.contains("fall back"));
     let gpu_tests = has_gpu.then_some("--include-ignored");
     cmd!(shell, "cargo test -- {gpu_tests...}").run()?;
 
@@ -29,9 +31,12 @@ pub fn test(shell: &Shell) -> Result<()> {
 
 pub fn lint(shell: &Shell, fix: bool) -> Result<()> {
     let clang_format = toolchain::clang_format(shell)?;
-    let sources = cmd!(shell, "git ls-files --cached --others --exclude-standard *.cpp *.h *.cu *.cuh").read()?;
+    let sources =
+        cmd!(shell, "git ls-files --cached --others --exclude-standard *.cpp *.h *.cu *.cuh")
+            .read()?;
     let sources: Vec<_> = sources.lines().filter(|path| shell.path_exists(path)).collect();
-    let (rust_mode, cpp_mode) = if fix { (None, &["-i"][..]) } else { (Some("--check"), &["--dry-run", "--Werror"][..]) };
+    let (rust_mode, cpp_mode) =
+        if fix { (None, &["-i"][..]) } else { (Some("--check"), &["--dry-run", "--Werror"][..]) };
     cmd!(shell, "cargo fmt --all {rust_mode...}").run()?;
     cmd!(shell, "{clang_format} {cpp_mode...} {sources...}").quiet().run()?;
 

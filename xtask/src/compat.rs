@@ -14,18 +14,27 @@ pub fn run(shell: &Shell, only: &str) -> Result<()> {
     let mut checks: Vec<Check> = Vec::new();
     for release in &RELEASES {
         let name = format!("tch-{}", release.tch);
-        checks.push((name.clone(), Box::new(move || test(shell, &name, release, &release.install(shell)?))));
+        checks.push((
+            name.clone(),
+            Box::new(move || test(shell, &name, release, &release.install(shell)?)),
+        ));
     }
     // The one release for which conda-forge has a build.
     let cpu = &RELEASES[1];
-    checks.push(("cpu-only".into(), Box::new(|| test(shell, "cpu-only", cpu, &cpu.install_cpu_only(shell)?))));
+    checks.push((
+        "cpu-only".into(),
+        Box::new(|| test(shell, "cpu-only", cpu, &cpu.install_cpu_only(shell)?)),
+    ));
     checks.push(("dependent".into(), Box::new(|| dependent::check(shell))));
 
     checks.retain(|(name, _)| name.contains(only));
     ensure!(!checks.is_empty(), "no check is named like {only:?}");
     let outcomes: Vec<_> = checks.iter().map(|(name, check)| (name, check())).collect();
     for (name, outcome) in &outcomes {
-        println!("{name}: {}", outcome.as_ref().map_or_else(|error| format!("FAILED: {error:#}"), |()| "ok".into()));
+        println!(
+            "{name}: {}",
+            outcome.as_ref().map_or_else(|error| format!("FAILED: {error:#}"), |()| "ok".into())
+        );
     }
     ensure!(outcomes.iter().all(|(_, outcome)| outcome.is_ok()), "a check failed");
     Ok(())
@@ -38,7 +47,9 @@ pub fn copy_checkout(shell: &Shell, name: &str) -> Result<PathBuf> {
     shell.create_dir(&copy)?;
     let files = cmd!(shell, "git ls-files --cached --others --exclude-standard").read()?;
     let files = files.lines().filter(|path| shell.path_exists(path));
-    cmd!(shell, "cp --parents --preserve=mode,timestamps --target-directory {copy} {files...}").quiet().run()?;
+    cmd!(shell, "cp --parents --preserve=mode,timestamps --target-directory {copy} {files...}")
+        .quiet()
+        .run()?;
     Ok(copy)
 }
 

@@ -18,7 +18,10 @@ const RPATH_SCRIPT: &str = r#"fn main() {
 
 pub fn check(checkout: &Shell) -> Result<()> {
     let guide = checkout.read_file("docs/installing.md")?;
-    ensure!(guide.contains(RPATH_SCRIPT), "docs/installing.md no longer shows the tested build script");
+    ensure!(
+        guide.contains(RPATH_SCRIPT),
+        "docs/installing.md no longer shows the tested build script"
+    );
 
     let copy = copy_checkout(checkout, "dependent")?;
     let shell = Shell::new()?;
@@ -31,24 +34,47 @@ pub fn check(checkout: &Shell) -> Result<()> {
 
     cmd!(shell, "git init --quiet").run()?;
     cmd!(shell, "git add --all").run()?;
-    cmd!(shell, "git -c user.name=xtask -c user.email=xtask@localhost commit --quiet -m copy").run()?;
+    cmd!(shell, "git -c user.name=xtask -c user.email=xtask@localhost commit --quiet -m copy")
+        .run()?;
     cmd!(shell, "cargo package --quiet --no-verify").run()?;
     let unpacked = copy.with_file_name("package");
     shell.remove_path(&unpacked)?;
     shell.create_dir(&unpacked)?;
     for archive in shell.read_dir(copy.with_file_name("target").join("package"))? {
         if archive.extension().is_some_and(|extension| extension == "crate") {
-            cmd!(shell, "tar --extract --touch --strip-components=1 --file {archive} --directory {unpacked}").run()?;
+            cmd!(
+                shell,
+                "tar --extract --touch --strip-components=1 --file {archive} --directory {unpacked}"
+            )
+            .run()?;
             shell.remove_path(archive)?;
         }
     }
 
-    run_outside(&shell, &copy, "from-package", &format!("path = \"{}\"", unpacked.display()), None)?;
-    run_outside(&shell, &copy, "from-git", &format!("git = \"file://{}\"", copy.display()), Some(RPATH_SCRIPT))
+    run_outside(
+        &shell,
+        &copy,
+        "from-package",
+        &format!("path = \"{}\"", unpacked.display()),
+        None,
+    )?;
+    run_outside(
+        &shell,
+        &copy,
+        "from-git",
+        &format!("git = \"file://{}\"", copy.display()),
+        Some(RPATH_SCRIPT),
+    )
 }
 
 /// Builds and runs the demo as a crate of its own, and adds its binary to the bundle.
-fn run_outside(shell: &Shell, copy: &Path, name: &str, source: &str, build_script: Option<&str>) -> Result<()> {
+fn run_outside(
+    shell: &Shell,
+    copy: &Path,
+    name: &str,
+    source: &str,
+    build_script: Option<&str>,
+) -> Result<()> {
     let dir = copy.with_file_name(name);
     shell.remove_path(&dir)?;
     let _inside = shell.push_dir(shell.create_dir(dir)?);

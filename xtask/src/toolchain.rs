@@ -42,8 +42,11 @@ fn cached(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
 
 fn python_environment(shell: &Shell, name: &str, packages: &[String]) -> Result<PathBuf> {
     cached(name, |dir| {
-        cmd!(shell, "python3 -m venv {dir}").run().context("Python 3.10 or later is needed, with its venv module")?;
-        Ok(cmd!(shell, "{dir}/bin/python -m pip install --quiet --no-compile {packages...}").run()?)
+        cmd!(shell, "python3 -m venv {dir}")
+            .run()
+            .context("Python 3.10 or later is needed, with its venv module")?;
+        Ok(cmd!(shell, "{dir}/bin/python -m pip install --quiet --no-compile {packages...}")
+            .run()?)
     })
 }
 
@@ -51,7 +54,10 @@ impl Release {
     /// Installs libtorch with its nvcc, and returns the value for `LIBTORCH`.
     pub fn install(&self, shell: &Shell) -> Result<PathBuf> {
         // Without crt and nvvm, pip takes a newer NVVM, whose output ptxas rejects.
-        let packages = [format!("torch=={}", self.torch), format!("cuda-toolkit[nvcc,cccl,crt,nvvm]=={}", self.cuda)];
+        let packages = [
+            format!("torch=={}", self.torch),
+            format!("cuda-toolkit[nvcc,cccl,crt,nvvm]=={}", self.cuda),
+        ];
         let dir = python_environment(shell, &format!("torch-{}", self.torch), &packages)?;
         let ask = "import sysconfig; print(sysconfig.get_path('platlib'))";
         Ok(Path::new(&cmd!(shell, "{dir}/bin/python -c {ask}").read()?).join("torch"))
@@ -61,7 +67,10 @@ impl Release {
     pub fn install_cpu_only(&self, shell: &Shell) -> Result<PathBuf> {
         let package = format!("libtorch={}=cpu_generic*", self.torch);
         cached(&format!("torch-{}-cpu", self.torch), |dir| {
-            let create = cmd!(shell, "micromamba create --yes --quiet --prefix {dir} --channel conda-forge {package}");
+            let create = cmd!(
+                shell,
+                "micromamba create --yes --quiet --prefix {dir} --channel conda-forge {package}"
+            );
             create.run().context("this check needs micromamba on PATH")
         })
     }
@@ -70,7 +79,8 @@ impl Release {
 pub fn clang_format(shell: &Shell) -> Result<PathBuf> {
     const VERSION: &str = "23.1.5";
     let packages = [format!("clang-format=={VERSION}")];
-    Ok(python_environment(shell, &format!("clang-format-{VERSION}"), &packages)?.join("bin/clang-format"))
+    Ok(python_environment(shell, &format!("clang-format-{VERSION}"), &packages)?
+        .join("bin/clang-format"))
 }
 
 /// Points the link that .cargo/config.toml names at the cached libtorch, so that plain cargo works
@@ -96,7 +106,9 @@ fn ignore_mismatched_toolkit(shell: &Shell) {
     let major = RELEASES[0].cuda.split('.').next().unwrap_or_default();
     let version = cmd!(shell, "{home}/bin/nvcc --version").quiet().read().unwrap_or_default();
     if !version.contains(&format!("release {major}.")) {
-        eprintln!("CUDA_HOME has no nvcc {major}, so the cached one is used. Unset it for plain cargo.");
+        eprintln!(
+            "CUDA_HOME has no nvcc {major}, so the cached one is used. Unset it for plain cargo."
+        );
         shell.set_var("CUDA_HOME", "");
     }
 }
