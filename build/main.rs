@@ -1,6 +1,7 @@
 //! Finds libtorch and nvcc, builds `cpp/` and `cuda/`, and says how to link and load them.
 
 mod architectures;
+mod kernels;
 mod libtorch;
 mod toolkit;
 
@@ -10,7 +11,6 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::architectures::Architectures;
 use crate::libtorch::Libtorch;
 use crate::toolkit::Toolkit;
 
@@ -34,7 +34,7 @@ fn main() -> Result<()> {
         let toolkit = Toolkit::find(&libtorch, major)?;
         add_system_include(&mut bridge, &toolkit.include_dir);
         bridge.file(join_sources("cpp/gpu", &out_dir)?).try_compile("tch_kernels")?;
-        build_kernels(&toolkit)?;
+        kernels::build(&toolkit, bridge.try_get_compiler()?.path(), &out_dir)?;
 
         // PyPI's runtime has only its versioned name.
         link_to(&toolkit.runtime, &out_dir.join("libcudart.so"))?;
@@ -117,29 +117,6 @@ fn join_sources(dir: &str, out_dir: &Path) -> Result<PathBuf> {
     let path = out_dir.join(dir.replace('/', "_")).with_extension("cpp");
     fs::write(&path, text)?;
     Ok(path)
-}
-
-fn build_kernels(toolkit: &Toolkit) -> Result<()> {
-    let architectures = Architectures::parse(setting("TORCH_CUDA_ARCH_LIST").as_deref())?;
-    println!("cargo::rustc-env=TCH_KERNELS_ARCHITECTURES={architectures}");
-    println!("cargo::rustc-env=TCH_KERNELS_NVCC={}", toolkit.release);
-    let mut build = cc::Build::new();
-    // cc's own CUDA mode would add relocatable device code, -G and a static runtime, so the flags
-    // are all ours.
-    build
-        .compiler(&toolkit.nvcc)
-        .no_default_flags(true)
-        .inherit_rustflags(false)
-        .warnings(false)
-        .include(".")
-        .flags(["-std=c++17", "-O3", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC,-Wall,-Wextra"])
-        .flag("-Xfatbin=-compress-all")
-        .flags(architectures.nvcc_flags())
-        .files(sources("cuda", "cu")?);
-    if denies_warnings() {
-        build.flags(["--Werror=all-warnings", "-Xcompiler=-Werror"]);
-    }
-    Ok(build.try_compile("tch_kernels_cuda")?)
 }
 
 fn link_to(target: &Path, link: &Path) -> Result<()> {

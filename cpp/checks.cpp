@@ -1,7 +1,9 @@
 #include "cpp/checks.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/util/safe_numerics.h>
 
 #include "cpp/elements.h"
 #include "cpp/op.h"
@@ -15,6 +17,15 @@ void require_strided(const Tensor& t, const char* name) {
   if (t.layout() != at::kStrided) {
     invalid("`", name, "` must be a dense tensor, but its layout is ", t.layout(),
             " (not strided)");
+  }
+  // A resize that fails leaves the new shape over the old storage.
+  if (t.numel() > 0 && t.has_storage() && !t._is_zerotensor()) {
+    const size_t needed = at::detail::computeStorageNbytes(t.sizes(), t.strides(), t.element_size(),
+                                                           t.storage_offset());
+    if (needed > t.storage().nbytes()) {
+      invalid("`", name, "` must lie within its storage of ", t.storage().nbytes(),
+              " bytes, but needs ", needed);
+    }
   }
 }
 
@@ -104,6 +115,8 @@ std::optional<at::DimVector> broadcast_shape(at::IntArrayRef a, at::IntArrayRef 
     if (length != b[d] && length != 1 && b[d] != 1) return std::nullopt;
     if (length == 1) length = b[d];
   }
+  uint64_t numel = 1;
+  if (c10::safe_multiplies_u64(shape, &numel) || numel > INT64_MAX) return std::nullopt;
   return shape;
 }
 

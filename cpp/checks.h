@@ -9,7 +9,7 @@
 
 namespace tchk {
 
-// Defined, and neither sparse nor nested.
+// Defined, neither sparse nor nested, and within its storage.
 void require_strided(const Tensor& t, const char* name);
 // Strided, of a plain dtype, and backed by CPU or CUDA memory.
 void require_data(const Tensor& t, const char* name);
@@ -29,6 +29,7 @@ void require_copyable(const Tensor& dst, const char* dst_name, const Tensor& src
 // `row_bytes` is the size of one row of the output.
 void require_capacity(int64_t capacity, int64_t row_bytes);
 
+// Nothing if they do not broadcast, or give more elements than a tensor can have.
 std::optional<at::DimVector> broadcast_shape(at::IntArrayRef a, at::IntArrayRef b);
 // Returns the shape that `t` and `shape` broadcast to.
 at::DimVector require_broadcast(const Tensor& t, const char* name, at::IntArrayRef shape,

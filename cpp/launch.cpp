@@ -72,9 +72,7 @@ void* Launch::scratch(size_t bytes) {
 
 Tensor Launch::snapshot(const Tensor& t) {
   if (t.is_cuda()) return t.to(device_);
-  Tensor copy = pinned_empty_like(t).copy_(t);
-  runtime::keep_for_stream(copy, device_);
-  return copy;
+  return snapshots_.emplace_back(pinned_empty_like(t).copy_(t));
 }
 
 void Launch::wait() {
@@ -84,6 +82,8 @@ void Launch::wait() {
 
 EventPtr Launch::record() {
   EventPtr event = runtime::record(device_);
+  // Only now that the device is known to work: libtorch aborts if it cannot guard a block it frees.
+  for (const Tensor& snapshot : snapshots_) runtime::keep_for_stream(snapshot, device_);
   forget_host_memory();
   return event;
 }

@@ -56,6 +56,7 @@ class Launch {
   kernels::Stream stream_;
   c10::SmallVector<c10::DataPtr, 2> scratch_;
   c10::SmallVector<c10::Storage, 4> host_memory_;
+  std::vector<Tensor> snapshots_;
 };
 
 }  // namespace tchk

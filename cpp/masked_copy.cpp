@@ -35,19 +35,19 @@ struct MaskedCopy {
 
   // Visits (dst, mask, src) as bits of one shape, in parts that fit the staging buffers.
   void for_each_part(const std::function<void(const std::vector<Tensor>&)>& visit) const {
-    for_each_slab(
-        {stored_bits(dst), mask.expand(dst.sizes()), bits_to_store(dst, src).expand(dst.sizes())},
-        /*first_dim=*/0, kOperandStagingBytes / width_of(dst), visit);
+    const auto as_bits = [&](const std::vector<Tensor>& part) {
+      visit({stored_bits(part[0]), part[1], bits_to_store(part[0], part[2])});
+    };
+    for_each_slab({dst.detach(), mask.expand(dst.sizes()), src.detach().expand(dst.sizes())},
+                  /*first_dim=*/0, kOperandStagingBytes / width_of(dst), as_bits);
   }
 };
 
 // Stands in for the parts of an operand that the kernel cannot reach.
 class OperandStage {
  public:
-  OperandStage(const Tensor& operand, int64_t most_elements, c10::Device device) {
-    if (!is_reachable(operand, device)) {
-      buffer_ = pinned_empty({most_elements * width_of(operand)}, at::kByte);
-    }
+  OperandStage(const Tensor& operand, int64_t most_elements, bool is_needed) {
+    if (is_needed) buffer_ = pinned_empty({most_elements * width_of(operand)}, at::kByte);
   }
 
   Tensor load(const Tensor& part) const {
@@ -63,12 +63,14 @@ class OperandStage {
 
 void copy_through_staging(const MaskedCopy& copy, c10::Device device) {
   const int64_t most = std::min(copy.dst.numel(), kOperandStagingBytes / width_of(copy.dst));
-  const OperandStage dst(copy.dst, most, device), mask(copy.mask, most, device);
-  // A source whose signs must change is read from a new, pageable copy.
-  const Tensor src_bits = bits_to_store(copy.dst, copy.src), dst_bits = stored_bits(copy.dst);
-  const OperandStage src(src_bits, most, device);
+  // A host source whose lazy signs differ is read from new, pageable copies.
+  const bool is_copied = copy.src.is_cpu() && (copy.src.is_conj() != copy.dst.is_conj() ||
+                                               copy.src.is_neg() != copy.dst.is_neg());
+  const OperandStage dst(copy.dst, most, !is_reachable(copy.dst, device));
+  const OperandStage mask(copy.mask, most, !is_reachable(copy.mask, device));
+  const OperandStage src(copy.src, most, is_copied || !is_reachable(copy.src, device));
   Launch launch(device);
-  MaskedCopy{dst_bits, copy.mask, src_bits}.for_each_part([&](const std::vector<Tensor>& part) {
+  copy.for_each_part([&](const std::vector<Tensor>& part) {
     const Tensor target = dst.load(part[0]);
     launch_update(launch, target, mask.load(part[1]), src.load(part[2]));
     launch.wait();

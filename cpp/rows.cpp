@@ -116,10 +116,13 @@ class RowJob {
 
   // With `snapshots_source`, a source in host memory need not be pinned.
   bool can_queue_on(c10::Device device, bool snapshots_source) const {
+    const int64_t pairs = std::min(targets_.most_rows(), sources_.most_rows());
+    // A few rows of a large table are not worth a copy of it all.
+    const bool is_worth_a_snapshot =
+        static_cast<int64_t>(src_.nbytes()) <= kRowStagingBytes || pairs >= src_.size(0) / 2;
     return runtime::has_kernels(device) && kernels_cover_rows(dst_, src_) &&
-           std::min(targets_.most_rows(), sources_.most_rows()) <= kernels::RowCopy::kMaxPairs &&
-           is_reachable(dst_, device) &&
-           ((snapshots_source && src_.is_cpu()) || is_reachable(src_, device));
+           pairs <= kernels::RowCopy::kMaxPairs && is_reachable(dst_, device) &&
+           (snapshots_source && src_.is_cpu() ? is_worth_a_snapshot : is_reachable(src_, device));
   }
 
   // Returns the tensor that receives the fault.

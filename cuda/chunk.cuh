@@ -25,6 +25,13 @@ struct Packed {
     return run;
   }
 
+  // An aligned load that the cache gives up first.
+  static __device__ __forceinline__ Packed load_streaming(const T* first) {
+    Packed run;
+    unpack(__ldcs(reinterpret_cast<const Bits<kBytes>*>(first)), run.words);
+    return run;
+  }
+
   // Reads whole words and shifts them, so it touches up to 4 bytes on either side of the run.
   static __device__ __forceinline__ Packed load_shifted(const T* first) {
     const int skew = reinterpret_cast<uintptr_t>(first) % 4;

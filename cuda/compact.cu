@@ -1,4 +1,4 @@
-// The counting half of compaction. The sinks are in nonzero.cu and masked.cu.
+// The counting half of compaction. The sinks are in nonzero.cu and masked_*.cu.
 #include "cuda/compact.cuh"
 
 #include "cuda/scan.cuh"
@@ -9,9 +9,10 @@ namespace {
 template <class T, class Indexer>
 __global__ void __launch_bounds__(kTileThreads, sizeof(T) == 1 && kIsConsecutive<Indexer> ? 8 : 4)
     pack_tiles(const __grid_constant__ Flags<Indexer> flags, const RankedBits bits) {
+  const int64_t first = bits.first_step(blockIdx.x);
   int mine = 0;
 #pragma unroll 1
-  for (int64_t step = bits.first_step(); step < bits.first_step() + bits.warp_steps; ++step) {
+  for (int64_t step = first; step < first + bits.warp_steps; ++step) {
     const uint32_t word =
         pack_step(IsNonzero<T, Indexer>{flags}, flags.extent, step * kStepElements);
     if (bits.words) bits.words[step * kWarpSize + lane_id()] = word;

@@ -33,7 +33,8 @@ struct IsNonzero {
   const Flags<Indexer>& flags;
 
   __device__ __forceinline__ uint32_t chunk(int64_t position) const {
-    auto run = Packed<T>::load_aligned(static_cast<const T*>(flags.data) + position);
+    // Read once, so it should not push the packed bits out of the cache.
+    auto run = Packed<T>::load_streaming(static_cast<const T*>(flags.data) + position);
 #pragma unroll
     for (int i = 0; i < run.kWords; ++i) run.words[i] &= flags.significant.words[i];
     return run.nonzero_bits();
@@ -79,6 +80,7 @@ struct WarpSpan {
   // of ranks `first_rank + 32 k`. Adjacent lanes get adjacent ranks, all under `rank_limit`.
   template <int Count, class Visit>
   __device__ __forceinline__ void for_each_selected(int64_t rank_limit, const Visit& visit) const {
+    if (rank >= rank_limit) return;
     int64_t next_rank = rank;
     const bool sparse = steps > 1 && selected <= kMostInSparseSpan;
     if (sparse) list_sparse_span();
@@ -152,6 +154,10 @@ struct WarpSpan {
   }
 };
 
+// Loads that a sink of values keeps in flight for each lane.
+template <class T, class Indexer>
+constexpr int kLoadsAtOnce = (sizeof(T) <= 4 ? 4 : 2) * (kIsConsecutive<Indexer> ? 2 : 1);
+
 // Calls `pad(row)` for the rows from `total` up to the capacity, shared over the grid.
 template <class Pad>
 __device__ __forceinline__ void for_each_padding_row(OutputRows rows, int64_t total,
@@ -172,8 +178,8 @@ struct RankedBits {
         warp_steps(plan.warp_steps),
         lead(plan.lead) {}
 
-  __device__ __forceinline__ int64_t first_step() const {
-    return (int64_t{blockIdx.x} * kTileWarps + warp_id()) * warp_steps;
+  __device__ __forceinline__ int64_t first_step(int64_t tile) const {
+    return (tile * kTileWarps + warp_id()) * warp_steps;
   }
 
   // One more than there are tiles. The last is the total.
@@ -191,8 +197,10 @@ __global__ void __launch_bounds__(kTileThreads, Sink::kResidentBlocks)
   const int64_t total = bits.tile_ranks[bits.tiles];
   // Blocks past the last tile only pad.
   if (blockIdx.x < bits.tiles) {
-    const int64_t tile_rank = bits.tile_ranks[blockIdx.x];
-    const uint32_t* words = bits.words + bits.first_step() * kWarpSize + lane_id();
+    // The bits that were packed last are the likeliest to be in the cache still.
+    const int64_t tile = bits.tiles - 1 - blockIdx.x;
+    const int64_t tile_rank = bits.tile_ranks[tile];
+    const uint32_t* words = bits.words + bits.first_step(tile) * kWarpSize + lane_id();
     int mine = 0;
 #pragma unroll
     for (int step = 0; step < kMaxWarpSteps; ++step) {
@@ -201,7 +209,7 @@ __global__ void __launch_bounds__(kTileThreads, Sink::kResidentBlocks)
     const int selected = warp_sum(mine);
     const int before = sum_over_warps(selected).before_warp;
     if (selected > 0) {
-      sink.consume({words, bits.warp_steps, bits.first_step() * kStepElements - bits.lead,
+      sink.consume({words, bits.warp_steps, bits.first_step(tile) * kStepElements - bits.lead,
                     tile_rank + before, selected, total, lists[warp_id()]});
     }
   }
@@ -235,7 +243,8 @@ __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
 
 inline int64_t padding_threads(OutputRows rows) {
   constexpr int kRowsPerThread = 8;
-  return rows.padded ? ceil_div(rows.capacity, kRowsPerThread) : 0;
+  constexpr int64_t kMostThreads = 1 << 28;
+  return rows.padded ? std::min(ceil_div(rows.capacity, kRowsPerThread), kMostThreads) : 0;
 }
 
 template <class Sink>

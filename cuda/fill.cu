@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     fill_elements(T* target, const __grid_constant__ PieceIndexer<1> indexer, uint32_t numel,
-                  const Pattern value) {
+                  bool splits_sectors, const Pattern value) {
   uint32_t positions[kStoresPerThread];
   uint32_t offsets[kStoresPerThread][1];
 #pragma unroll
@@ -38,6 +38,13 @@ __global__ void __launch_bounds__(kThreads)
     positions[k] = (blockIdx.x * kStoresPerThread + k) * kThreads + threadIdx.x;
   }
   indexer.locate(positions, offsets);
+  // The cache has to read a partly written sector sooner or later, and sooner is a quarter faster.
+#pragma unroll
+  for (int k = 0; k < kStoresPerThread; ++k) {
+    if (splits_sectors && positions[k] < numel) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(target + offsets[k][0]));
+    }
+  }
 #pragma unroll
   for (int k = 0; k < kStoresPerThread; ++k) {
     if (positions[k] < numel) target[offsets[k][0]] = from_pattern<T>(value);
@@ -47,15 +54,18 @@ __global__ void __launch_bounds__(kThreads)
 template <class T>
 Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Stream stream) {
   // A row's head and tail reach their sectors apart from its chunks, which costs short rows dearly.
-  constexpr ShortestRow kShortest = {2 * kChunkBytes,
-                                     sizeof(T) == 1 ? 4 * kChunkBytes : 2 * kLineBytes};
+  constexpr ShortestRow kShortest = {2 * kChunkBytes, 2 * kLineBytes};
   if (RowTiling<1>::suits(piece, target, sizeof(T), kShortest)) {
     const RowTiling<1> tiling(piece, target, sizeof(T), {kStoresPerThread, kSectorLanes});
     fill_chunks<<<blocks_for(tiling.threads(), kThreads), kThreads, 0, stream>>>(target, tiling,
                                                                                  value);
   } else {
+    const bool splits_sectors =
+        piece.rank() > 0 &&
+        (piece[0].strides[0] > 1 || piece[0].size * sizeof(T) < kSectorLanes * kChunkBytes);
     fill_elements<<<blocks_for(piece.numel(), kThreads * kStoresPerThread), kThreads, 0, stream>>>(
-        target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), value);
+        target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), splits_sectors,
+        value);
   }
   return launched();
 }

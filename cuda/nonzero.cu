@@ -25,13 +25,14 @@ struct CoordinateSink {
 #pragma unroll
             for (int k = 0; k < kAtOnce; ++k) {
               const uint64_t coordinate = d > 0 ? sizes[d].divide(positions[k]) : positions[k];
-              if (wanted[k]) column[k * kWarpSize] = static_cast<int64_t>(coordinate);
+              if (wanted[k]) __stcs(column + k * kWarpSize, static_cast<int64_t>(coordinate));
             }
           }
         });
   }
 
   __device__ __forceinline__ void finish(int64_t total) const {
+    if (rank == 0) return;
     for_each_padding_row(rows, total, [&](int64_t row) {
       for (int d = 0; d < rank; ++d) data[d * rows.capacity + row] = padding;
     });

@@ -42,6 +42,10 @@ impl Graph {
     /// matrix products and convolutions once beforehand: their libraries cannot start up during a
     /// capture.
     ///
+    /// The graph finds its tensors by watching this thread and its backward passes. It cannot see
+    /// work that `f` has another thread queue on the capturing stream, or constants inside a fused
+    /// TorchScript kernel: keep such tensors alive yourself.
+    ///
     /// If `f` fails or panics, the capture is discarded and the thread goes on as before. Captures
     /// on different threads take turns. While one is under way, other threads can run ops, but
     /// libtorch does not let them draw GPU random numbers or synchronize the whole device.

@@ -15,7 +15,7 @@ use crate::{Pending, Rows, watcher};
 ///
 /// Queued copies land in call order, whichever streams they were queued on. They do not wait,
 /// cannot be captured, and take a snapshot of their other host operands, which may then be changed.
-/// Dropping a `HostTensor` does not wait for them either. No error costs the tensor.
+/// Dropping a `HostTensor` does not wait either. No error costs the tensor.
 ///
 /// It refuses to queue work or lend a slice while another handle to its storage is alive, since
 /// that handle could read or write behind its back.
@@ -90,6 +90,9 @@ impl HostTensor {
     ///
     /// A bad index, or a `Padded` that has overflowed or has the wrong count, writes no row and is
     /// reported by the next wait. If several copies fail before it, that reports the first.
+    ///
+    /// A `src` on the CPU that is over 32 MiB, and of which under half is copied, gets no snapshot:
+    /// that call waits, and copies on the CPU.
     pub fn write_rows<'a>(
         &mut self,
         rows: impl Into<Rows<'a>>,
@@ -184,10 +187,11 @@ impl HostTensor {
 
 impl Drop for HostTensor {
     fn drop(&mut self) {
-        watcher::drop_after(
-            &self.last,
-            (mem::take(&mut self.tensor), mem::take(&mut self.unchecked)),
-        );
+        // Unpinning waits for every stream, and not only for this tensor's copies.
+        if self.tensor.defined() && tch::Cuda::is_available() {
+            let in_use = (mem::take(&mut self.tensor), mem::take(&mut self.unchecked));
+            watcher::drop_in_background(&self.last, in_use);
+        }
     }
 }
 

@@ -43,7 +43,9 @@
 //! - **One API on every machine.** With no GPU, ops run through aten and a [`Pending`] is ready at
 //!   once.
 //!
-//! Every op runs on libtorch's current stream, like the aten ops around it.
+//! Every op runs on libtorch's current stream, like the aten ops around it. What an op says about
+//! waits and scratch holds for its kernels. `docs/ops.md` lists the rare inputs that go to aten or
+//! need a temporary copy.
 
 mod bridge;
 mod changes;
@@ -93,3 +95,10 @@ pub use crate::stats::{Stats, process_stats, stats};
 pub use crate::stream::Stream;
 pub use crate::sync_debug::{SyncDebugMode, set_sync_debug_mode};
 pub use crate::transfer::{to_device, to_host, to_host_all};
+
+/// Compiles the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/moving-data.md")]
+#[doc = include_str!("../docs/syncs.md")]
+struct Manual;

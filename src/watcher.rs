@@ -44,9 +44,14 @@ pub(crate) fn wake_after(event: &SharedPtr<ffi::Event>, slot: &WakerSlot) -> boo
 /// Drops `value` once `event` is over, without waiting for that.
 pub(crate) fn drop_after(event: &SharedPtr<ffi::Event>, value: impl Send + 'static) {
     if !is_over(event) {
-        // If no thread starts now, the value stays queued for the next one that does.
-        REAPER.watch(Watch { event: event.clone(), action: Action::Drop(Box::new(value)) });
+        drop_in_background(event, value);
     }
+}
+
+/// The same, but never on this thread: for a value whose drop can itself wait for the GPU.
+pub(crate) fn drop_in_background(event: &SharedPtr<ffi::Event>, value: impl Send + 'static) {
+    // If no thread starts now, the value stays queued for the next one that does.
+    REAPER.watch(Watch { event: event.clone(), action: Action::Drop(Box::new(value)) });
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -16,6 +16,8 @@ on_gpu!(
     follows_forks_and_backward_passes,
     lets_other_threads_work_and_free,
     outlives_its_replay_when_stalled,
+    survives_a_resize_under_a_replay_when_stalled,
+    keeps_a_fused_scripts_input_alive,
 );
 
 fn assert_capture_works() {
@@ -211,4 +213,28 @@ fn outlives_its_replay_when_stalled() {
     let _reuse = Tensor::full([4096], 7, (Kind::Int, GPU));
     side.synchronize().unwrap();
     assert_eq!(sum.int64_value(&[]), 4096);
+}
+
+fn survives_a_resize_under_a_replay_when_stalled() {
+    let mut input = Tensor::ones([4096], (Kind::Int, GPU));
+    let (mut graph, sum) = Graph::capture(GPU, || Ok(input.sum(None))).unwrap();
+    let side = Stream::new(GPU).unwrap();
+    synchronize();
+    side.scope(|| assert_does_not_wait(|| graph.replay().unwrap()));
+    let _ = input.resize_([8192]);
+    let _reuse = Tensor::full([4096], 7, (Kind::Int, GPU));
+    side.synchronize().unwrap();
+    assert_eq!(sum.int64_value(&[]), 4096);
+}
+
+fn keeps_a_fused_scripts_input_alive() {
+    let inputs = [Tensor::ones([4096], (Kind::Float, GPU))];
+    let mut forward = |inputs: &[Tensor]| vec![(&inputs[0] * 2_i64 + 1_i64).relu()];
+    let module =
+        tch::CModule::create_by_tracing("Fused", "forward", &inputs, &mut forward).unwrap();
+    (0..5).for_each(|_| drop(module.forward_ts(&inputs).unwrap()));
+    let (mut graph, output) = Graph::capture(GPU, move || Ok(module.forward_ts(&inputs)?)).unwrap();
+    let _reuse: Vec<_> = (0..8).map(|_| Tensor::zeros([4096], (Kind::Float, GPU))).collect();
+    graph.replay().unwrap();
+    assert_eq!(values::<f32>(&output), [3.0; 4096]);
 }

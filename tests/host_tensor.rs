@@ -11,6 +11,7 @@ on_each_device!(
     follows_a_storage_that_moved,
     reports_a_bad_index_at_the_next_wait,
     loses_nothing_to_bad_input,
+    takes_no_snapshot_of_a_large_table,
 );
 on_gpu!(
     lands_writes_in_call_order_when_stalled,
@@ -104,6 +105,16 @@ fn loses_nothing_to_bad_input(device: Device) {
         &["`src`", "Double"],
     );
     assert_eq!(values::<i32>(host.tensor().unwrap()), [1; 6]);
+
+    let mut outgrown = zeros(&[2]);
+    assert!(outgrown.tensor().unwrap().shallow_clone().f_resize_([1 << 55]).is_err());
+    assert!(outgrown.as_slice::<i32>().map_or(true, |elements| elements.len() == 2));
+}
+
+fn takes_no_snapshot_of_a_large_table(device: Device) {
+    let (mut host, table) = (zeros(&[2]), Tensor::arange(1 << 24, (Kind::Int, CPU)));
+    served(CPU, || host.write_rows(&on(device, &[1, 0]), &table, &[3, 7]));
+    assert_eq!(host.as_slice::<i32>().unwrap(), [7, 3]);
 }
 
 fn lands_writes_in_call_order_when_stalled() {
@@ -148,6 +159,9 @@ fn keeps_its_memory_once_dropped_when_stalled() {
         synchronize();
         assert_eq!(values::<i32>(&sevens), [7; 2048]);
     }
+    let (idle, stall) = (zeros(&[2]), Stall::start());
+    drop(idle);
+    assert!(stall.is_running(), "dropping waited");
 }
 
 fn survives_a_cancelled_or_refused_wait_when_stalled() {

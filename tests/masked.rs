@@ -152,6 +152,8 @@ fn rejects_bad_input(device: Device) {
     assert_invalid(tk::masked_select_padded(&t, &mask, i64::MAX), &["`capacity`"]);
     assert_invalid(tk::masked_scatter_(&mut t, &short_mask, &source), &["`mask`", "[3]", "[2]"]);
     assert_invalid(tk::masked_scatter_(&mut t, &mask, &mask), &["`source`", "Int", "Bool"]);
+    let (tall, wide) = (t.get(0).expand([1 << 32, 1], false), mask.get(0).expand([1 << 32], false));
+    assert_invalid(tk::masked_select(&tall, &wide), &["broadcast"]);
     let overflowed = tk::masked_select_padded(&t, &mask, 1).unwrap();
     assert!(matches!(overflowed.trim(), Err(Error::Overflow { count: 2, capacity: 1 })));
 }

@@ -85,6 +85,9 @@ fn keeps_degenerate_shapes(device: Device) {
     assert_eq!(size(Tensor::from(0)), [0, 0]);
     assert_eq!(size(Tensor::ones([3, 0, 2], (Kind::Int, CPU))), [0, 3]);
 
+    let no_columns = tk::nonzero_padded(&Tensor::from(7).to(device), (1 << 46) + 1).unwrap();
+    assert_eq!(no_columns.trim().unwrap().size(), [1, 0]);
+
     let t = random_mask(&[4, 6], 0.5, device).to_kind(Kind::Float).set_requires_grad(true);
     check(&t, "requires grad");
     assert_same(&tk::count_nonzero(&t, -1).unwrap(), &t.count_nonzero(-1), "along a dimension");
@@ -138,6 +141,8 @@ fn indexes_a_huge_tensor() {
         assert_eq!(values::<i64>(&served(GPU, || tk::nonzero(&mask))), expected);
         let by_rows: Vec<_> = expected.iter().flat_map(|at| [at / 8, at % 8]).collect();
         assert_eq!(values::<i64>(&served(GPU, || tk::nonzero(&mask.view([-1, 8])))), by_rows);
+        let overflowed = tk::nonzero_padded(&mask.logical_not(), 2).unwrap();
+        assert_eq!(values::<i64>(overflowed.values()), [1, 2]);
         assert_eq!(
             tk::count_nonzero(&mask.logical_not(), None).unwrap().int64_value(&[]),
             length - 4

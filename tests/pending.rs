@@ -92,11 +92,14 @@ fn ends_in_an_error_after_a_fault_when_stalled() {
         let (t, index, bad_index) = (on(GPU, &[1, 2]), on(GPU, &[0_i64]), on(GPU, &[9_i64]));
         let _ = tk::to_host(&t.index_select(0, &index)).unwrap().wait().unwrap();
         let _ = tk::nonzero(&t).unwrap();
+        let mut pinned = tk::pinned_zeros([2], Kind::Int).unwrap();
+        tk::copy_rows_(&mut pinned, &[1], &t, 0..1).unwrap();
         let _stall = Stall::start();
         let faulted = t.index_select(0, &bad_index);
         let (awaited, waited) = (tk::to_host(&faulted).unwrap(), tk::to_host(&t).unwrap());
         let counter = thread::spawn(move || tk::nonzero(&t).is_err());
         assert!(matches!(block_on(awaited), Err(Error::Torch { .. })));
+        assert!(tk::copy_rows_(&mut pinned, &[1], &faulted, ..).is_err());
         assert!(waited.is_ready() && waited.wait().is_err() && counter.join().unwrap());
     };
     in_new_process(child, |output| assert!(output.status.success(), "{output:?}"));
@@ -107,7 +110,7 @@ fn exits_cleanly_when_stalled() {
         let t = on(GPU, &[1, 2]);
         let mut host = HostTensor::new(on(CPU, &[0, 0])).unwrap();
         let (mut graph, _) = Graph::capture(GPU, || tk::count_nonzero(&t, None)).unwrap();
-        let _ = assert_does_not_wait(|| {
+        let _unread = assert_does_not_wait(|| {
             host.write_rows(.., &t, ..).unwrap();
             graph.replay().unwrap();
             tk::to_host(&t).unwrap()

@@ -1,5 +1,7 @@
 #include "cpp/gpu/footprint.h"
 
+#include <c10/cuda/CUDACachingAllocator.h>
+
 #include "cpp/gpu/gpu.h"
 
 namespace tchk::gpu {
@@ -23,10 +25,12 @@ void Footprint::start_observing() {
       for (const c10::IValue& output : op.outputs()) footprint->note(output, /*is_output=*/true);
     }
   };
-  observer_ = at::addThreadLocalCallback(at::RecordFunctionCallback(before, after)
-                                             .needsInputs(true)
-                                             .needsOutputs(true)
-                                             .scopes({at::RecordScope::FUNCTION}));
+  // TorchScript's fused kernels pass through no op, so a script's own arguments are noted too.
+  observer_ = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(before, after)
+          .needsInputs(true)
+          .needsOutputs(true)
+          .scopes({at::RecordScope::FUNCTION, at::RecordScope::TORCHSCRIPT_FUNCTION}));
 }
 
 void Footprint::stop_observing() {
@@ -42,8 +46,14 @@ void Footprint::stop_observing() {
 
 void Footprint::note(const c10::IValue& value, bool is_output) {
   if (value.isTensor()) return note(value.toTensor(), is_output);
-  if (!value.isList()) return;
-  for (const c10::IValue& element : value.toListRef()) note(element, is_output);
+  const auto note_each = [&](const auto& parts) {
+    for (const c10::IValue& part : parts) note(part, is_output);
+  };
+  if (value.isList()) note_each(value.toListRef());
+  if (value.isTuple()) note_each(value.toTupleRef().elements());
+  if (value.isObject()) note_each(value.toObjectRef().slots());
+  if (!value.isGenericDict()) return;
+  for (const auto& entry : value.toGenericDict()) note(entry.value(), is_output);
 }
 
 void Footprint::note(const Tensor& t, bool is_output) {
@@ -59,10 +69,20 @@ void Footprint::note(const Tensor& t, bool is_output) {
   if (const auto held = held_.find(key); held != held_.end()) {
     // An empty `out` tensor gets its first buffer during the op.
     if (held->second.address == nullptr) held->second.address = storage.data();
-  } else if (is_output && t.is_cuda() && is_capturing(runtime::stream_of(t.device()))) {
+  } else if (is_output && storage.use_count() == 1 && t.is_cuda() &&
+             is_capturing(runtime::stream_of(t.device()))) {
     pooled_.emplace(key, storage.getWeakStorageImpl());
   } else {
     held_.emplace(key, Held{storage, storage.data()});
+  }
+}
+
+void Footprint::keep_for(c10::cuda::CUDAStream stream) {
+  if (!replay_streams_.insert(stream).second) return;
+  for (const auto& [key, held] : held_) {
+    if (held.storage.device().is_cuda()) {
+      c10::cuda::CUDACachingAllocator::recordStream(held.storage.data_ptr(), stream);
+    }
   }
 }
 

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <ATen/record_function.h>
+#include <c10/cuda/CUDAStream.h>
 
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "cpp/bridge.h"
 
@@ -19,6 +21,8 @@ class Footprint {
 
   // Throws if a buffer is no longer where the capture saw it.
   void require_unmoved() const;
+  // Keeps a buffer that a resize frees from being reused under a replay on `stream`.
+  void keep_for(c10::cuda::CUDAStream stream);
 
  private:
   // A storage that was there before the capture. The graph's own pool holds the others.
@@ -43,6 +47,7 @@ class Footprint {
   std::unordered_map<const c10::TensorImpl*, Watched> watched_;
   // Sparse tensors and the like, which own their buffers indirectly.
   std::vector<Tensor> opaque_;
+  std::unordered_set<c10::cuda::CUDAStream> replay_streams_;
 };
 
 }  // namespace tchk::gpu

@@ -163,7 +163,10 @@ class CudaGraph final : public Graph {
     runtime::refuse_in_capture("is a graph itself");
     recording_->footprint.require_unmoved();
     recording_->graph.replay();
-    return runtime::record(recording_->stream.get().device());
+    const CUDAStream stream =
+        c10::cuda::getCurrentCUDAStream(recording_->stream.get().device_index());
+    recording_->footprint.keep_for(stream);
+    return gpu::record_event(stream, /*timed=*/false);
   }
 
  private:

@@ -25,6 +25,8 @@ pub const GPU: Device = Device::Cuda(0);
 pub fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    // What the last test left to free in the background could hold up this one's CUDA calls.
+    assert_eventually("the watchers end", || watcher_threads() == 0);
     tk::uninstall();
     tk::set_sync_debug_mode(tk::SyncDebugMode::Off);
     tch::manual_seed(7);
