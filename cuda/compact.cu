@@ -38,7 +38,6 @@ Status rank_tiles(const Compaction& compaction, bool keep_bits, Stream stream) {
 }
 
 struct DiscardSink {
-  static constexpr bool kAnyFlagWidth = true;
   __device__ void consume(const WarpSpan&) const {}
   __device__ void finish(int64_t) const {}
 };
@@ -51,7 +50,7 @@ Status count(const Compaction& compaction, Stream stream) {
 
 Status count_only(const Compaction& compaction, Stream stream) {
   if (compaction.scratch == nullptr)
-    return emit_in_one_block(compaction, DiscardSink{}, {}, stream);
+    return emit_in_one_block<FlagWidth::kAny>(compaction, DiscardSink{}, {}, stream);
   return rank_tiles(compaction, /*keep_bits=*/false, stream);
 }
 

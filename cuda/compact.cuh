@@ -1,5 +1,4 @@
 // The compaction engine, as templates over a sink. A Sink has
-//   static constexpr bool kAnyFlagWidth;  // for emit_in_one_block
 //   static constexpr int kResidentBlocks; // for emit_from_bits: trades registers for occupancy
 //   void consume(const WarpSpan&) const;  // called by whole warps
 //   void finish(int64_t total) const;     // called by every thread of the grid
@@ -216,7 +215,10 @@ __global__ void __launch_bounds__(kTileThreads, Sink::kResidentBlocks)
   sink.finish(total);
 }
 
-template <class Sink>
+// Sinks that only ever follow a mask are not compiled for the other widths.
+enum class FlagWidth { kOneByte, kAny };
+
+template <FlagWidth Width, class Sink>
 __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
     compact_in_one_block(const __grid_constant__ Flags<WholeIndexer<1>> flags, int64_t* total,
                          const __grid_constant__ Sink sink) {
@@ -226,7 +228,7 @@ __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
   const auto pack = [&](auto bits) {
     return pack_step(IsNonzero<decltype(bits), WholeIndexer<1>>{flags}, flags.extent, first_bit);
   };
-  if constexpr (Sink::kAnyFlagWidth) {
+  if constexpr (Width == FlagWidth::kAny) {
     words[threadIdx.x] = with_bits(flags.width, pack);
   } else {
     words[threadIdx.x] = pack(uint8_t{});
@@ -247,13 +249,13 @@ inline int64_t padding_threads(OutputRows rows) {
   return rows.padded ? std::min(ceil_div(rows.capacity, kRowsPerThread), kMostThreads) : 0;
 }
 
-template <class Sink>
+template <FlagWidth Width, class Sink>
 Status emit_in_one_block(const Compaction& compaction, const Sink& sink, OutputRows rows,
                          Stream stream) {
   const TilePlan plan(compaction.flags);
   const int64_t warps =
       std::clamp<int64_t>(padding_threads(rows) / kWarpSize, plan.steps, kMaxSingleLaunchWarps);
-  compact_in_one_block<<<1, static_cast<unsigned>(warps) * kWarpSize, 0, stream>>>(
+  compact_in_one_block<Width><<<1, static_cast<unsigned>(warps) * kWarpSize, 0, stream>>>(
       Flags<WholeIndexer<1>>(compaction, plan), compaction.total, sink);
   return launched();
 }

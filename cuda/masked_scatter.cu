@@ -8,7 +8,6 @@ namespace {
 
 template <class T, class Indexer>
 struct ScatterSink {
-  [[maybe_unused]] static constexpr bool kAnyFlagWidth = false;
   static constexpr int kResidentBlocks = kIsConsecutive<Indexer> ? 4 : 3;
   static constexpr int kCount = kLoadsAtOnce<T, Indexer>;
   // From one selected element in this many, most sectors of the target are partly written.
@@ -186,7 +185,8 @@ Status emit_scatter(const Compaction& compaction, const Scatter& scatter, Stream
   return with_bits(scatter.source.width, [&](auto bits) {
     using T = decltype(bits);
     if (compaction.scratch == nullptr) {
-      return emit_in_one_block(compaction, scatter_sink<T, WholeIndexer<1>>(scatter), {}, stream);
+      return emit_in_one_block<FlagWidth::kOneByte>(
+          compaction, scatter_sink<T, WholeIndexer<1>>(scatter), {}, stream);
     }
     if (scatter.word_ranks) return scatter_transposed<T>(compaction, scatter, stream);
     const bool consecutive =

@@ -42,7 +42,6 @@ struct GatherSink {
 
 // Several tensors of any widths, for inputs so small that launches are the whole cost.
 struct GatherManySink {
-  static constexpr bool kAnyFlagWidth = false;
   static constexpr int kCapacity = 4;
 
   struct Column {
@@ -101,7 +100,7 @@ Status gather_in_one_block(const Compaction& compaction, const Gather* gathers, 
     const auto& [source, target] = gathers[i];
     sink.columns[i] = {source.data, target, source.width, WholeIndexer<1>(source.layout)};
   }
-  return emit_in_one_block(compaction, sink, rows, stream);
+  return emit_in_one_block<FlagWidth::kOneByte>(compaction, sink, rows, stream);
 }
 
 }  // namespace

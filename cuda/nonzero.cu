@@ -5,7 +5,6 @@ namespace tchk::kernels {
 namespace {
 
 struct CoordinateSink {
-  static constexpr bool kAnyFlagWidth = true;
   static constexpr int kResidentBlocks = 5;
   static constexpr int kAtOnce = 4;
 
@@ -49,8 +48,9 @@ struct CoordinateSink {
 
 Status emit_coordinates(const Compaction& compaction, const Coordinates& out, Stream stream) {
   const CoordinateSink sink(out);
-  return compaction.scratch ? emit_from_bits(compaction, sink, out.rows, stream)
-                            : emit_in_one_block(compaction, sink, out.rows, stream);
+  return compaction.scratch
+             ? emit_from_bits(compaction, sink, out.rows, stream)
+             : emit_in_one_block<FlagWidth::kAny>(compaction, sink, out.rows, stream);
 }
 
 }  // namespace tchk::kernels

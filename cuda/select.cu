@@ -16,6 +16,9 @@ constexpr int kLongRowChunks = chunked::kBatch * std::min<int>(sizeof(T), 4);
 // sector. Host memory takes a write of anything less than a cache line no faster than a whole one.
 constexpr int kDeviceLineLanes = 2;
 constexpr int kHostLineLanes = 4;
+// Unused shared memory that limits how many blocks write the host at once. Their addresses then
+// stay closer together, which is worth a tenth on sparse masks.
+constexpr int kHostBallastBytes = 48 << 10;
 
 template <class T>
 SelectOperands advanced(SelectOperands operands, const Layout<kSelectOperands>::Offsets& by) {
@@ -63,7 +66,8 @@ Status launch_chunks(const Select& op, const SelectOperands& operands,
       {across > 1 ? piece.with_second(across) : piece, operands.target, sizeof(T), shape}};
   for (int i = 0; i < kSelectOperands; ++i)
     params.steps[i] = static_cast<uint32_t>(piece[0].strides[i]);
-  kernel<<<blocks_for(params.tiling.threads(), kThreads), kThreads, 0, stream>>>(params);
+  const int ballast = op.host_side == HostSide::kTarget ? kHostBallastBytes : 0;
+  kernel<<<blocks_for(params.tiling.threads(), kThreads), kThreads, ballast, stream>>>(params);
   return launched();
 }
 

@@ -159,6 +159,8 @@ fn keeps_its_memory_once_dropped_when_stalled() {
         synchronize();
         assert_eq!(values::<i32>(&sevens), [7; 2048]);
     }
+    // While CUDA unpins the last one, it would hold up the calls below.
+    assert_eventually("the watchers end", || watcher_threads() == 0);
     let (idle, stall) = (zeros(&[2]), Stall::start());
     drop(idle);
     assert!(stall.is_running(), "dropping waited");

@@ -14,6 +14,8 @@ on_each_device!(
     rejects_bad_input,
 );
 on_gpu!(
+    takes_long_tiles,
+    takes_long_tiles_of_huge_tensors_at_every_width,
     handles_a_huge_tensor,
     waits_only_if_it_must_when_stalled,
     runs_on_many_threads_and_streams
@@ -41,22 +43,34 @@ fn check(kind: Kind, view: &View, mask: &Tensor) {
 
 fn matches_aten_in_every_layout(device: Device) {
     let mut density = densities();
-    let long = View::contiguous(&[if device.is_cuda() { 40_000_003 } else { 99_999 }], 1);
     for kind in ONE_KIND_PER_WIDTH {
         for view in View::awkward().iter().filter(|view| view.size.len() < 9) {
             view.partners()
                 .iter()
                 .for_each(|mask| check(kind, view, &mask.random_mask(density(), device)));
         }
-        for view in [&long, &View::new(&[long.size[0] / 999, 999], &[1, long.size[0] / 999], 0)] {
-            for density in [0.02, density()] {
-                check(kind, view, &View::contiguous(&view.size, 3).random_mask(density, device));
-            }
-        }
     }
     let deep = View::awkward().pop().unwrap();
     let (t, mask) = (deep.random(Kind::Int, device), deep.random_mask(0.5, device));
     assert_same(&served(device, || tk::masked_select(&t, &mask)), &t.masked_select(&mask), "deep");
+}
+
+/// Tiles grow to several steps a warp only from some tens of millions of elements.
+fn check_long_tiles(kind: Kind, density: f64) {
+    let size = [34_003, 999];
+    for view in [View::contiguous(&size, 1), View::new(&size, &[1, size[0]], 0)] {
+        check(kind, &view, &View::contiguous(&size, 3).random_mask(density, GPU));
+    }
+}
+
+fn takes_long_tiles() {
+    check_long_tiles(Kind::Uint8, 0.01);
+}
+
+fn takes_long_tiles_of_huge_tensors_at_every_width() {
+    for kind in ONE_KIND_PER_WIDTH {
+        [0.002, 0.12, 0.5, 1.0].into_iter().for_each(|density| check_long_tiles(kind, density));
+    }
 }
 
 fn takes_the_dtypes_that_aten_takes(device: Device) {

@@ -12,7 +12,12 @@ on_each_device!(
     pads_and_reports_overflow,
     rejects_bad_input,
 );
-on_gpu!(indexes_a_huge_tensor, stays_within_its_scratch, waits_only_if_it_must_when_stalled);
+on_gpu!(
+    matches_aten_at_the_edges_of_huge_tiles,
+    indexes_a_huge_tensor,
+    stays_within_its_scratch,
+    waits_only_if_it_must_when_stalled
+);
 
 fn check(t: &Tensor, case: impl std::fmt::Debug + Copy) {
     let (device, expected) = (t.device(), t.nonzero());
@@ -36,17 +41,24 @@ fn matches_aten_in_every_layout(device: Device) {
     }
 }
 
-fn matches_aten_at_tile_edges(device: Device) {
+fn check_edges(edges: &[i64], device: Device) {
     let mut density = densities();
-    // A GPU takes long tiles only for tens of millions of elements.
-    let largest = if device.is_cuda() { 3 << 24 } else { 3 << 16 };
-    for edge in [32, 1024, 8192, 16_384, 65_536, largest] {
+    for &edge in edges {
         for (length, offset) in [(edge - 1, 0), (edge, 0), (edge + 1, 0), (edge, 5), (edge - 5, 5)]
         {
             let view = View::contiguous(&[length], offset);
             check(&view.random_mask(density(), device), &view);
         }
     }
+}
+
+fn matches_aten_at_tile_edges(device: Device) {
+    check_edges(&[32, 1024, 8192, 16_384, 65_536], device);
+}
+
+/// Tiles of three steps a warp, and of the most.
+fn matches_aten_at_the_edges_of_huge_tiles() {
+    check_edges(&[3 << 24, 1 << 27], GPU);
 }
 
 fn knows_zero_in_every_dtype(device: Device) {
