@@ -153,7 +153,8 @@ fn leaves_the_thread_usable_after_a_failure() {
         &|| panic!("on purpose"),
         // Stock ops find out from CUDA, which invalidates the capture.
         &|| Ok((&t + 1_i64).f_nonzero().map(drop)?),
-        &|| Ok(drop(t.f_int64_value(&[0]))),
+        // The error is ignored, so only the end of the capture can tell.
+        &|| t.f_int64_value(&[0]).map(drop).or(Ok(())),
     ];
     for failure in failures {
         let outcome = catch_unwind(AssertUnwindSafe(|| Graph::capture(GPU, failure)));

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
 use tch_kernels::memory;
 use tch_kernels::tch::{Cuda, Device, Kind, Tensor};
 
@@ -59,6 +60,7 @@ struct Rates {
 pub struct Bench {
     filters: Vec<String>,
     rates: Rates,
+    progress: ProgressBar,
     rows: Vec<Row>,
     /// Cases that went wrong. They do not cost the results of the others.
     pub failures: Vec<String>,
@@ -76,7 +78,8 @@ impl Bench {
         ];
         let seconds = take_turns(&mut sides, 1, Duration::from_millis(200))?;
         let rates = Rates { gpu: gpu_bytes / seconds[0], link: link_bytes / seconds[1] };
-        Ok(Self { filters, rates, rows: Vec::new(), failures: Vec::new() })
+        let progress = ProgressBar::new_spinner();
+        Ok(Self { filters, rates, progress, rows: Vec::new(), failures: Vec::new() })
     }
 
     fn wants(&self, group: &str, name: &str) -> bool {
@@ -87,6 +90,7 @@ impl Bench {
     /// `measure` makes the inputs, checks the result and runs the case, unless it is filtered out.
     pub fn case(&mut self, group: &str, name: &str, measure: impl FnOnce(Plan) -> Result<Row>) {
         if self.wants(group, name) {
+            self.progress.set_message(format!("{group}/{name}"));
             let row = Row { group: group.to_owned(), name: name.to_owned(), ..Row::default() };
             let plan =
                 Plan { row, rates: self.rates, calls: 1, budget: Duration::from_millis(250) };
@@ -98,6 +102,7 @@ impl Bench {
     }
 
     pub fn into_report(self, machine: String) -> Report {
+        self.progress.finish_and_clear();
         let Rates { gpu, link } = self.rates;
         Report { machine, gpu_copy_gb_per_s: gpu / 1e9, link_gb_per_s: link / 1e9, rows: self.rows }
     }

@@ -50,19 +50,18 @@ fn masked_copy(case: Plan, density: f64) -> Result<Row> {
     let by_index = || {
         let indices = mask.nonzero().view([-1]);
         let values = staged(&host_values, &src.index_select(0, &indices));
-        Ok(drop(target().f_index_put_(&[Some(staged(&host_indices, &indices))], &values, false)?))
+        Ok(target()
+            .f_index_put_(&[Some(staged(&host_indices, &indices))], &values, false)
+            .map(drop)?)
     };
     let on_host = || {
-        Ok(drop(staged(&host_values, &src).f_where_self_out(
-            &dst,
-            &staged(&host_mask, &mask),
-            &dst,
-        )?))
+        let (values, mask) = (staged(&host_values, &src), staged(&host_mask, &mask));
+        Ok(values.f_where_self_out(&dst, &mask, &dst).map(drop)?)
     };
     let on_gpu = || Ok(target().f_copy_(&src.where_self(&mask, &dst.to(GPU)))?);
     let idiom = || {
         let values = src.index(&[Some(&mask)]).to(Device::Cpu);
-        Ok(drop(target().f_index_put_(&[Some(mask.to(Device::Cpu))], &values, false)?))
+        Ok(target().f_index_put_(&[Some(mask.to(Device::Cpu))], &values, false)?)
     };
     for recipe in [&ours as &dyn Fn() -> Result<()>, &by_index, &on_host, &on_gpu] {
         let _ = target().fill_(-1);

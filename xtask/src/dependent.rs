@@ -98,6 +98,16 @@ fn run_outside(
     ensure!(needed.contains("libtorch_cuda.so"), "{name} does not load libtorch_cuda");
     if build_script.is_some() {
         cmd!(shell, "{binary}").run()?;
+        check_missing_nvcc(shell)?;
     }
     Ok(shell.copy_file(binary, shell.create_dir(root().join("bundle/dependent"))?.join(name))?)
+}
+
+fn check_missing_nvcc(shell: &Shell) -> Result<()> {
+    let build = cmd!(shell, "cargo build --release").env("CUDA_HOME", "/nonexistent");
+    let message = build.ignore_status().read_stderr()?;
+    let says_what_to_do =
+        message.contains("pip install") && message.contains("TCH_KERNELS_NO_CUDA");
+    ensure!(says_what_to_do, "a missing nvcc must say what to install, but gave:\n{message}");
+    Ok(())
 }
