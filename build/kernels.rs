@@ -20,6 +20,9 @@ pub fn build(toolkit: &Toolkit, host_compiler: &Path, out_dir: &Path) -> Result<
     println!("cargo::rustc-env=TCH_KERNELS_NVCC={}", toolkit.release);
     let strict = denies_warnings().then_some(["--Werror=all-warnings", "-Xcompiler=-Werror"]);
 
+    // Every test binary holds the kernels, so their size adds up. Older toolkits lack the option.
+    let smallest = (toolkit.major >= 13).then_some("--compress-mode=size");
+
     let object_of = |source: &PathBuf| {
         out_dir.join(source.file_name().unwrap_or_default()).with_extension("cu.o")
     };
@@ -27,6 +30,7 @@ pub fn build(toolkit: &Toolkit, host_compiler: &Path, out_dir: &Path) -> Result<
         let output = Command::new(&toolkit.nvcc)
             .args(["-std=c++17", "-O3", "--expt-relaxed-constexpr", "-I."])
             .args(["-Xcompiler=-fPIC,-Wall,-Wextra", "-Xfatbin=-compress-all"])
+            .args(smallest)
             .args(architectures.nvcc_flags())
             .args(strict.iter().flatten())
             .arg("-ccbin")

@@ -12,6 +12,7 @@ use crate::{OPT_OUT, setting};
 
 pub struct Toolkit {
     pub nvcc: PathBuf,
+    pub major: u32,
     /// Such as `13.0`.
     pub release: String,
     pub include_dir: PathBuf,
@@ -81,7 +82,7 @@ impl Toolkit {
         .iter()
         .find_map(|dir| runtime_in(dir, major))
         .with_context(|| format!("has no libcudart.so.{major}"))?;
-        Ok(Self { nvcc, release, include_dir, runtime })
+        Ok(Self { nvcc, major, release, include_dir, runtime })
     }
 }
 
