@@ -126,12 +126,13 @@ class RowJob {
   }
 
   // Returns the tensor that receives the fault.
-  Tensor queue(Launch& launch, bool snapshots_source) {
+  Tensor queue(Launch& launch, bool snapshots_source, bool in_background) {
     const Tensor fault = pinned_empty({kFaultWords}, at::kLong);
     std::memset(fault.mutable_data_ptr(), 0, sizeof(kernels::RowFault));
     const Tensor src = snapshots_source ? launch.snapshot(src_) : src_;
     kernels::RowCopy copy = {row_tensors(launch, dst_, src), targets_.on_device(launch),
                              sources_.on_device(launch)};
+    copy.tensors.in_background = in_background;
     copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
     copy.fault = launch.write_as<kernels::RowFault>(fault);
     runtime::check(kernels::copy_rows(copy, launch.stream()));
@@ -144,7 +145,7 @@ class RowJob {
     if (const auto fault = range_fault()) return finished(*fault);
     if (!can_queue_on(tensor_device(), /*snapshots_source=*/false)) return run_in_batches();
     Launch launch(tensor_device());
-    const Tensor fault = queue(launch, /*snapshots_source=*/false);
+    const Tensor fault = queue(launch, /*snapshots_source=*/false, /*in_background=*/false);
     launch.wait();
     return {nullptr, boxed(std::vector{fault})};
   }
@@ -158,7 +159,7 @@ class RowJob {
     }
     Launch launch(device);
     if (after) runtime::make_stream_wait(device, *after);
-    const Tensor fault = queue(launch, snapshots_source);
+    const Tensor fault = queue(launch, snapshots_source, /*in_background=*/true);
     return {launch.record(), boxed(std::vector{fault})};
   }
 

@@ -11,9 +11,11 @@ namespace {
 constexpr int kThreads = 1024;
 constexpr int kAtOnce = 2;
 // The fewest blocks that fill the link with 16-byte accesses. The other multiprocessors stay free.
-// More writers than this queue up inside the GPU, and slow down every other kernel.
-constexpr int kBlocksToWriteHost = 4;
 constexpr int kBlocksToReadHost = 8;
+constexpr int kBlocksToWriteHost = 6;
+// Writes that fill the link queue up inside the GPU and slow every other kernel by half. This many
+// blocks stay just short of that.
+constexpr int kBlocksToWriteHostInBackground = 4;
 
 constexpr int kTarget = RowTensors::kTarget;
 constexpr int kSource = RowTensors::kSource;
@@ -118,8 +120,9 @@ Status move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream st
 
   int64_t most_blocks = int64_t{1} << 20;
   if (on_link) {
-    most_blocks = (host_is_target ? kBlocksToWriteHost : kBlocksToReadHost) *
-                  std::min(kChunkBytes / access, 4);
+    const int writers = tensors.in_background ? kBlocksToWriteHostInBackground : kBlocksToWriteHost;
+    most_blocks =
+        (host_is_target ? writers : kBlocksToReadHost) * std::min(kChunkBytes / access, 4);
   }
   const auto blocks = static_cast<unsigned>(std::min(
       most_blocks, ceil_div(pairs.length * runs.numel() * slots_per_run, kThreads * kAtOnce)));

@@ -89,6 +89,8 @@ struct RowTensors {
   // XORed into the elements, to apply a lazy conjugation or negation on the way.
   Pattern sign_flip;
   HostSide host_side = HostSide::kNeither;
+  // Nobody is waiting for the copy, so it should rather spare the kernels that run beside it.
+  bool in_background = false;
 };
 
 struct RowCopy {

@@ -42,6 +42,9 @@ impl Graph {
     /// matrix products and convolutions once beforehand: their libraries cannot start up during a
     /// capture.
     ///
+    /// If a graph has been dropped since the last capture, this first empties libtorch's GPU cache
+    /// to get that graph's memory back, which waits for the GPU.
+    ///
     /// The graph finds its tensors by watching this thread and its backward passes. It cannot see
     /// work that `f` has another thread queue on the capturing stream, or constants inside a fused
     /// TorchScript kernel: keep such tensors alive yourself.

@@ -57,9 +57,13 @@ class CaptureStream {
   CUDAStream stream_;
 };
 
+// A dead graph's pool stays cached, and a capture cannot reclaim it when memory runs out.
+std::atomic<bool> has_dead_pools = false;
+
 // All that a replay needs.
 struct Recording {
   explicit Recording(c10::DeviceIndex device) : stream(device) {}
+  ~Recording() { has_dead_pools = true; }
 
   CaptureStream stream;
   gpu::Footprint footprint;
@@ -144,6 +148,7 @@ class CudaGraph final : public Graph {
  public:
   explicit CudaGraph(c10::DeviceIndex device)
       : turn_(std::in_place), recording_(std::make_unique<Recording>(device)) {
+    if (has_dead_pools.exchange(false)) c10::cuda::CUDACachingAllocator::emptyCache();
     capture_.emplace(*recording_);
   }
 
