@@ -99,6 +99,8 @@ fn settled_memory() -> (u64, i64) {
     assert_eventually("the watchers end", || watcher_threads() == 0);
     synchronize();
     tk::memory::empty_cache();
+    // SAFETY: this only hands free heap pages back to the system.
+    unsafe { libc::malloc_trim(0) };
     (tk::memory::allocated(GPU).unwrap(), resident_bytes())
 }
 

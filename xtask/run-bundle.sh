@@ -29,13 +29,18 @@ run_tests() {
 run_sanitizer() {
   local options=(--tool "$1" --error-exitcode 1 --report-api-errors no)
   # initcheck has to see aten's writes too. The others would only be slowed by its kernels.
-  [[ $1 == initcheck ]] || options+=(--kernel-name kns=tchk)
+  local skipped=(--skip stalled --skip huge --skip memory --skip scratch)
+  if [[ $1 == initcheck ]]; then
+    # With several streams at once it reports reads inside aten's own nonzero.
+    skipped+=(--skip many_threads)
+  else
+    options+=(--kernel-name kns=tchk)
+  fi
   for name in ${TESTS:-fill select masked_copy transfer nonzero masked rows changes}; do
     # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
     # block. That also turns off the statistics that the memory tests read.
     attempt "$name" env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer "${options[@]}" \
-      "$bundle/test/$name" --ignored --quiet --skip stalled --skip huge --skip memory \
-      --skip scratch "${@:2}"
+      "$bundle/test/$name" --ignored --quiet "${skipped[@]}" "${@:2}"
   done
 }
 

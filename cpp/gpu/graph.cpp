@@ -57,8 +57,18 @@ class CaptureStream {
   CUDAStream stream_;
 };
 
-// A dead graph's pool stays cached, and a capture cannot reclaim it when memory runs out.
 std::atomic<bool> has_dead_pools = false;
+
+// libtorch keeps a dead graph's pools until its caches are emptied, which a capture that runs out
+// of memory cannot do. Called with the CaptureTurn held.
+void reclaim_dead_pools() {
+  if (!has_dead_pools.exchange(false)) return;
+  c10::cuda::CUDACachingAllocator::emptyCache();
+  // A host pool is only its bookkeeping, and the pinned cache is slow to fill again.
+  constexpr int kReclaimsPerHostReclaim = 64;
+  static uint64_t reclaims = 0;
+  if (++reclaims % kReclaimsPerHostReclaim == 0) at::getHostAllocator(at::kCUDA)->empty_cache();
+}
 
 // All that a replay needs.
 struct Recording {
@@ -148,7 +158,7 @@ class CudaGraph final : public Graph {
  public:
   explicit CudaGraph(c10::DeviceIndex device)
       : turn_(std::in_place), recording_(std::make_unique<Recording>(device)) {
-    if (has_dead_pools.exchange(false)) c10::cuda::CUDACachingAllocator::emptyCache();
+    reclaim_dead_pools();
     capture_.emplace(*recording_);
   }
 
