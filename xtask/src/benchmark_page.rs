@@ -83,7 +83,7 @@ fn draw(report: &Report, path: &Path, title: &str, axis: &str, prefix: &str) -> 
         .draw()?;
     chart.draw_series(LineSeries::new([(left, 1.0), (right, 1.0)], BLACK))?;
     for (index, (name, points)) in series.iter().enumerate() {
-        let color = Palette99::pick([3, 0, 1, 4, 5, 6, 7, 13, 19][index % 9]);
+        let color = Palette99::pick([3, 0, 1, 4, 5, 6, 7, 12, 19][index % 9]);
         chart.draw_series(
             LineSeries::new(points.iter().copied(), color.filled().stroke_width(2)).point_size(3),
         )?;
