@@ -28,14 +28,11 @@ run_tests() {
 
 run_sanitizer() {
   local options=(--tool "$1" --error-exitcode 1 --report-api-errors no)
-  # initcheck has to see aten's writes too. The others would only be slowed by its kernels.
   local skipped=(--skip stalled --skip huge --skip memory --skip scratch)
-  if [[ $1 == initcheck ]]; then
-    # With several streams at once it reports reads inside aten's own nonzero.
-    skipped+=(--skip many_threads)
-  else
-    options+=(--kernel-name kns=tchk)
-  fi
+  # These two lose track of launches when several threads make them, even with aten's ops alone.
+  [[ $1 != racecheck && $1 != initcheck ]] || skipped+=(--skip many_threads)
+  # initcheck has to see aten's writes too. The others would only be slowed by its kernels.
+  [[ $1 == initcheck ]] || options+=(--kernel-name kns=tchk)
   for name in ${TESTS:-fill select masked_copy transfer nonzero masked rows changes}; do
     # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
     # block. That also turns off the statistics that the memory tests read.
