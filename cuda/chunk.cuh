@@ -82,6 +82,12 @@ struct Packed {
     *reinterpret_cast<uint4*>(first) = {words[0], words[1], words[2], words[3]};
   }
 
+  // An aligned store that the cache gives up first.
+  __device__ __forceinline__ void store_streaming(T* first) const {
+    static_assert(kBytes == kChunkBytes);
+    __stcs(reinterpret_cast<uint4*>(first), uint4{words[0], words[1], words[2], words[3]});
+  }
+
   __device__ __forceinline__ void flip(const Pattern& bits) {
 #pragma unroll
     for (int i = 0; i < kWords; ++i) words[i] ^= bits.words[i];

@@ -33,6 +33,8 @@ struct [[nodiscard]] Status {
 constexpr int kWarpSize = 32;
 // The widest load or store of one thread.
 constexpr int kChunkBytes = 16;
+// The least that GPU memory reads or writes.
+constexpr int kSectorBytes = 32;
 // The unit in which the GPU requests memory. Accesses that straddle it cost two requests.
 constexpr int kLineBytes = 128;
 

@@ -3,6 +3,8 @@
 
 #include "cuda/select_chunks.cuh"
 #include "cuda/select_elements.cuh"
+#include "cuda/select_plan.h"
+#include "cuda/select_planes.cuh"
 
 namespace tchk::kernels {
 namespace {
@@ -16,12 +18,14 @@ constexpr int kLongRowChunks = chunked::kBatch * std::min<int>(sizeof(T), 4);
 // sector. Host memory takes a write of anything less than a cache line no faster than a whole one.
 constexpr int kDeviceLineLanes = 2;
 constexpr int kHostLineLanes = 4;
+// With a transposed operand, a warp takes this many chunks from each of several rows.
+constexpr int kColumnLanes = 4;
 // Unused shared memory that limits how many blocks write the host at once. Their addresses then
 // stay closer together, which is worth a tenth on sparse masks.
 constexpr int kHostBallastBytes = 48 << 10;
 
 template <class T>
-SelectOperands advanced(SelectOperands operands, const Layout<kSelectOperands>::Offsets& by) {
+SelectOperands advanced(SelectOperands operands, const SelectLayout::Offsets& by) {
   const auto advance = [](SelectInput& input, int64_t elements) {
     if (input.data) input.data = static_cast<const T*>(input.data) + elements;
   };
@@ -32,23 +36,34 @@ SelectOperands advanced(SelectOperands operands, const Layout<kSelectOperands>::
   return operands;
 }
 
-// The dimension along which some input is consecutive though it is scattered along the rows, or 0.
-int transposed_dim(const Layout<kSelectOperands>& piece) {
-  for (const int input : {Select::kSelected, Select::kOtherwise, Select::kMask}) {
-    for (int d = 1; d < piece.rank() && piece[0].strides[input] >= 8; ++d) {
-      if (piece[d].strides[input] == 1) return d;
-    }
-  }
-  return 0;
+template <class T>
+Status launch_planes(const SelectOperands& operands, const SelectLayout& piece, int dim,
+                     Stream stream) {
+  using namespace chunked;
+  const ChunkParams params(operands, piece.with_size(dim, 1), sizeof(T), {1, kDeviceLineLanes});
+  const unsigned plane_blocks = blocks_for(params.tiling.threads(), kThreads);
+  const Planes planes = {static_cast<int>(piece[dim].size),
+                         static_cast<uint32_t>(piece[dim].strides[Select::kTarget]),
+                         Divider<uint32_t>(plane_blocks)};
+  const unsigned blocks = plane_blocks * blocks_for(planes.count, kPlanesPerThread);
+  fill_planes<T><<<blocks, kThreads, 0, stream>>>(params, planes);
+  return launched();
 }
 
 template <class T>
-Status launch_chunks(const Select& op, const SelectOperands& operands,
-                     const Layout<kSelectOperands>& piece, Stream stream) {
+Status launch_chunks(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
+                     Stream stream) {
   using namespace chunked;
-  const int across = op.host_side == HostSide::kNeither ? transposed_dim(piece) : 0;
-  const bool wide_lines = op.host_side == HostSide::kTarget || across > 0;
-  TileShape shape = {kBatch, wide_lines ? kHostLineLanes : kDeviceLineLanes, across > 0};
+  const bool on_device = op.host_side == HostSide::kNeither;
+  const int across = on_device ? transposed_dim(piece) : 0;
+  if (op.in_place && on_device && across == 0 && operands.selected.data == nullptr) {
+    if (const int dim = repeated_dim(piece, sizeof(T))) {
+      return launch_planes<T>(operands, piece, dim, stream);
+    }
+  }
+
+  TileShape shape = {kBatch, op.host_side == HostSide::kTarget ? kHostLineLanes : kDeviceLineLanes};
+  if (across > 0) shape = {kBatch, kColumnLanes, /*down_columns=*/true};
   auto kernel = op.in_place ? select_chunks_in_place<T, kBatch> : select_chunks<T>;
   // Fewer, busier threads pay only where rows fill them and there are still enough of them.
   constexpr int64_t kWarpsToFill = 32768;
@@ -59,25 +74,20 @@ Status launch_chunks(const Select& op, const SelectOperands& operands,
     kernel = select_chunks_in_place<T, kLongRowChunks<T>>;
   }
 
-  ChunkParams params = {
-      operands,
-      {},
-      shape.line_lanes,
-      {across > 1 ? piece.with_second(across) : piece, operands.target, sizeof(T), shape}};
-  for (int i = 0; i < kSelectOperands; ++i)
-    params.steps[i] = static_cast<uint32_t>(piece[0].strides[i]);
+  const ChunkParams params(operands, across > 1 ? piece.with_second(across) : piece, sizeof(T),
+                           shape);
   const int ballast = op.host_side == HostSide::kTarget ? kHostBallastBytes : 0;
   kernel<<<blocks_for(params.tiling.threads(), kThreads), kThreads, ballast, stream>>>(params);
   return launched();
 }
 
 template <class T>
-Status select_piece(const Select& op, const SelectOperands& operands,
-                    const Layout<kSelectOperands>& piece, Stream stream) {
+Status select_piece(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
+                    Stream stream) {
   // Wide elements coalesce well one at a time, and better than a few chunks of a short row do.
   constexpr ShortestRow kShortest = sizeof(T) >= 8 ? ShortestRow{4 * kLineBytes, 4 * kLineBytes}
                                                    : ShortestRow{2 * kChunkBytes, 4 * kChunkBytes};
-  if (RowTiling<kSelectOperands>::suits(piece, operands.target, sizeof(T), kShortest)) {
+  if (RowTiling<Select::kOperands>::suits(piece, operands.target, sizeof(T), kShortest)) {
     return launch_chunks<T>(op, operands, piece, stream);
   }
   using namespace elementwise;
@@ -85,7 +95,7 @@ Status select_piece(const Select& op, const SelectOperands& operands,
                               piece[0].strides[Select::kTarget] * sizeof(T) <= kChunkBytes;
   const Unselected kept = shares_sectors ? Unselected::kBlend : Unselected::kSkip;
   select_elements<T><<<blocks_for(piece.numel(), kThreads * kBatch), kThreads, 0, stream>>>(
-      operands, PieceIndexer<kSelectOperands>(piece), static_cast<uint32_t>(piece.numel()),
+      operands, PieceIndexer<Select::kOperands>(piece), static_cast<uint32_t>(piece.numel()),
       op.in_place ? kept : Unselected::kTakeOtherwise);
   return launched();
 }
@@ -99,7 +109,7 @@ Status select(const Select& op, Stream stream) {
   return with_bits(op.width, [&](auto bits) {
     using T = decltype(bits);
     return for_each_piece(op.layout.ordered_by(leader), kPieceLimits,
-                          [&](const Layout<kSelectOperands>& piece, const auto& offsets) {
+                          [&](const SelectLayout& piece, const auto& offsets) {
                             return select_piece<T>(op, advanced<T>(op.operands, offsets), piece,
                                                    stream);
                           });

@@ -18,7 +18,8 @@ struct SelectOperands {
   const uint8_t* mask = nullptr;
   SelectInput selected;
   SelectInput otherwise;
-  // XORed into selected elements, to apply a lazy conjugation or negation on the way.
+  // XORed into the elements of a selected tensor, to apply a lazy conjugation or negation on the
+  // way.
   Pattern sign_flip;
 };
 
@@ -34,7 +35,7 @@ struct Select {
   HostSide host_side = HostSide::kNeither;
 };
 
-constexpr int kSelectOperands = Select::kOperands;
+using SelectLayout = Layout<Select::kOperands>;
 
 // An input may be the target itself. Apart from that, the target overlaps no operand.
 Status select(const Select& op, Stream stream);

@@ -13,20 +13,31 @@ constexpr int kBatch = 4;
 // With at most one element selected in this many chunks, single stores beat reading and blending.
 constexpr int kSparseChunks = 10;
 
+using SelectShare = RowShare<Select::kOperands>;
+
 struct ChunkParams {
+  ChunkParams(const SelectOperands& operands, const SelectLayout& layout, int width,
+              TileShape shape)
+      : operands(operands),
+        line_lanes(shape.line_lanes),
+        tiling(layout, operands.target, width, shape) {
+    for (int i = 0; i < Select::kOperands; ++i) {
+      steps[i] = static_cast<uint32_t>(layout[0].strides[i]);
+    }
+  }
+
   SelectOperands operands;
   // Each operand's stride along a row.
-  uint32_t steps[kSelectOperands];
+  uint32_t steps[Select::kOperands];
   int line_lanes;
-  RowTiling<kSelectOperands> tiling;
+  RowTiling<Select::kOperands> tiling;
 };
 
 // Loads the wanted ones among a thread's chunks `first_chunk` onward. The way of loading is the
 // same for all of them, so it is chosen outside the loops and the loads overlap.
 template <class T, int Count, int Chunks, class Wanted>
-__device__ __forceinline__ void load_chunks(const T* row, uint32_t step,
-                                            const RowShare<kSelectOperands>& share, int first_chunk,
-                                            const Wanted& wanted,
+__device__ __forceinline__ void load_chunks(const T* row, uint32_t step, const SelectShare& share,
+                                            int first_chunk, const Wanted& wanted,
                                             Packed<T, Count> (&runs)[Chunks]) {
   using Run = Packed<T, Count>;
   const auto each_wanted = [&](const auto& load) {
@@ -51,9 +62,9 @@ __device__ __forceinline__ void load_chunks(const T* row, uint32_t step,
 
 template <class T, class Wanted>
 __device__ __forceinline__ void load_input(const ChunkParams& params, Select::Operand operand,
-                                           const SelectInput& input,
-                                           const RowShare<kSelectOperands>& share, int first_chunk,
-                                           const Wanted& wanted, Packed<T> (&runs)[kBatch]) {
+                                           const SelectInput& input, const SelectShare& share,
+                                           int first_chunk, const Wanted& wanted,
+                                           Packed<T> (&runs)[kBatch]) {
   if (input.data == nullptr) {
 #pragma unroll
     for (int k = 0; k < kBatch; ++k) runs[k] = Packed<T>::of(input.constant);
@@ -70,8 +81,7 @@ class Choices {
   static constexpr int kPerChunk = kChunkBytes / sizeof(T);
   static constexpr uint32_t kAll = (1u << kPerChunk) - 1;
 
-  __device__ __forceinline__ Choices(const ChunkParams& params,
-                                     const RowShare<kSelectOperands>& share) {
+  __device__ __forceinline__ Choices(const ChunkParams& params, const SelectShare& share) {
     const auto in_row = [&](int k) { return share.has_chunk(k); };
     if (params.operands.mask == nullptr) {
 #pragma unroll
@@ -106,8 +116,7 @@ class Choices {
 
   // Calls `visit` with the place in its row of each selected element.
   template <class Visit>
-  __device__ __forceinline__ void for_each(const RowShare<kSelectOperands>& share,
-                                           const Visit& visit) const {
+  __device__ __forceinline__ void for_each(const SelectShare& share, const Visit& visit) const {
 #pragma unroll 1
     for (Word rest = bits_; rest != 0; rest &= rest - 1) {
       const uint32_t bit = (sizeof(Word) == 8 ? __ffsll(rest) : __ffs(rest)) - 1;
@@ -136,8 +145,7 @@ __device__ __forceinline__ T read_selected(const SelectOperands& operands, uint3
 
 // The elements before a row's first whole chunk and after its last.
 template <class T, bool InPlace>
-__device__ __forceinline__ void select_edges(const ChunkParams& params,
-                                             const RowShare<kSelectOperands>& share) {
+__device__ __forceinline__ void select_edges(const ChunkParams& params, const SelectShare& share) {
   const SelectOperands& operands = params.operands;
 #pragma unroll 1
   for (int i = share.first_edge; i < share.edges; i += share.lanes) {
@@ -181,8 +189,7 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
 // Skips each line in which nothing is selected, stores each in which all is, and reads, blends and
 // writes back the others.
 template <class T, int Chunks>
-__device__ __forceinline__ void update_lines(const ChunkParams& params,
-                                             const RowShare<kSelectOperands>& share,
+__device__ __forceinline__ void update_lines(const ChunkParams& params, const SelectShare& share,
                                              Choices<T, Chunks> chosen) {
   const SelectOperands& operands = params.operands;
   T* row = static_cast<T*>(operands.target) + share.offsets[Select::kTarget];
@@ -215,8 +222,9 @@ __device__ __forceinline__ void update_lines(const ChunkParams& params,
     // instructions.
     if (lines >> kBatch == 0) {
 #pragma unroll
-      for (int k = 0; k < kBatch; ++k)
+      for (int k = 0; k < kBatch; ++k) {
         selected[k].store_aligned(row + share.chunk_start(first + k));
+      }
       continue;
     }
 #pragma unroll

@@ -21,10 +21,10 @@ enum class Unselected {
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     select_elements(const __grid_constant__ SelectOperands operands,
-                    const __grid_constant__ PieceIndexer<kSelectOperands> indexer, uint32_t numel,
+                    const __grid_constant__ PieceIndexer<Select::kOperands> indexer, uint32_t numel,
                     Unselected unselected) {
   uint32_t positions[kBatch];
-  uint32_t at[kBatch][kSelectOperands];
+  uint32_t at[kBatch][Select::kOperands];
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
     positions[k] = (blockIdx.x * kBatch + k) * kThreads + threadIdx.x;

@@ -8,6 +8,7 @@
 #include "cuda/compact.h"
 #include "cuda/overlap.h"
 #include "cuda/rows.h"
+#include "cuda/select_plan.h"
 #include "cuda/tiling.h"
 
 #define CHECK(condition)                                                \
@@ -131,8 +132,9 @@ void overlap_is_exact_across_widths() {
   const auto bytes_of = [](const Region& region) {
     Visits bytes;
     for (const auto& [offset, times] : visits_of(region.layout)) {
-      for (int i = 0; i < region.width; ++i)
+      for (int i = 0; i < region.width; ++i) {
         bytes[region.first_byte() + offset * region.width + i] = times;
+      }
     }
     return bytes;
   };
@@ -147,6 +149,20 @@ void overlap_is_exact_across_widths() {
     CHECK(may_overlap_itself(a.layout) ==
           std::any_of(in_a.begin(), in_a.end(), [](auto byte) { return byte.second > 1; }));
   }
+}
+
+void finds_planes_only_where_their_chunks_line_up() {
+  const auto planes = [](int64_t count, int64_t target_stride, int64_t mask_stride) {
+    SelectLayout layout;
+    layout.push(1000, {1, 1, 0, 0});
+    layout.push(8, {1001, 1000, 0, 0});
+    layout.push(count, {target_stride, mask_stride, 0, 0});
+    return repeated_dim(layout, /*width=*/2);
+  };
+  CHECK(planes(5, 8016, 0) == 2);
+  CHECK(planes(5, 8017, 0) == 0);
+  CHECK(planes(5, 8016, 8000) == 0);
+  CHECK(planes(3, 8016, 0) == 0);
 }
 
 void scratch_stays_within_its_documented_bounds() {
@@ -179,6 +195,7 @@ int main() {
                       pieces_cover_a_layout_once,
                       threads_cover_each_row_once_in_aligned_chunks,
                       overlap_is_exact_across_widths,
+                      finds_planes_only_where_their_chunks_line_up,
                       scratch_stays_within_its_documented_bounds};
   for (const auto test : tests) test();
   std::printf("planning: %zu passed, 0 failed\n", tests.size());

@@ -6,6 +6,7 @@ use common::*;
 
 on_each_device!(
     matches_aten_in_every_layout,
+    fills_planes_that_share_a_mask,
     takes_the_dtypes_that_aten_takes,
     promotes_as_aten_does,
     takes_any_non_zero_byte_as_true,
@@ -43,6 +44,28 @@ fn matches_aten_in_every_layout(device: Device) {
                 let _ = view.of(&expected).masked_fill_(&mask, 5);
                 served(device, || tk::masked_fill_(&mut view.of(&buffer), &mask, 5));
                 assert_same_bits(&buffer, &expected, case);
+            }
+        }
+    }
+}
+
+fn fills_planes_that_share_a_mask(device: Device) {
+    let layouts: [(View, &[i64]); 5] = [
+        (View::contiguous(&[16, 9, 512], 0), &[9, 512]),
+        (View::contiguous(&[3, 5, 4, 544], 1), &[3, 1, 4, 544]),
+        (View::new(&[7, 5, 531], &[2688, 535, 1], 3), &[5, 531]),
+        (View::new(&[6, 5, 531], &[2688, 535, 1], 7), &[5, 1]),
+        (View::new(&[13, 2051], &[2080, 1], 5), &[2051]),
+    ];
+    for kind in ONE_KIND_PER_WIDTH {
+        for (view, mask_size) in &layouts {
+            for density in [0.01, 0.5, 0.99] {
+                let mask = View::contiguous(mask_size, 2).random_mask(density, device);
+                let buffer = view.random_buffer(kind, device);
+                let expected = buffer.copy();
+                let _ = view.of(&expected).masked_fill_(&mask, 5);
+                served(device, || tk::masked_fill_(&mut view.of(&buffer), &mask, 5));
+                assert_same_bits(&buffer, &expected, (kind, view, density));
             }
         }
     }

@@ -72,7 +72,7 @@ fn viewed(size: &[i64], kind: Kind, view: impl Fn(Tensor) -> Tensor) -> Operands
 
 type Layout = fn(Kind) -> Operands;
 
-const LAYOUTS: [(&str, Layout); 14] = [
+const LAYOUTS: [(&str, Layout); 16] = [
     ("clustered mask", |kind| {
         plain(&[N], kind, mask([N / 512, 1], 0.3).expand([-1, 512], false).reshape([N]))
     }),
@@ -82,6 +82,8 @@ const LAYOUTS: [(&str, Layout); 14] = [
     ("mask per column of 16", |kind| {
         plain(&[N / 16, 16], kind, Tensor::arange(16, (Kind::Int, GPU)).remainder(3).eq(0))
     }),
+    ("mask per column of 2048", |kind| plain(&[N / 2048, 2048], kind, mask([2048], 0.5))),
+    ("mask shared by 30 planes", |kind| plain(&[30, 1024, 1024], kind, mask([1024, 1024], 0.05))),
     ("all transposed", |kind| viewed(&[4096, N / 4096], kind, |t| t.tr())),
     ("mask transposed", |kind| plain(&[4096, N / 4096], kind, mask([N / 4096, 4096], 0.5).tr())),
     ("tensor transposed", |kind| Operands {
