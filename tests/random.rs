@@ -4,6 +4,7 @@
 
 mod common;
 
+use clap::ValueEnum;
 use common::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -14,7 +15,8 @@ const MAX_RANK: usize = 5;
 /// Operands are cut from pools of this many elements.
 const POOL: i64 = 1 << 21;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+// `ValueEnum` lists the variants.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Op {
     Zero,
     Fill,
@@ -31,23 +33,16 @@ enum Op {
     IndexPut,
 }
 
-const OPS: [Op; 12] = {
-    use Op::*;
-    [
-        Zero,
-        Fill,
-        MaskedFillInPlace,
-        MaskedScatter,
-        Where,
-        WhereScalar,
-        MaskedFill,
-        MaskedSelect,
-        Nonzero,
-        CountNonzero,
-        Index,
-        IndexPut,
-    ]
-};
+impl Op {
+    fn indexes(self) -> bool {
+        matches!(self, Op::Index | Op::IndexPut)
+    }
+
+    fn writes(self) -> bool {
+        use Op::*;
+        matches!(self, Zero | Fill | MaskedFillInPlace | MaskedScatter | IndexPut)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Autograd {
@@ -137,11 +132,11 @@ fn cases() -> impl Strategy<Value = Case> {
     });
     let autograd = prop_oneof![4 => Just(Autograd::Untracked), 1 => Just(Autograd::Recording), 1 => Just(Autograd::Paused)];
     let value = prop::sample::select(&[0.0, -0.0, 1.0, 2.5, 100.0, -3.0, 1e9, f64::INFINITY]);
-    let (op, kind) = (prop::sample::select(&OPS), prop::sample::select(&KINDS));
+    let (op, kind) = (prop::sample::select(Op::value_variants()), prop::sample::select(&KINDS));
     let arrangements = prop::array::uniform(Arrangement::strategy());
     (op, kind, shape, arrangements, 0..7_usize, 0..POOL / 64, value, autograd, any::<bool>())
         .prop_map(|(op, kind, shape, arrangements, density, start, value, autograd, installed)| {
-            let installed = installed || matches!(op, Op::Index | Op::IndexPut);
+            let installed = installed || op.indexes();
             let differentiable =
                 matches!(kind, Kind::Half | Kind::BFloat16 | Kind::Float | Kind::Double);
             let autograd = if differentiable { autograd } else { Autograd::Untracked };
@@ -219,8 +214,7 @@ fn call(
 
 /// The result, the whole buffer under the tensor, and the gradient if there is one.
 fn outcome(case: &Case, pools: &Pools, direct: bool) -> tk::Result<Vec<Tensor>> {
-    let indexes = matches!(case.op, Op::Index | Op::IndexPut);
-    let writes = OPS[..4].contains(&case.op) || case.op == Op::IndexPut;
+    let (indexes, writes) = (case.op.indexes(), case.op.writes());
     let [own, masked, other] = &case.arrangements;
     let cut = |pool: &Tensor, view: View, start| {
         pool.as_strided(view.size, view.stride, start + view.offset)
@@ -231,11 +225,9 @@ fn outcome(case: &Case, pools: &Pools, direct: bool) -> tk::Result<Vec<Tensor>> 
     let leaf = pool.narrow(0, case.start, view.buffer_length()).detach();
     let leaf = leaf.set_requires_grad(case.autograd != Autograd::Untracked);
     let buffer = leaf.f_flip([0]).or_else(|_| leaf.f_repeat([1]))?;
-    let mask_shape = &case.shape[..if indexes {
-        case.shape.len().saturating_sub(masked.dropped_dims)
-    } else {
-        case.shape.len()
-    }];
+    // An index lacks its dimensions at the end, where a mask that broadcasts lacks the first ones.
+    let unindexed = if indexes { masked.dropped_dims } else { 0 };
+    let mask_shape = &case.shape[..case.shape.len().saturating_sub(unindexed)];
     let mask = cut(&pools.masks[case.density], masked.view(mask_shape, !indexes), case.start);
     let other = cut(pool, other.view(&case.shape, case.op == Op::Where), POOL / 2);
 

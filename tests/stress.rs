@@ -111,8 +111,10 @@ fn keeps_results_right_and_leaks_nothing() {
     // libtorch and the driver keep some memory for good after first use.
     run_threads(Duration::from_secs(3));
     let (gpu_before, resident_before) = settled_memory();
+    let threads_before = thread_names().count();
     run_threads(Duration::from_secs(seconds));
     let (gpu_after, resident_after) = settled_memory();
+    assert_eventually("no thread is left over", || thread_names().count() <= threads_before);
     assert_eq!(gpu_after, gpu_before);
     // A round pins up to a megabyte, and thousands run each second. The rest is the heap's slack.
     assert!(resident_after - resident_before < 128 << 20, "{resident_before} to {resident_after}");

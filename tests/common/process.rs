@@ -30,11 +30,14 @@ pub fn resident_bytes() -> i64 {
     1024 * line.trim().trim_end_matches(" kB").parse::<i64>().unwrap()
 }
 
+pub fn thread_names() -> impl Iterator<Item = String> {
+    let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
+    tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok())
+}
+
 /// How many of this crate's background threads there are.
 pub fn watcher_threads() -> usize {
-    let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
-    let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
-    names.filter(|name| name.starts_with("tchk-")).count()
+    thread_names().filter(|name| name.starts_with("tchk-")).count()
 }
 
 /// For what a background thread brings about.
