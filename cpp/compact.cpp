@@ -13,11 +13,6 @@ kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef s
   return {launch.read(copy), layout_of(copy), width_of(t)};
 }
 
-bool suits_single_launch(int64_t rows, int64_t row_bytes) {
-  constexpr int64_t kMostOutputBytes = 256 << 10;
-  return rows <= kMostOutputBytes / std::max<int64_t>(row_bytes, 1);
-}
-
 void shrink_to(const Tensor& t, at::IntArrayRef sizes, at::IntArrayRef strides) {
   t.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
   // Otherwise saving the tensor would write out the unused tail.
@@ -34,26 +29,33 @@ int64_t HostCount::await() const {
   return runtime::await_word(word_.const_data_ptr<int64_t>(), stream_);
 }
 
-Compactor::Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape,
-                     bool allow_single_launch, int64_t* total)
+Compactor::Form Compactor::form_for(int64_t rows, int64_t row_bytes) {
+  constexpr int64_t kMostOutputBytes = 256 << 10;
+  const bool small = rows <= kMostOutputBytes / std::max<int64_t>(row_bytes, 1);
+  return small ? Form::kMayBeSingleLaunch : Form::kTiles;
+}
+
+Compactor::Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape, Form form,
+                     int64_t* total)
     : compaction_{sequence_of(launch, flags, shape, flags_copy_),
-                  significant_bits(flags.scalar_type()), nullptr, total} {
+                  significant_bits(flags.scalar_type()), nullptr, total,
+                  /*keeps_every_bit=*/form == Form::kTilesWithEveryBit} {
   const kernels::TilePlan plan(compaction_.flags);
-  if (allow_single_launch && plan.fits_one_block()) return;
+  if (form == Form::kMayBeSingleLaunch && plan.fits_one_block()) return;
   compaction_.scratch = launch.scratch(plan.rank_bytes() + plan.bit_bytes());
   runtime::check(kernels::count(compaction_, launch.stream()));
 }
 
-void launch_count(Launch& launch, const Tensor& flags, int64_t* total) {
-  Tensor copy;
+Tensor count_on_device(Launch& launch, const Tensor& flags) {
+  Tensor copy, total = launch.empty({}, at::kLong);
   kernels::Compaction compaction = {sequence_of(launch, flags, flags.sizes(), copy),
-                                    significant_bits(flags.scalar_type()), nullptr, total};
+                                    significant_bits(flags.scalar_type()), nullptr,
+                                    launch.write_as<int64_t>(total)};
   // A count does not depend on the order, so take the one that memory favours.
   kernels::Layout<1>& layout = compaction.flags.layout;
   if (layout.numel() > 0) layout = layout.ordered_by(0);
-  const kernels::TilePlan plan(compaction.flags);
-  if (!plan.fits_one_block()) compaction.scratch = launch.scratch(plan.rank_bytes());
   runtime::check(kernels::count_only(compaction, launch.stream()));
+  return total;
 }
 
 }  // namespace tchk

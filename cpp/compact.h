@@ -10,10 +10,6 @@ namespace tchk {
 // kernels, `copy` receives a contiguous copy, and must outlive the launch calls.
 kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef shape, Tensor& copy);
 
-// Whether a compaction of `rows` rows of `row_bytes` is so small that one launch should do it
-// all, even if that means allocating for every row before the count is known.
-bool suits_single_launch(int64_t rows, int64_t row_bytes);
-
 // Shrinks a tensor that was allocated for the worst case, without making it a view.
 void shrink_to(const Tensor& t, at::IntArrayRef sizes, at::IntArrayRef strides);
 
@@ -33,10 +29,21 @@ class HostCount {
 
 class Compactor {
  public:
+  enum class Form {
+    // One launch if the input is small enough, and otherwise tiles.
+    kMayBeSingleLaunch,
+    kTiles,
+    // Tiles in which any position can be looked up.
+    kTilesWithEveryBit,
+  };
+
+  // A single launch for up to `rows` rows of `row_bytes` has to allocate for them all before the
+  // count is known, which only a small output is worth.
+  static Form form_for(int64_t rows, int64_t row_bytes);
+
   // Starts counting the non-zero elements of `flags`, broadcast to `shape`, into `total`, which
   // may be null. In a single launch, counting is left to the first emit call instead.
-  Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape, bool allow_single_launch,
-            int64_t* total);
+  Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape, Form form, int64_t* total);
 
   bool is_single_launch() const { return compaction_.scratch == nullptr; }
   const kernels::Compaction& compaction() const { return compaction_; }
@@ -46,7 +53,7 @@ class Compactor {
   kernels::Compaction compaction_;
 };
 
-// Writes the number of non-zero elements to `total`.
-void launch_count(Launch& launch, const Tensor& flags, int64_t* total);
+// The number of non-zero elements, as a 0-dim tensor.
+Tensor count_on_device(Launch& launch, const Tensor& flags);
 
 }  // namespace tchk

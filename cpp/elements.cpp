@@ -5,14 +5,13 @@
 namespace tchk {
 namespace {
 
-#define TCHK_STANDARD_DTYPES(_) \
-  _(Bool)                       \
-  _(Byte)                       \
-  _(Char)                       \
-  _(Short)                      \
-  _(Int)                        \
-  _(Long) _(Half) _(BFloat16) _(Float) _(Double) _(ComplexHalf) _(ComplexFloat) _(ComplexDouble)
+// clang-format off
+#define TCHK_STANDARD_DTYPES(_)                    \
+  _(Bool) _(Byte) _(Char) _(Short) _(Int) _(Long)  \
+  _(Half) _(BFloat16) _(Float) _(Double)           \
+  _(ComplexHalf) _(ComplexFloat) _(ComplexDouble)
 #define TCHK_FLOAT8_DTYPES(_) _(Float8_e5m2) _(Float8_e4m3fn) _(Float8_e5m2fnuz) _(Float8_e4m3fnuz)
+// clang-format on
 
 template <class T>
 kernels::Pattern repeated(T element) {

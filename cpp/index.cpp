@@ -3,7 +3,6 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorUtils.h>
 
-#include "cpp/compact.h"
 #include "cpp/elements.h"
 #include "cpp/masked.h"
 #include "cpp/nonzero.h"
@@ -31,8 +30,9 @@ void lay_out_selection(Tensor& out, const Tensor& rows, const Tensor& positions)
   at::DimVector sizes(rows.sizes()), strides(rows.strides()), column(rows.dim(), 1);
   sizes[0] = column[0] = positions.size(0);
   strides[0] = 0;
-  lay_out_output(out, rows.scalar_type(),
-                 {rows.as_strided(sizes, strides), positions.select(1, 0).reshape(column)});
+  const Tensor repeated_row = rows.as_strided(sizes, strides);
+  const Tensor indices = positions.select(1, 0).reshape(column);
+  lay_out_output(out, rows.scalar_type(), {&repeated_row, &indices});
 }
 
 // Moves the rows at `positions` of one tensor to or from the first rows of the other.
@@ -54,16 +54,6 @@ Tensor over_rows(const Tensor& mask, const Tensor& t) {
   Tensor widened = mask;
   while (widened.dim() < t.dim()) widened = widened.unsqueeze(-1);
   return widened;
-}
-
-int64_t count_and_wait(const Tensor& mask) {
-  runtime::announce_wait();
-  Launch launch(mask.device());
-  const HostCount total(launch);
-  launch_count(launch, mask, total.device_address());
-  const int64_t count = total.await();
-  launch.forget_host_memory();
-  return count;
 }
 
 }  // namespace
@@ -106,8 +96,8 @@ bool try_index_put_(const Tensor& t, const Tensor& mask, const Tensor& values) {
   }
 
   if (mask.dim() == t.dim()) {
-    return values.dim() == 1 && count_and_wait(mask) == values.size(0) &&
-           try_masked_scatter_(t, mask, values, ShortSource::kAssertOnDevice);
+    return values.dim() == 1 &&
+           try_masked_scatter_(t, mask, values, SourceRule::kDeclineUnlessExact);
   }
   const Tensor rows = as_rows(t, mask);
   if (!rows.defined()) return false;

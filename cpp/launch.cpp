@@ -2,6 +2,8 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/util/strides.h>
 
 namespace tchk {
 namespace {
@@ -23,6 +25,11 @@ bool share_gpu(TensorPtrs tensors) {
   return runtime::has_kernels(device) &&
          std::all_of(tensors.begin(), tensors.end(),
                      [&](const Tensor* t) { return t->device() == device && is_aligned(*t); });
+}
+
+kernels::HostSide host_side_of(const Tensor& target, const Tensor* source) {
+  if (target.is_cpu()) return kernels::HostSide::kTarget;
+  return source && source->is_cpu() ? kernels::HostSide::kSource : kernels::HostSide::kNeither;
 }
 
 Tensor pinned_empty(at::IntArrayRef sizes, at::ScalarType dtype) {
@@ -64,6 +71,19 @@ void* Launch::hold_host(const Tensor& t) {
   void* mapped = runtime::mapped_address(t);
   TORCH_INTERNAL_ASSERT(mapped != nullptr || t.numel() == 0, "a kernel was given pageable memory");
   return mapped;
+}
+
+Tensor Launch::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {
+  return empty(sizes, c10::contiguous_strides(sizes), dtype);
+}
+
+Tensor Launch::empty(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) const {
+  // The dispatcher doubles the cost, but it is how a capture or a profiler learns of the tensor.
+  if (at::hasCallbacks()) {
+    return at::empty_strided(sizes, strides, at::device(device_).dtype(dtype));
+  }
+  return at::detail::empty_strided_generic(sizes, strides, c10::GetAllocator(at::kCUDA),
+                                           c10::DispatchKeySet(c10::DispatchKey::CUDA), dtype);
 }
 
 void* Launch::scratch(size_t bytes) {

@@ -13,6 +13,9 @@ bool is_reachable(const Tensor& t, c10::Device device);
 // Whether the tensors are all on one GPU that we have kernels for, with their elements aligned.
 bool share_gpu(TensorPtrs tensors);
 
+// Which end of a copy lies in host memory. `source` may be null.
+kernels::HostSide host_side_of(const Tensor& target, const Tensor* source);
+
 // Uninitialised and contiguous, in one of libtorch's cached pinned blocks.
 Tensor pinned_empty(at::IntArrayRef sizes, at::ScalarType dtype);
 // The same, with dimensions in the order of `t`'s.
@@ -36,6 +39,9 @@ class Launch {
   T* write_as(const Tensor& t) {
     return static_cast<T*>(write(t));
   }
+  // Uninitialised tensors on the device, the first one contiguous.
+  Tensor empty(at::IntArrayRef sizes, at::ScalarType dtype) const;
+  Tensor empty(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) const;
   // Freed in stream order when the launch ends.
   void* scratch(size_t bytes);
   // A reachable tensor with the present value of `t`, which may be anywhere.

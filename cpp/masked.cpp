@@ -1,7 +1,6 @@
 #include "cpp/masked.h"
 
 #include <ATen/native/Resize.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/masked_select.h>
 #include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
@@ -47,7 +46,7 @@ struct SelectGroup {
       if (out.defined()) {
         at::native::resize_output(out, {rows.capacity});
       } else {
-        out = at::empty({rows.capacity}, sources[i]->options());
+        out = launch.empty({rows.capacity}, sources[i]->scalar_type());
       }
       gathers.push_back({sequence_of(launch, *sources[i], shape, copies[i]), launch.write(out)});
     }
@@ -63,10 +62,11 @@ void select_groups(c10::ArrayRef<SelectGroup> groups, const Tensor& mask) {
   std::vector<HostCount> totals;
   std::deque<Compactor> compactors;
   for (const SelectGroup& group : groups) {
-    const bool small =
-        !group.outputs.front()->defined() && suits_single_launch(group.numel(), group.row_bytes);
+    const auto form = group.outputs.front()->defined()
+                          ? Compactor::Form::kTiles
+                          : Compactor::form_for(group.numel(), group.row_bytes);
     const Compactor& compactor = compactors.emplace_back(
-        launch, mask, group.shape, small, totals.emplace_back(launch).device_address());
+        launch, mask, group.shape, form, totals.emplace_back(launch).device_address());
     if (compactor.is_single_launch()) group.emit(launch, compactor, {group.numel()});
   }
   for (size_t i = 0; i < groups.size(); ++i) {
@@ -92,6 +92,26 @@ Tensor select_with_aten(const Tensor& t, const Tensor& mask) {
   return at::masked_select(t, mask);
 }
 
+// `total` may be null.
+void launch_scatter(Launch& launch, const kernels::Scatter& scatter, const Tensor& mask,
+                    at::IntArrayRef shape, int64_t* total) {
+  const kernels::Layout<1>& target = scatter.target_layout;
+  // Logical order would jump about in a transposed target, which matters once it is not small.
+  const bool by_address = target.numel() > kernels::kMaxSingleLaunchElements &&
+                          target.ordered_by(0)[0].strides != target[0].strides;
+  using Form = Compactor::Form;
+  const Compactor compactor(
+      launch, mask, shape, by_address ? Form::kTilesWithEveryBit : Form::kMayBeSingleLaunch, total);
+  const kernels::Compaction& compaction = compactor.compaction();
+  if (by_address) {
+    void* word_ranks = launch.scratch(kernels::TilePlan(compaction.flags).word_rank_bytes());
+    runtime::check(
+        kernels::emit_scatter_by_address(compaction, scatter, word_ranks, launch.stream()));
+  } else {
+    runtime::check(kernels::emit_scatter(compaction, scatter, launch.stream()));
+  }
+}
+
 [[noreturn]] void source_too_short(int64_t selected, const Tensor& source) {
   invalid("`source` must have an element for each of the ", selected,
           " that `mask` selects, but has ", source.numel());
@@ -114,7 +134,7 @@ bool try_masked_select(const Tensor& t, const Tensor& mask, Tensor& out) {
 }
 
 bool try_masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& source,
-                         ShortSource short_source) {
+                         SourceRule rule) {
   const at::ScalarType dtype = t.scalar_type();
   const kernels::Layout<1> layout = layout_of(t);
   if (mask.scalar_type() != at::kBool || source.scalar_type() != dtype || !is_standard(dtype) ||
@@ -123,26 +143,21 @@ bool try_masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& sour
     return false;
   }
   const bool may_be_short = source.numel() < t.numel();
-  const bool waits = may_be_short && short_source == ShortSource::kWaitAndThrow;
+  const bool exact = rule == SourceRule::kDeclineUnlessExact;
+  const bool waits = exact || (may_be_short && rule == SourceRule::kThrowIfShort);
   if (waits) runtime::announce_wait();
 
   Launch launch(t.device());
   std::optional<HostCount> total;
   if (waits) total.emplace(launch);
   Tensor source_copy;
-  kernels::Scatter scatter = {launch.write(t), layout,
-                              sequence_of(launch, source, source.sizes(), source_copy),
-                              /*assert_long_enough=*/may_be_short && !waits};
-  const Compactor compactor(launch, mask, t.sizes(), /*allow_single_launch=*/true,
-                            waits ? total->device_address() : nullptr);
-  // Logical order would jump about in a transposed target.
-  if (!compactor.is_single_launch() && layout.ordered_by(0)[0].strides != layout[0].strides) {
-    scatter.word_ranks =
-        launch.scratch(kernels::TilePlan(compactor.compaction().flags).word_rank_bytes());
-  }
-  runtime::check(kernels::emit_scatter(compactor.compaction(), scatter, launch.stream()));
+  const kernels::Scatter scatter = {
+      launch.write(t), layout, sequence_of(launch, source, source.sizes(), source_copy),
+      /*assert_long_enough=*/may_be_short && !waits, /*needs_exact_length=*/exact};
+  launch_scatter(launch, scatter, mask, t.sizes(), waits ? total->device_address() : nullptr);
   const int64_t selected = waits ? total->await() : 0;
   launch.forget_host_memory();
+  if (exact) return selected == source.numel();
   if (selected > source.numel()) source_too_short(selected, source);
   return true;
 }
@@ -195,12 +210,12 @@ BoxedTensors masked_select_padded(const Tensor& t, const Tensor& mask, int64_t c
     return pad_rows(rows, at::zeros({capacity}, t.options()));
   }
 
-  Tensor values, count = at::empty({}, t.options().dtype(at::kLong));
+  Launch launch(t.device());
+  Tensor values, count = launch.empty({}, at::kLong);
   SelectGroup group;
   group.shape = *broadcast_shape(t.sizes(), mask.sizes());
   group.add(source, values);
-  Launch launch(t.device());
-  const Compactor compactor(launch, mask, group.shape, suits_single_launch(capacity, width_of(t)),
+  const Compactor compactor(launch, mask, group.shape, Compactor::form_for(capacity, width_of(t)),
                             launch.write_as<int64_t>(count));
   group.emit(launch, compactor, {capacity, /*padded=*/true});
   return boxed({std::move(values), std::move(count)});
@@ -217,7 +232,7 @@ void masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& source) 
   require_same_device(source, "source", t, "t");
   require_expands_to(mask, "mask", t, "t");
   if (tally(can_skip_dispatcher({&t, &mask, &source}) &&
-            try_masked_scatter_(t, mask, source, ShortSource::kWaitAndThrow))) {
+            try_masked_scatter_(t, mask, source, SourceRule::kThrowIfShort))) {
     return bump_version(t);
   }
   // aten would write part of the target first, or assert on the device.

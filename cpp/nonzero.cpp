@@ -1,7 +1,6 @@
 #include "cpp/nonzero.h"
 
 #include <ATen/ops/count_nonzero.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/nonzero.h>
 #include <c10/core/GradMode.h>
@@ -27,8 +26,8 @@ bool covers_nonzero(const Tensor& t, const Tensor& out) {
 // aten's `nonzero` is column-major on a GPU.
 std::array<int64_t, 2> column_strides(int64_t rows) { return {1, std::max<int64_t>(rows, 1)}; }
 
-Tensor empty_columns(int64_t rows, int64_t rank, c10::Device device) {
-  return at::empty_strided({rows, rank}, column_strides(rows), at::device(device).dtype(at::kLong));
+Tensor empty_columns(const Launch& launch, int64_t rows, int64_t rank) {
+  return launch.empty({rows, rank}, column_strides(rows), at::kLong);
 }
 
 // Fills `out` with coordinates in `sizes`. Like aten, it keeps the strides of an `out` that has
@@ -37,15 +36,14 @@ void emit_into(Launch& launch, const Compactor& compactor, at::IntArrayRef sizes
                kernels::OutputRows rows, int64_t padding, Tensor& out) {
   const auto rank = static_cast<int64_t>(sizes.size());
   if (!out.defined()) {
-    out = empty_columns(rows.capacity, rank, launch.device());
+    out = empty_columns(launch, rows.capacity, rank);
   } else if (!out.sizes().equals({rows.capacity, rank})) {
     out.resize_({rank, rows.capacity}).t_();
   }
   const bool is_column_major =
       layout_of(out).ordered_by(0).is_consecutive(0) && (out.size(0) <= 1 || out.stride(0) == 1);
-  const Tensor columns = out.numel() == 0 || is_column_major
-                             ? out
-                             : empty_columns(rows.capacity, rank, launch.device());
+  const Tensor columns =
+      out.numel() == 0 || is_column_major ? out : empty_columns(launch, rows.capacity, rank);
   const kernels::Coordinates coordinates = {launch.write_as<int64_t>(columns), sizes.data(),
                                             static_cast<int>(rank), rows, padding};
   runtime::check(kernels::emit_coordinates(compactor.compaction(), coordinates, launch.stream()));
@@ -58,9 +56,9 @@ void find_coordinates(const Tensor& t, at::IntArrayRef sizes, Tensor& out) {
   const auto rank = static_cast<int64_t>(sizes.size());
   Launch launch(t.device());
   const HostCount total(launch);
-  const Compactor compactor(launch, t, t.sizes(),
-                            !out.defined() && suits_single_launch(t.numel(), rank * kIndexBytes),
-                            total.device_address());
+  const auto form =
+      out.defined() ? Compactor::Form::kTiles : Compactor::form_for(t.numel(), rank * kIndexBytes);
+  const Compactor compactor(launch, t, t.sizes(), form, total.device_address());
   if (compactor.is_single_launch()) emit_into(launch, compactor, sizes, {t.numel()}, 0, out);
   const int64_t count = total.await();
   launch.forget_host_memory();
@@ -71,13 +69,11 @@ void find_coordinates(const Tensor& t, at::IntArrayRef sizes, Tensor& out) {
   }
 }
 
-// `count` may be undefined.
-void find_padded(const Tensor& t, int64_t capacity, int64_t padding, Tensor& out,
-                 const Tensor& count) {
-  Launch launch(t.device());
+// `count` may be null.
+void find_padded(Launch& launch, const Tensor& t, int64_t capacity, int64_t padding, Tensor& out,
+                 int64_t* count) {
   const Compactor compactor(launch, t, t.sizes(),
-                            suits_single_launch(capacity, t.dim() * kIndexBytes),
-                            count.defined() ? launch.write_as<int64_t>(count) : nullptr);
+                            Compactor::form_for(capacity, t.dim() * kIndexBytes), count);
   emit_into(launch, compactor, t.sizes(), {capacity, /*padded=*/true}, padding, out);
 }
 
@@ -93,15 +89,15 @@ bool try_nonzero_static(const Tensor& t, int64_t size, int64_t padding, Tensor& 
   if (!covers_nonzero(t, out) || size < 0) return false;
   // aten's own treatment of an `out` of the wrong shape is not the same as for `nonzero`.
   if (out.defined() && !out.sizes().equals({size, t.dim()})) return false;
-  find_padded(t, size, padding, out, /*count=*/{});
+  Launch launch(t.device());
+  find_padded(launch, t, size, padding, out, /*count=*/nullptr);
   return true;
 }
 
 bool try_count_nonzero(const Tensor& t, Tensor& out) {
   if (!share_gpu({&t}) || !is_plain(t.scalar_type())) return false;
-  out = at::empty({}, t.options().dtype(at::kLong));
   Launch launch(t.device());
-  launch_count(launch, t, launch.write_as<int64_t>(out));
+  out = count_on_device(launch, t);
   return true;
 }
 
@@ -128,15 +124,17 @@ BoxedTensors nonzero_padded(const Tensor& t, int64_t capacity) {
   require_data(t, "t");
   require_capacity(capacity, t.dim() * kIndexBytes);
   constexpr int64_t kPadding = -1;
-  Tensor values = empty_columns(capacity, t.dim(), t.device());
   if (!tally(share_gpu({&t}) && t.dim() <= kernels::Coordinates::kMaxRank)) {
     if (t.is_cuda()) runtime::refuse_in_capture("waits for the GPU");
     const Tensor flags = t.detach();
+    const Tensor values = at::empty_strided({capacity, t.dim()}, column_strides(capacity),
+                                            at::device(t.device()).dtype(at::kLong));
     return pad_rows(at::nonzero(is_standard(t.scalar_type()) ? flags : flags.to(at::kFloat)),
                     values.fill_(kPadding));
   }
-  Tensor count = at::empty({}, values.options());
-  find_padded(t, capacity, kPadding, values, count);
+  Launch launch(t.device());
+  Tensor values, count = launch.empty({}, at::kLong);
+  find_padded(launch, t, capacity, kPadding, values, launch.write_as<int64_t>(count));
   return boxed({std::move(values), std::move(count)});
 }
 

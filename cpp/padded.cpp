@@ -9,6 +9,13 @@
 #include "cuda/transfer.h"
 
 namespace tchk {
+namespace {
+
+kernels::Download download_of_count(Launch& launch, const Tensor& count, const Tensor& host) {
+  return {launch.read(count), launch.write(host), 1, width_of(count), nullptr};
+}
+
+}  // namespace
 
 BoxedTensors pad_rows(const Tensor& rows, const Tensor& padding) {
   const int64_t kept = std::min(rows.size(0), padding.size(0));
@@ -34,8 +41,7 @@ int64_t read_count(const Tensor& values, const Tensor& count) {
   if (!share_gpu({&count})) return count.item<int64_t>();
   const Tensor host = pinned_empty({}, at::kLong);
   Launch launch(count.device());
-  const kernels::Download word = {launch.read(count), launch.write(host), 1, width_of(count),
-                                  nullptr};
+  const kernels::Download word = download_of_count(launch, count, host);
   runtime::check(kernels::download(&word, 1, launch.stream()));
   launch.wait();
   return *host.const_data_ptr<int64_t>();
@@ -64,8 +70,7 @@ Queued padded_to_host(const Tensor& values, const Tensor& count) {
   const auto* used = static_cast<const int64_t*>(launch.read(count));
   const auto* source = static_cast<const char*>(launch.read(values));
   auto* target = launch.write_as<char>(host_values);
-  std::vector<kernels::Download> arrays = {
-      {used, launch.write(host_count), 1, width_of(count), nullptr}};
+  std::vector arrays = {download_of_count(launch, count, host_count)};
   for (int64_t column = 0; column < columns; ++column) {
     arrays.push_back({source + column * values.strides().back() * width,
                       target + column * pitch * width, capacity, width, used});

@@ -15,7 +15,8 @@ class RowChoice {
   std::optional<kernels::RowFault> range_fault() const;
   // The number of rows, unless a count on the device decides it.
   std::optional<int64_t> known_length() const;
-  int64_t most_rows() const { return list_.follows ? INT64_MAX : list_.length; }
+  // Without the addresses of the indices and the count.
+  const kernels::RowList& outline() const { return list_; }
   const char* name() const { return name_; }
   // The GPU that the indices are on, or else the CPU.
   c10::Device device() const { return indices_.defined() ? indices_.device() : at::kCPU; }

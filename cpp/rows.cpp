@@ -86,6 +86,13 @@ BatchCopy staged_batch_copy(c10::Device gpu, int64_t pairs, int64_t row_bytes) {
   };
 }
 
+enum class RowMode {
+  kBlocking,
+  // Into a HostTensor. A source in host memory is snapshotted, and so need not be pinned.
+  kQueuedWrite,
+  kQueuedRead,
+};
+
 class RowJob {
  public:
   RowJob(const RowEnd& dst, const RowEnd& src)
@@ -109,30 +116,54 @@ class RowJob {
     return targets_.device().is_cuda() ? targets_.device() : sources_.device();
   }
 
+  Queued run_and_wait() {
+    if (any_device().is_cuda()) runtime::announce_wait();
+    if (const auto fault = range_fault()) return finished(*fault);
+    if (!can_queue_on(tensor_device(), RowMode::kBlocking)) return run_in_batches();
+    Launch launch(tensor_device());
+    const Tensor fault = queue(launch, RowMode::kBlocking);
+    launch.wait();
+    return {nullptr, boxed(std::vector{fault})};
+  }
+
+  // Queues the copy on `device` if it can, and otherwise waits and copies.
+  Queued run_after(const EventPtr& after, c10::Device device, RowMode mode) {
+    if (const auto fault = range_fault()) return {after, finished(*fault).tensors};
+    if (!can_queue_on(device, mode)) {
+      if (after) after->synchronize();
+      return run_and_wait();
+    }
+    Launch launch(device);
+    if (after) runtime::make_stream_wait(device, *after);
+    const Tensor fault = queue(launch, mode);
+    return {launch.record(), boxed(std::vector{fault})};
+  }
+
+ private:
   std::optional<kernels::RowFault> range_fault() const {
     const auto fault = targets_.range_fault();
     return fault ? fault : sources_.range_fault();
   }
 
-  // With `snapshots_source`, a source in host memory need not be pinned.
-  bool can_queue_on(c10::Device device, bool snapshots_source) const {
-    const int64_t pairs = std::min(targets_.most_rows(), sources_.most_rows());
+  bool can_queue_on(c10::Device device, RowMode mode) const {
+    const int64_t pairs = kernels::most_pairs(targets_.outline(), sources_.outline());
     // A few rows of a large table are not worth a copy of it all.
     const bool is_worth_a_snapshot =
         static_cast<int64_t>(src_.nbytes()) <= kRowStagingBytes || pairs >= src_.size(0) / 2;
     return runtime::has_kernels(device) && kernels_cover_rows(dst_, src_) &&
            pairs <= kernels::RowCopy::kMaxPairs && is_reachable(dst_, device) &&
-           (snapshots_source && src_.is_cpu() ? is_worth_a_snapshot : is_reachable(src_, device));
+           (mode == RowMode::kQueuedWrite && src_.is_cpu() ? is_worth_a_snapshot
+                                                           : is_reachable(src_, device));
   }
 
   // Returns the tensor that receives the fault.
-  Tensor queue(Launch& launch, bool snapshots_source, bool in_background) {
+  Tensor queue(Launch& launch, RowMode mode) {
     const Tensor fault = pinned_empty({kFaultWords}, at::kLong);
     std::memset(fault.mutable_data_ptr(), 0, sizeof(kernels::RowFault));
-    const Tensor src = snapshots_source ? launch.snapshot(src_) : src_;
+    const Tensor src = mode == RowMode::kQueuedWrite ? launch.snapshot(src_) : src_;
     kernels::RowCopy copy = {row_tensors(launch, dst_, src), targets_.on_device(launch),
                              sources_.on_device(launch)};
-    copy.tensors.in_background = in_background;
+    copy.tensors.in_background = mode != RowMode::kBlocking;
     copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
     copy.fault = launch.write_as<kernels::RowFault>(fault);
     runtime::check(kernels::copy_rows(copy, launch.stream()));
@@ -140,30 +171,6 @@ class RowJob {
     return fault;
   }
 
-  Queued run_and_wait() {
-    if (any_device().is_cuda()) runtime::announce_wait();
-    if (const auto fault = range_fault()) return finished(*fault);
-    if (!can_queue_on(tensor_device(), /*snapshots_source=*/false)) return run_in_batches();
-    Launch launch(tensor_device());
-    const Tensor fault = queue(launch, /*snapshots_source=*/false, /*in_background=*/false);
-    launch.wait();
-    return {nullptr, boxed(std::vector{fault})};
-  }
-
-  // Queues the copy on `device` if it can, and otherwise waits and copies.
-  Queued run_after(const EventPtr& after, c10::Device device, bool snapshots_source) {
-    if (const auto fault = range_fault()) return {after, finished(*fault).tensors};
-    if (!can_queue_on(device, snapshots_source)) {
-      if (after) after->synchronize();
-      return run_and_wait();
-    }
-    Launch launch(device);
-    if (after) runtime::make_stream_wait(device, *after);
-    const Tensor fault = queue(launch, snapshots_source, /*in_background=*/true);
-    return {launch.record(), boxed(std::vector{fault})};
-  }
-
- private:
   Queued run_in_batches() {
     kernels::RowFault fault;
     const auto pairs = pair_on_host(targets_, sources_, fault);
@@ -202,16 +209,13 @@ bool kernels_cover_rows(const Tensor& dst, const Tensor& src) {
 }
 
 kernels::RowTensors row_tensors(Launch& launch, const Tensor& dst, const Tensor& src) {
-  using kernels::HostSide;
   return {launch.write(dst),
           launch.read(src),
           {dst.stride(0), src.stride(0)},
           layout_of(dst.sizes(), {&dst, &src}, /*skipped_dims=*/1),
           width_of(dst),
           sign_flip(dst, src).value(),
-          dst.is_cpu()   ? HostSide::kTarget
-          : src.is_cpu() ? HostSide::kSource
-                         : HostSide::kNeither};
+          host_side_of(dst, &src)};
 }
 
 Queued copy_rows_(const Tensor& dst, const RowsArg& dst_rows, const Tensor& src,
@@ -230,7 +234,7 @@ Queued queue_write_rows(const Tensor& host, const RowsArg& rows, const Tensor& s
   prepare_to_queue(host);
   RowJob job({host, "self", rows, "rows"}, {src, "src", src_rows, "src_rows"});
   Queued queued =
-      job.run_after(after, queue_device(job.any_device(), after), /*snapshots_source=*/true);
+      job.run_after(after, queue_device(job.any_device(), after), RowMode::kQueuedWrite);
   bump_version(host);
   return queued;
 }
@@ -241,7 +245,7 @@ Queued queue_read_rows(const Tensor& host, const RowsArg& rows, const Tensor& ds
   prepare_to_queue(host);
   RowJob job({dst, "dst", dst_rows, "dst_rows"}, {host, "self", rows, "rows"});
   // A `dst` on the CPU can be read as soon as this returns, so that copy is never queued.
-  Queued queued = job.run_after(after, dst.device(), /*snapshots_source=*/false);
+  Queued queued = job.run_after(after, dst.device(), RowMode::kQueuedRead);
   bump_version(dst);
   return queued;
 }

@@ -2,7 +2,6 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/native/TypeProperties.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/result_type_native.h>
 #include <ATen/ops/where.h>
 
@@ -30,8 +29,7 @@ void run_select(Launch& launch, const Tensor& target, const Tensor* mask, const 
                         {&target, mask, selected.tensor, otherwise ? otherwise->tensor : nullptr});
   op.width = width_of(target);
   op.in_place = in_place;
-  if (selected.tensor && selected.tensor->is_cpu()) op.host_side = kernels::HostSide::kSource;
-  if (target.is_cpu()) op.host_side = kernels::HostSide::kTarget;
+  op.host_side = host_side_of(target, selected.tensor);
   runtime::check(kernels::select(op, launch.stream()));
 }
 
@@ -52,11 +50,6 @@ class WhereOperand {
 
   Side side() const { return constant_ ? Side(*constant_) : Side(tensor_); }
 
-  // What stands for the operand when the output's strides are chosen.
-  Tensor geometry(const Tensor& condition) const {
-    return constant_ ? at::empty({}, condition.options()) : tensor_;
-  }
-
  private:
   Tensor tensor_;
   std::optional<kernels::Pattern> constant_;
@@ -74,13 +67,22 @@ bool covers_where(const Tensor& condition, TensorPtrs operands, at::ScalarType d
 bool run_where(const Tensor& condition, const WhereOperand& a, const WhereOperand& b,
                at::ScalarType dtype, Tensor& out) {
   const bool given = out.defined();
-  lay_out_output(out, dtype, {condition, a.geometry(condition), b.geometry(condition)});
+  const std::array inputs = {&condition, a.side().tensor, b.side().tensor};
+  const auto is_like_output = [&](const Tensor* t) {
+    return t && t->sizes() == condition.sizes() && t->is_contiguous();
+  };
+  Launch launch(condition.device());
+  // The general rule for the strides is a good part of a small call's time.
+  if (!given && std::all_of(inputs.begin(), inputs.end(), is_like_output)) {
+    out = launch.empty(condition.sizes(), dtype);
+  } else {
+    lay_out_output(out, dtype, inputs);
+  }
   if (given) {
     for (const Tensor* input : {a.side().tensor, b.side().tensor}) {
       if (!can_update(out, condition, input)) return false;
     }
   }
-  Launch launch(condition.device());
   launch_select(launch, out, condition, a.side(), b.side());
   return true;
 }
@@ -137,8 +139,8 @@ Tensor try_masked_fill(const Tensor& t, const Tensor& mask, const at::Scalar& va
   const auto pattern = masked_fill_pattern(t, mask, value);
   const auto shape = broadcast_shape(t.sizes(), mask.sizes());
   if (!pattern || !shape) return {};
-  Tensor out = at::empty(*shape, t.options());
   Launch launch(t.device());
+  Tensor out = launch.empty(*shape, t.scalar_type());
   launch_select(launch, out, mask, *pattern, t);
   return out;
 }

@@ -39,12 +39,13 @@ bool is_apart_or_same(const Tensor& target, const Tensor& input) {
   return same || !may_overlap(target, input);
 }
 
-void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<Tensor> inputs) {
+void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<const Tensor*> inputs) {
   at::TensorIteratorConfig config;
   config.check_all_same_dtype(false)
-      .declare_static_dtype_and_device(dtype, inputs.front().device())
+      .check_all_same_device(false)
+      .declare_static_dtype_and_device(dtype, inputs.front()->device())
       .add_output(out);
-  for (const Tensor& input : inputs) config.add_const_input(input);
+  for (const Tensor* input : inputs) config.add_owned_const_input(input ? *input : at::empty({}));
   out = Tensor(config.build().output());
 }
 

@@ -35,8 +35,9 @@ bool may_overlap_itself(const Tensor& t);
 bool is_apart_or_same(const Tensor& target, const Tensor& input);
 
 // Allocates or resizes `out` with the shape and strides that an elementwise aten op gives its
-// output for these inputs, and raises the same errors about their shapes.
-void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<Tensor> inputs);
+// output for these inputs, and raises the same errors about their shapes. The first input sets the
+// device, and any other may be null for a scalar.
+void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<const Tensor*> inputs);
 
 // `t` with each dimension that repeats its elements cut to length 1.
 Tensor unexpanded(const Tensor& t);

@@ -96,8 +96,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   int mine = 0;
 #pragma unroll
   for (int w = 0; w < kWordsPerThread; ++w) mine += __popc(own_words[w]);
-  const int through = warp_prefix_sum(mine);
-  const BlockSums<int> sums = sum_over_warps(__shfl_sync(kAllLanes, through, kWarpSize - 1));
+  const BlockSums<int> sums = sum_over_threads(mine);
   if (warp_id() == 0) {
     const int64_t before = look_back(reinterpret_cast<uint64_t*>(scratch + 1), tile, sums.total);
     if (lane_id() == 0) tile_rank = before;
@@ -106,7 +105,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   __syncthreads();
 
   // From here on, ranks are relative to the tile.
-  const int own_rank = sums.before_warp + through - mine;
+  const int own_rank = sums.before;
   const int reported =
       static_cast<int>(max(int64_t{0}, min(int64_t{sums.total}, report.capacity - tile_rank)));
   for (int start = -static_cast<int>(tile_rank % kWindowAlignment); start < reported;

@@ -9,7 +9,7 @@ namespace tchk::kernels {
 
 struct Changes {
   enum Operand { kCurrent, kBase, kOperands };
-  static constexpr int kTileElements = kTileWarps * kMaxWarpSteps * kStepElements;
+  static constexpr int kTileElements = kMaxTileElements;
 
   // One word for each tile, of which a lead may add one, and one for the ticket counter.
   size_t scratch_bytes() const {

@@ -7,34 +7,82 @@ namespace tchk::kernels {
 namespace {
 
 template <class T, class Indexer>
-__global__ void __launch_bounds__(kTileThreads, sizeof(T) == 1 && kIsConsecutive<Indexer> ? 8 : 4)
-    pack_tiles(const __grid_constant__ Flags<Indexer> flags, const RankedBits bits) {
-  const int64_t first = bits.first_step(blockIdx.x);
-  int mine = 0;
+constexpr int kResidentBlocks = sizeof(T) == 1 && kIsConsecutive<Indexer> ? 8 : 4;
+
+// Packs the block's tile, and hands each word to `keep(place_in_tile, word)`. Warps take turns, so
+// that the block reads one stretch of memory at a time.
+template <class T, class Indexer, class Keep>
+__device__ __forceinline__ void pack_tile(const Flags<Indexer>& flags, int warp_steps,
+                                          const Keep& keep) {
+  const int steps = kTileWarps * warp_steps;
 #pragma unroll 1
-  for (int64_t step = first; step < first + bits.warp_steps; ++step) {
-    const uint32_t word =
-        pack_step(IsNonzero<T, Indexer>{flags}, flags.extent, step * kStepElements);
-    if (bits.words) bits.words[step * kWarpSize + lane_id()] = word;
-    mine += __popc(word);
+  for (int step = warp_id(); step < steps; step += kTileWarps) {
+    const int64_t first_bit = (int64_t{blockIdx.x} * steps + step) * kStepElements;
+    keep(step * kWarpSize + lane_id(),
+         pack_step(IsNonzero<T, Indexer>{flags}, flags.extent, first_bit));
   }
-  const int in_tile = sum_over_warps(warp_sum(mine)).total;
-  if (threadIdx.x == 0) bits.tile_ranks[blockIdx.x] = in_tile;
 }
 
-Status rank_tiles(const Compaction& compaction, bool keep_bits, Stream stream) {
-  const TilePlan plan(compaction.flags);
-  RankedBits bits(compaction.scratch, plan);
-  if (!keep_bits) bits.words = nullptr;
-  const Status packed = with_bits(compaction.flags.width, [&](auto element) {
+template <class T, class Indexer>
+__global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
+    pack_tiles(const __grid_constant__ Flags<Indexer> flags, const RankedTiles ranked) {
+  __shared__ alignas(kChunkBytes) uint32_t words[kMaxTileElements / 32];
+  const int length = kTileThreads * ranked.warp_steps;
+  pack_tile<T>(flags, ranked.warp_steps, [&](int place, uint32_t word) { words[place] = word; });
+  __syncthreads();
+
+  // Each thread now takes consecutive words. Bit w of `occupied` says that its word w is not zero.
+  const int first = threadIdx.x * kMaxWarpSteps;
+  int mine = 0;
+  uint32_t occupied = 0;
+  if (first < length) {
+#pragma unroll
+    for (int w = 0; w < kMaxWarpSteps; w += Packed<uint32_t>::kWords) {
+      const auto run = Packed<uint32_t>::load_aligned(words + first + w);
+      occupied |= run.nonzero_bits() << w;
+      for (const uint32_t word : run.words) mine += __popc(word);
+    }
+  }
+  const BlockSums<int> sums = sum_over_threads(mine);
+  if (threadIdx.x == 0) ranked.ranks[blockIdx.x] = sums.total;
+
+  if (sums.total >= ranked.sparse_below) {
+    uint32_t* kept = ranked.words + int64_t{blockIdx.x} * length;
+    for (int w = threadIdx.x; w < length; w += kTileThreads) kept[w] = words[w];
+    return;
+  }
+  uint16_t* list = ranked.list_of(blockIdx.x);
+#pragma unroll 1
+  for (int at = sums.before; occupied != 0; occupied &= occupied - 1) {
+    const int w = first + __ffs(occupied) - 1;
+#pragma unroll 1
+    for (uint32_t word = words[w]; word != 0; word &= word - 1) {
+      list[at++] = static_cast<uint16_t>(w * 32 + __ffs(word) - 1);
+    }
+  }
+  // Reading a sector that is only partly written would fetch the rest from memory.
+  constexpr int kPerSector = kSectorBytes / sizeof(*list);
+  if (threadIdx.x < (-sums.total & (kPerSector - 1))) list[sums.total + threadIdx.x] = 0;
+}
+
+template <class T, class Indexer>
+__global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
+    add_up_tiles(const __grid_constant__ Flags<Indexer> flags, int warp_steps, int64_t* total) {
+  int mine = 0;
+  pack_tile<T>(flags, warp_steps, [&](int, uint32_t word) { mine += __popc(word); });
+  const int in_tile = sum_over_warps(warp_sum(mine)).total;
+  if (threadIdx.x == 0) atomicAdd(reinterpret_cast<unsigned long long*>(total), in_tile);
+}
+
+// Calls `launch(element, flags)` with the types that the input needs.
+template <class Launch>
+Status with_flags(const Compaction& compaction, const TilePlan& plan, const Launch& launch) {
+  return with_bits(compaction.flags.width, [&](auto element) {
     return with_indexer(plan.consecutive, [&](auto indexer) {
-      pack_tiles<decltype(element)><<<static_cast<unsigned>(plan.tiles), kTileThreads, 0, stream>>>(
-          Flags<decltype(indexer)>(compaction, plan), bits);
+      launch(element, Flags<decltype(indexer)>(compaction, plan));
       return launched();
     });
   });
-  if (!packed.ok()) return packed;
-  return exclusive_scan(bits.tile_ranks, plan.tiles, compaction.total, stream);
 }
 
 struct DiscardSink {
@@ -45,13 +93,30 @@ struct DiscardSink {
 }  // namespace
 
 Status count(const Compaction& compaction, Stream stream) {
-  return rank_tiles(compaction, /*keep_bits=*/true, stream);
+  const TilePlan plan(compaction.flags);
+  const RankedTiles ranked(compaction, plan);
+  const Status packed = with_flags(compaction, plan, [&](auto element, const auto& flags) {
+    pack_tiles<decltype(element)>
+        <<<static_cast<unsigned>(plan.tiles), kTileThreads, 0, stream>>>(flags, ranked);
+  });
+  if (!packed.ok()) return packed;
+  return exclusive_scan(ranked.ranks, plan.tiles, compaction.total, stream);
 }
 
 Status count_only(const Compaction& compaction, Stream stream) {
-  if (compaction.scratch == nullptr)
+  const TilePlan plan(compaction.flags);
+  if (plan.fits_one_block()) {
     return emit_in_one_block<FlagWidth::kAny>(compaction, DiscardSink{}, {}, stream);
-  return rank_tiles(compaction, /*keep_bits=*/false, stream);
+  }
+  const Status cleared = {cudaMemsetAsync(compaction.total, 0, sizeof(int64_t), stream)};
+  if (!cleared.ok()) return cleared;
+  // With no scan to follow, short tiles cost nothing, and the last ones end sooner.
+  const int warp_steps = std::min(plan.warp_steps, 2);
+  const unsigned tiles = blocks_for(plan.steps, kTileWarps * warp_steps);
+  return with_flags(compaction, plan, [&](auto element, const auto& flags) {
+    add_up_tiles<decltype(element)>
+        <<<tiles, kTileThreads, 0, stream>>>(flags, warp_steps, compaction.total);
+  });
 }
 
 }  // namespace tchk::kernels

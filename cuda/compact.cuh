@@ -1,10 +1,11 @@
 // The compaction engine, as templates over a sink. A Sink has
-//   static constexpr int kResidentBlocks; // for emit_from_bits: trades registers for occupancy
+//   static constexpr int kResidentBlocks; // for emit_from_tiles: trades registers for occupancy
 //   void consume(const WarpSpan&) const;  // called by whole warps
 //   void finish(int64_t total) const;     // called by every thread of the grid
 #pragma once
 
 #include "cuda/pack.cuh"
+#include "cuda/span.cuh"
 
 namespace tchk::kernels {
 
@@ -52,107 +53,6 @@ struct IsNonzero {
   }
 };
 
-// A warp's list of selected positions, relative to its span. The gap after every 64 entries
-// spreads the lanes of a fully selected step over all banks.
-struct PositionList {
-  uint16_t entries[kStepElements + kStepElements / 32];
-  __device__ __forceinline__ uint16_t& operator[](int i) { return entries[i + i / 64 * 2]; }
-};
-
-// The consecutive steps that one warp emits.
-struct WarpSpan {
-  static constexpr int kMostInSparseSpan = UINT8_MAX;
-
-  // This lane's word of step s is `words[32 s]`.
-  const uint32_t* words;
-  int steps;
-  // Of the first bit. Negative in a span that starts with the lead.
-  int64_t position;
-  // Of the first selected element.
-  int64_t rank;
-  int selected;
-  // Over the whole input.
-  int64_t total;
-  PositionList& list;
-
-  // Calls `visit(positions, first_rank, wanted)` with `Count` selected elements for each lane,
-  // of ranks `first_rank + 32 k`. Adjacent lanes get adjacent ranks, all under `rank_limit`.
-  template <int Count, class Visit>
-  __device__ __forceinline__ void for_each_selected(int64_t rank_limit, const Visit& visit) const {
-    if (rank >= rank_limit) return;
-    int64_t next_rank = rank;
-    const bool sparse = steps > 1 && selected <= kMostInSparseSpan;
-    if (sparse) list_sparse_span();
-    int held = sparse ? selected : 0;
-#pragma unroll 1
-    for (int step = sparse ? steps : 0; step <= steps; ++step) {
-      const uint32_t word = step < steps ? words[step * kWarpSize] : 0;
-      const int through = warp_prefix_sum(__popc(word));
-      const int arriving = __shfl_sync(kAllLanes, through, kWarpSize - 1);
-      // Sparse steps pile up in the list, so that their loads go out together.
-      if (step == steps || held + arriving > kStepElements) {
-        drain<Count>(next_rank, static_cast<int>(min(int64_t{held}, rank_limit - next_rank)),
-                     visit);
-        next_rank += held;
-        held = 0;
-        if (next_rank >= rank_limit) return;
-      }
-      list_word(word, step, held + through);
-      held += arriving;
-    }
-  }
-
-  // Lists the bits of this lane's word so that they end just before `end`.
-  __device__ __forceinline__ void list_word(uint32_t word, int step, int end) const {
-    const int first_bit = (step * kWarpSize + lane_id()) * 32;
-#pragma unroll 1
-    while (word != 0) {
-      const int bit = 31 - __clz(word);
-      list[--end] = static_cast<uint16_t>(first_bit + bit);
-      word ^= 1u << bit;
-    }
-  }
-
-  // With a byte for each step's count, one scan ranks all the steps at once.
-  __device__ __forceinline__ void list_sparse_span() const {
-    static_assert(kMaxWarpSteps <= sizeof(uint64_t));
-    uint32_t own[kMaxWarpSteps];
-    uint64_t counts = 0;
-#pragma unroll
-    for (int step = 0; step < kMaxWarpSteps; ++step) {
-      own[step] = step < steps ? words[step * kWarpSize] : 0;
-      counts |= static_cast<uint64_t>(__popc(own[step])) << 8 * step;
-    }
-    const uint64_t through = warp_prefix_sum(counts);
-    // The product adds each step's total to every later byte.
-    const uint64_t ends =
-        through + __shfl_sync(kAllLanes, through, kWarpSize - 1) * 0x0101010101010100;
-#pragma unroll
-    for (int step = 0; step < kMaxWarpSteps; ++step)
-      list_word(own[step], step, ends >> 8 * step & 0xff);
-  }
-
-  template <int Count, class Visit>
-  __device__ __forceinline__ void drain(int64_t first_rank, int held, const Visit& visit) const {
-    __syncwarp();
-    // Starting at a rank that is a multiple of 32 keeps the warp's stores on whole sectors.
-    const int skew = static_cast<int>(first_rank) & (kWarpSize - 1);
-#pragma unroll 1
-    for (int first = lane_id() - skew; first < held; first += Count * kWarpSize) {
-      uint64_t positions[Count];
-      bool wanted[Count];
-#pragma unroll
-      for (int k = 0; k < Count; ++k) {
-        const int at = first + k * kWarpSize;
-        wanted[k] = at >= 0 && at < held;
-        positions[k] = position + list[wanted[k] ? at : 0];
-      }
-      visit(positions, first_rank + first, wanted);
-    }
-    __syncwarp();
-  }
-};
-
 // Loads that a sink of values keeps in flight for each lane.
 template <class T, class Indexer>
 constexpr int kLoadsAtOnce = (sizeof(T) <= 4 ? 4 : 2) * (kIsConsecutive<Indexer> ? 2 : 1);
@@ -169,50 +69,79 @@ __device__ __forceinline__ void for_each_padding_row(OutputRows rows, int64_t to
   }
 }
 
-struct RankedBits {
-  RankedBits(void* scratch, const TilePlan& plan)
-      : tile_ranks(static_cast<int64_t*>(scratch)),
-        words(reinterpret_cast<uint32_t*>(static_cast<char*>(scratch) + plan.rank_bytes())),
+// What `count` leaves in the scratch. A tile is kept as a bit per element or, if it is sparse, as
+// the list of its selected positions, which is far less to write and read back.
+struct RankedTiles {
+  // A sparse tile selects under one element in this many.
+  static constexpr int kSparsity = 64;
+  static_assert(kMaxTileElements / kSparsity <= kStepElements, "one warp holds a tile's list");
+
+  RankedTiles(const Compaction& compaction, const TilePlan& plan)
+      : ranks(static_cast<int64_t*>(compaction.scratch)),
+        words(reinterpret_cast<uint32_t*>(ranks + plan.rank_bytes() / sizeof(int64_t))),
         tiles(plan.tiles),
         warp_steps(plan.warp_steps),
-        lead(plan.lead) {}
+        lead(plan.lead),
+        sparse_below(compaction.keeps_every_bit ? 0 : plan.tile_elements() / kSparsity) {}
 
-  __device__ __forceinline__ int64_t first_step(int64_t tile) const {
-    return (tile * kTileWarps + warp_id()) * warp_steps;
+  __device__ __forceinline__ int64_t first_step(int64_t tile, int warp) const {
+    return (tile * kTileWarps + warp) * warp_steps;
+  }
+  __device__ __forceinline__ uint16_t* list_of(int64_t tile) const {
+    return reinterpret_cast<uint16_t*>(words + first_step(tile, 0) * kWarpSize);
   }
 
   // One more than there are tiles. The last is the total.
-  int64_t* tile_ranks;
+  int64_t* ranks;
   uint32_t* words;
   int64_t tiles;
   int warp_steps;
   int lead;
+  int sparse_below;
 };
+
+// The first blocks take the sparse tiles, one to a warp.
+TCHK_HOST_DEVICE int64_t sparse_blocks(int64_t tiles) { return ceil_div(tiles, kTileWarps); }
+
+// This warp's span, which may select nothing. Every thread of the block calls it.
+__device__ __forceinline__ WarpSpan own_span(const RankedTiles& ranked, PositionList& list) {
+  WarpSpan span = {nullptr, 0, 0, 0, 0, ranked.ranks[ranked.tiles], list};
+  const int64_t dense_block = blockIdx.x - sparse_blocks(ranked.tiles);
+  const bool takes_sparse = dense_block < 0;
+  // The bits that were packed last are the likeliest to be in the cache still.
+  const int64_t tile =
+      takes_sparse ? int64_t{blockIdx.x} * kTileWarps + warp_id() : ranked.tiles - 1 - dense_block;
+  if (tile < 0 || tile >= ranked.tiles) return span;
+  span.rank = ranked.ranks[tile];
+  const auto in_tile = static_cast<int>(ranked.ranks[tile + 1] - span.rank);
+  if (takes_sparse != (in_tile < ranked.sparse_below)) return span;
+
+  const int64_t first_step = ranked.first_step(tile, takes_sparse ? 0 : warp_id());
+  span.position = first_step * kStepElements - ranked.lead;
+  if (takes_sparse) {
+    span.selected = in_tile;
+    for (int i = lane_id(); i < in_tile; i += kWarpSize) list[i] = ranked.list_of(tile)[i];
+    return span;
+  }
+  span.words = ranked.words + first_step * kWarpSize + lane_id();
+  span.steps = ranked.warp_steps;
+  int mine = 0;
+#pragma unroll
+  for (int step = 0; step < kMaxWarpSteps; ++step) {
+    if (step < span.steps) mine += __popc(span.words[step * kWarpSize]);
+  }
+  span.selected = warp_sum(mine);
+  span.rank += sum_over_warps(span.selected).before;
+  return span;
+}
 
 template <class Sink>
 __global__ void __launch_bounds__(kTileThreads, Sink::kResidentBlocks)
-    emit_tiles(const RankedBits bits, const __grid_constant__ Sink sink) {
+    emit_tiles(const RankedTiles ranked, const __grid_constant__ Sink sink) {
   __shared__ PositionList lists[kTileWarps];
-  const int64_t total = bits.tile_ranks[bits.tiles];
-  // Blocks past the last tile only pad.
-  if (blockIdx.x < bits.tiles) {
-    // The bits that were packed last are the likeliest to be in the cache still.
-    const int64_t tile = bits.tiles - 1 - blockIdx.x;
-    const int64_t tile_rank = bits.tile_ranks[tile];
-    const uint32_t* words = bits.words + bits.first_step(tile) * kWarpSize + lane_id();
-    int mine = 0;
-#pragma unroll
-    for (int step = 0; step < kMaxWarpSteps; ++step) {
-      if (step < bits.warp_steps) mine += __popc(words[step * kWarpSize]);
-    }
-    const int selected = warp_sum(mine);
-    const int before = sum_over_warps(selected).before_warp;
-    if (selected > 0) {
-      sink.consume({words, bits.warp_steps, bits.first_step(tile) * kStepElements - bits.lead,
-                    tile_rank + before, selected, total, lists[warp_id()]});
-    }
-  }
-  sink.finish(total);
+  const WarpSpan span = own_span(ranked, lists[warp_id()]);
+  if (span.selected > 0) sink.consume(span);
+  sink.finish(span.total);
 }
 
 // Sinks that only ever follow a mask are not compiled for the other widths.
@@ -237,7 +166,7 @@ __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
   const BlockSums<int> sums = sum_over_warps(selected);
   if (threadIdx.x == 0 && total) *total = sums.total;
   if (selected > 0) {
-    sink.consume({words + threadIdx.x, 1, first_bit - flags.extent.lead, sums.before_warp, selected,
+    sink.consume({words + threadIdx.x, 1, first_bit - flags.extent.lead, sums.before, selected,
                   sums.total, lists[warp_id()]});
   }
   sink.finish(sums.total);
@@ -261,12 +190,13 @@ Status emit_in_one_block(const Compaction& compaction, const Sink& sink, OutputR
 }
 
 template <class Sink>
-Status emit_from_bits(const Compaction& compaction, const Sink& sink, OutputRows rows,
-                      Stream stream) {
+Status emit_from_tiles(const Compaction& compaction, const Sink& sink, OutputRows rows,
+                       Stream stream) {
   const TilePlan plan(compaction.flags);
-  const int64_t blocks = std::max(plan.tiles, ceil_div(padding_threads(rows), kTileThreads));
+  const int64_t blocks = std::max(sparse_blocks(plan.tiles) + plan.tiles,
+                                  ceil_div(padding_threads(rows), kTileThreads));
   emit_tiles<<<static_cast<unsigned>(blocks), kTileThreads, 0, stream>>>(
-      RankedBits(compaction.scratch, plan), sink);
+      RankedTiles(compaction, plan), sink);
   return launched();
 }
 

@@ -1,8 +1,8 @@
 // Compaction: find the non-zero elements of a tensor, rank them in logical order, and hand each
 // (position, rank) pair to a sink.
 //
-// A large input takes two calls. `count` packs the predicate into bits and ranks its tiles, and
-// each `emit_*` then works from the bits alone. A small input needs no scratch and no `count`:
+// A large input takes two calls. `count` packs the predicate into scratch and ranks its tiles, and
+// each `emit_*` then works from that alone. A small input needs no scratch and no `count`:
 // each `emit_*` does everything in one launch, the count included.
 #pragma once
 
@@ -16,7 +16,9 @@ namespace tchk::kernels {
 constexpr int kStepElements = kWarpSize * 32;
 constexpr int kTileWarps = 8;
 constexpr int kMaxWarpSteps = 8;
+constexpr int kMaxTileElements = kTileWarps * kMaxWarpSteps * kStepElements;
 constexpr int kMaxSingleLaunchWarps = 16;
+constexpr int kMaxSingleLaunchElements = kMaxSingleLaunchWarps * kStepElements;
 
 // A tensor in logical order, of rank up to kMaxWholeRank.
 struct Sequence {
@@ -39,9 +41,10 @@ struct TilePlan {
     tiles = ceil_div(steps, kTileWarps * warp_steps);
   }
 
+  int tile_elements() const { return kTileWarps * warp_steps * kStepElements; }
   bool fits_one_block() const { return steps <= kMaxSingleLaunchWarps; }
   size_t rank_bytes() const { return round_up((tiles + 1) * sizeof(int64_t), kLineBytes); }
-  size_t bit_bytes() const { return tiles * kTileWarps * warp_steps * kStepElements / 8; }
+  size_t bit_bytes() const { return tiles * tile_elements() / 8; }
   // Two bytes for every 64 bits.
   size_t word_rank_bytes() const { return bit_bytes() / 4; }
 
@@ -60,6 +63,8 @@ struct Compaction {
   void* scratch = nullptr;
   // Receives the number selected. May be null or in pinned host memory.
   int64_t* total = nullptr;
+  // Whether sparse tiles too are kept as bits, in which any position can be looked up.
+  bool keeps_every_bit = false;
 };
 
 // Rows beyond `capacity` are dropped.
@@ -94,19 +99,22 @@ struct Scatter {
   Layout<1> target_layout;
   Sequence source;
   bool assert_long_enough = false;
-  // If not null, `TilePlan::word_rank_bytes()` of scratch, with which the target is written in the
-  // order of its addresses. Not for a single launch.
-  void* word_ranks = nullptr;
+  // Whether nothing is written for a source that is too long either.
+  bool needs_exact_length = false;
 };
 
 Status count(const Compaction& compaction, Stream stream);
-// Counts and keeps no bits, so `scratch` needs only `rank_bytes()`.
+// Takes no scratch. `total` must be in GPU memory.
 Status count_only(const Compaction& compaction, Stream stream);
 
 Status emit_coordinates(const Compaction& compaction, const Coordinates& out, Stream stream);
-// The last two take flags one byte wide.
+// The rest take flags one byte wide.
 Status emit_gathers(const Compaction& compaction, const Gather* gathers, int length,
                     OutputRows rows, Stream stream);
 Status emit_scatter(const Compaction& compaction, const Scatter& scatter, Stream stream);
+// The same, but it writes in the order of the target's addresses. It needs a `count` that kept
+// every bit, and `TilePlan::word_rank_bytes()` more of scratch.
+Status emit_scatter_by_address(const Compaction& compaction, const Scatter& scatter,
+                               void* word_ranks, Stream stream);
 
 }  // namespace tchk::kernels

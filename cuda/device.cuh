@@ -111,7 +111,8 @@ __device__ __forceinline__ int warp_sum(int value) { return __reduce_add_sync(kA
 
 template <class T>
 struct BlockSums {
-  T before_warp;
+  // The sum of the values that come before the caller's.
+  T before;
   T total;
 };
 
@@ -126,6 +127,13 @@ __device__ __forceinline__ BlockSums<T> sum_over_warps(T warp_total) {
   const T through = warp_prefix_sum(lane_id() < warps ? totals[lane_id()] : T{0});
   return {__shfl_sync(kAllLanes, through, warp_id()) - warp_total,
           __shfl_sync(kAllLanes, through, kWarpSize - 1)};
+}
+
+// The same with one value per thread.
+__device__ __forceinline__ BlockSums<int> sum_over_threads(int value) {
+  const int through = warp_prefix_sum(value);
+  const BlockSums<int> warps = sum_over_warps(__shfl_sync(kAllLanes, through, kWarpSize - 1));
+  return {warps.before + through - value, warps.total};
 }
 
 }  // namespace tchk::kernels

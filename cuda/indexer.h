@@ -31,6 +31,8 @@ class Divider {
     return remainder;
   }
 
+  TCHK_HOST_DEVICE Index remainder(Index n) const { return divide(n); }
+
  private:
   TCHK_HOST_DEVICE Index high_product(Index n) const {
 #ifdef __CUDA_ARCH__

@@ -78,8 +78,8 @@ struct GatherManySink {
   Column columns[kCapacity];
 };
 
-Status gather_from_bits(const Compaction& compaction, const Gather& gather, OutputRows rows,
-                        Stream stream) {
+Status gather_from_tiles(const Compaction& compaction, const Gather& gather, OutputRows rows,
+                         Stream stream) {
   const Sequence& source = gather.source;
   return with_bits(source.width, [&](auto bits) {
     return with_indexer(source.layout.is_consecutive(0), [&](auto indexer) {
@@ -88,7 +88,7 @@ Status gather_from_bits(const Compaction& compaction, const Gather& gather, Outp
       const GatherSink<T, Indexer> sink = {static_cast<const T*>(source.data),
                                            static_cast<T*>(gather.target), rows,
                                            Indexer(source.layout)};
-      return emit_from_bits(compaction, sink, rows, stream);
+      return emit_from_tiles(compaction, sink, rows, stream);
     });
   });
 }
@@ -112,7 +112,7 @@ Status emit_gathers(const Compaction& compaction, const Gather* gathers, int len
   for (int first = 0; first < length; first += per_launch) {
     const Status status =
         compaction.scratch
-            ? gather_from_bits(launch, gathers[first], rows, stream)
+            ? gather_from_tiles(launch, gathers[first], rows, stream)
             : gather_in_one_block(launch, gathers + first, std::min(length - first, per_launch),
                                   rows, stream);
     if (!status.ok()) return status;

@@ -8,26 +8,40 @@ struct CoordinateSink {
   static constexpr int kResidentBlocks = 5;
   static constexpr int kAtOnce = 4;
 
-  explicit CoordinateSink(const Coordinates& out)
+  CoordinateSink(const Coordinates& out, bool is_empty)
       : data(out.data), rank(out.rank), rows(out.rows), padding(out.padding) {
-    for (int d = 1; d < rank; ++d) sizes[d] = Divider<uint64_t>(std::max<int64_t>(out.sizes[d], 1));
+    int64_t stride = 1;
+    for (int d = rank - 1; d >= 0; --d) {
+      // An empty input has no position to divide, and the product of its other sizes is unbounded.
+      const int64_t size = is_empty ? 1 : out.sizes[d];
+      dims[d] = {Divider<uint64_t>(stride), Divider<uint64_t>(size)};
+      stride *= size;
+    }
   }
 
+  // A column at a time, since each is aligned differently.
   __device__ __forceinline__ void consume(const WarpSpan& span) const {
-    if (rank == 0) return;
     const int64_t column_stride = rows.padded ? rows.capacity : span.total;
-    span.for_each_selected<kAtOnce>(
-        rows.capacity, [&](auto& positions, int64_t first_rank, const auto& wanted) {
+    span.for_each_batch(rows.capacity, [&](const Batch& batch) {
 #pragma unroll 1
-          for (int d = rank - 1; d >= 0; --d) {
-            int64_t* column = data + d * column_stride + first_rank;
+      for (int d = 0; d < rank; ++d) write_column(batch, d, d * column_stride);
+    });
+  }
+
+  __device__ __forceinline__ void write_column(const Batch& batch, int d, int64_t start) const {
+    batch.for_each<kAtOnce>(start, [&](auto& values, int64_t first_rank, const auto& wanted) {
+      if (d + 1 < rank) {
+        for (uint64_t& value : values) dims[d].stride.divide(value);
+      }
+      if (d > 0) {
+        for (uint64_t& value : values) value = dims[d].size.remainder(value);
+      }
+      int64_t* column = data + start + first_rank;
 #pragma unroll
-            for (int k = 0; k < kAtOnce; ++k) {
-              const uint64_t coordinate = d > 0 ? sizes[d].divide(positions[k]) : positions[k];
-              if (wanted[k]) __stcs(column + k * kWarpSize, static_cast<int64_t>(coordinate));
-            }
-          }
-        });
+      for (int k = 0; k < kAtOnce; ++k) {
+        if (wanted[k]) __stcs(column + k * kWarpSize, static_cast<int64_t>(values[k]));
+      }
+    });
   }
 
   __device__ __forceinline__ void finish(int64_t total) const {
@@ -41,15 +55,17 @@ struct CoordinateSink {
   int rank;
   OutputRows rows;
   int64_t padding;
-  Divider<uint64_t> sizes[Coordinates::kMaxRank];
+  struct {
+    Divider<uint64_t> stride, size;
+  } dims[Coordinates::kMaxRank];
 };
 
 }  // namespace
 
 Status emit_coordinates(const Compaction& compaction, const Coordinates& out, Stream stream) {
-  const CoordinateSink sink(out);
+  const CoordinateSink sink(out, compaction.flags.layout.numel() == 0);
   return compaction.scratch
-             ? emit_from_bits(compaction, sink, out.rows, stream)
+             ? emit_from_tiles(compaction, sink, out.rows, stream)
              : emit_in_one_block<FlagWidth::kAny>(compaction, sink, out.rows, stream);
 }
 

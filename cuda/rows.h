@@ -69,10 +69,12 @@ TCHK_HOST_DEVICE int64_t count_pairs(const RowList& target, const RowList& sourc
 // The fault, if any, of the pair of indices at `position`. A bad target is reported first.
 TCHK_HOST_DEVICE RowFault check_pair(const RowList& targets, int64_t target, const RowList& sources,
                                      int64_t source, int64_t position) {
-  if (!targets.admits(target))
+  if (!targets.admits(target)) {
     return {RowFault::kIndexOutOfRange, {position, target, targets.rows}};
-  if (!sources.admits(source))
+  }
+  if (!sources.admits(source)) {
     return {RowFault::kIndexOutOfRange, {position, source, sources.rows}};
+  }
   return {};
 }
 

@@ -6,34 +6,37 @@ namespace tchk::kernels {
 namespace {
 
 constexpr int kThreads = 1024;
-constexpr int kPerThread = 4;
+constexpr int kPerThread = kScanStretch / kThreads;
 
 // One block is enough: there is one count for thousands of elements.
 __global__ void __launch_bounds__(kThreads) scan(int64_t* counts, int64_t length, int64_t* total) {
   int64_t carried = 0;
-  for (int64_t start = 0; start < length; start += kThreads * kPerThread) {
-    const int64_t first = start + threadIdx.x * kPerThread;
-    int64_t values[kPerThread];
-    int64_t mine = 0;
+  for (int64_t start = 0; start < length; start += kScanStretch) {
+    const int64_t first = start + warp_id() * kPerThread * kWarpSize + lane_id();
+    int own[kPerThread], before[kPerThread];
 #pragma unroll
     for (int k = 0; k < kPerThread; ++k) {
-      values[k] = first + k < length ? counts[first + k] : 0;
-      mine += values[k];
+      own[k] = first + k * kWarpSize < length ? static_cast<int>(counts[first + k * kWarpSize]) : 0;
     }
-    const int64_t through = warp_prefix_sum(mine);
-    const auto sums = sum_over_warps(__shfl_sync(kAllLanes, through, kWarpSize - 1));
-    int64_t before = carried + sums.before_warp + through - mine;
+    int in_warp = 0;
 #pragma unroll
     for (int k = 0; k < kPerThread; ++k) {
-      if (first + k < length) counts[first + k] = before;
-      before += values[k];
+      const int through = warp_prefix_sum(own[k]);
+      before[k] = in_warp + through - own[k];
+      in_warp += __shfl_sync(kAllLanes, through, kWarpSize - 1);
+    }
+    const BlockSums<int> sums = sum_over_warps(in_warp);
+    if (threadIdx.x == 0 && start + kScanStretch >= length) {
+      counts[length] = carried + sums.total;
+      if (total) *total = carried + sums.total;
+    }
+#pragma unroll
+    for (int k = 0; k < kPerThread; ++k) {
+      const int64_t at = first + k * kWarpSize;
+      if (at < length) counts[at] = carried + sums.before + before[k];
     }
     carried += sums.total;
     __syncthreads();
-  }
-  if (threadIdx.x == 0) {
-    counts[length] = carried;
-    if (total) *total = carried;
   }
 }
 

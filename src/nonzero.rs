@@ -32,7 +32,7 @@ pub fn nonzero_padded(t: &Tensor, capacity: i64) -> Result<Padded> {
 
 /// The number of non-zero elements of `t`, like [`Tensor::count_nonzero`].
 ///
-/// Does not wait. Can be captured. Scratch is under one byte per thousand elements. A count along
+/// Does not wait. Can be captured. No scratch. A count along
 /// a dimension goes to aten.
 pub fn count_nonzero(t: &Tensor, dim: impl Into<Option<i64>>) -> Result<Tensor> {
     ffi::count_nonzero(raw(t), dim.into().as_slice()).map(owned).in_op("count_nonzero")

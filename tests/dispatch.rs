@@ -13,6 +13,7 @@ on_each_device!(
     serves_out_forms,
     serves_indexing_by_a_mask,
     leaves_the_rest_and_the_errors_to_aten,
+    assigns_through_a_mask_only_as_many_values_as_it_selects,
     leaves_programs_unchanged,
     is_silent,
     switches_while_other_threads_run,
@@ -172,6 +173,27 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
     ];
     for (number, call) in calls.iter().enumerate() {
         compare(call, number);
+    }
+}
+
+fn assigns_through_a_mask_only_as_many_values_as_it_selects(device: Device) {
+    tk::install().unwrap();
+    for size in [[5, 7], [300, 200]] {
+        let mask = random_mask(&size, 0.5, device);
+        let count = mask.count_nonzero(None).int64_value(&[]);
+        let transposed = random(&[size[1], size[0]], Kind::Int, device).tr();
+        for mut t in [random(&size, Kind::Int, device), transposed] {
+            let before = t.copy();
+            for wrong in [count - 1, count + 1] {
+                let values = random(&[wrong], Kind::Int, device);
+                let error = t.f_index_put_(&[Some(&mask)], &values, false).unwrap_err();
+                assert!(first_line(&error).contains("shape mismatch"), "{error}");
+                assert_same_bits(&t, &before, (size, wrong));
+            }
+            let values = random(&[count], Kind::Int, device);
+            let _ = t.index_put_(&[Some(&mask)], &values, false);
+            assert_same_bits(&t.to(CPU).masked_select(&mask.to(CPU)), &values, size);
+        }
     }
 }
 

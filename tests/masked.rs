@@ -6,6 +6,7 @@ use common::*;
 
 on_each_device!(
     matches_aten_in_every_layout,
+    mixes_sparse_and_dense_tiles,
     takes_the_dtypes_that_aten_takes,
     selects_from_several_tensors,
     scatters_in_order,
@@ -16,6 +17,7 @@ on_each_device!(
 on_gpu!(
     takes_long_tiles,
     takes_long_tiles_of_huge_tensors_at_every_width,
+    mixes_sparse_and_dense_huge_tiles,
     handles_a_huge_tensor,
     waits_only_if_it_must_when_stalled,
     runs_on_many_threads_and_streams
@@ -71,6 +73,34 @@ fn takes_long_tiles_of_huge_tensors_at_every_width() {
     for kind in ONE_KIND_PER_WIDTH {
         [0.002, 0.12, 0.5, 1.0].into_iter().for_each(|density| check_long_tiles(kind, density));
     }
+}
+
+fn check_patches(kind: Kind, mask: &Tensor) {
+    let (mask, rows) = (mask.view([-1, 512]), mask.size()[0] / 512);
+    let size = [rows, 512];
+    for view in [
+        View::contiguous(&size, 1),
+        View::new(&size, &[515, 1], 0),
+        View::new(&size, &[1, rows], 0),
+    ] {
+        check(kind, &view, &mask);
+    }
+    let t = random(&size, kind, mask.device());
+    let expected = t.masked_select(&mask);
+    // The first capacity ends in a sparse tile, and the second in a dense one.
+    for capacity in [101, expected.size()[0] / 3] {
+        let padded = tk::masked_select_padded(&t, &mask, capacity).unwrap();
+        assert_same_bits(padded.values(), &expected.narrow(0, 0, capacity), (kind, capacity));
+    }
+}
+
+fn mixes_sparse_and_dense_tiles(device: Device) {
+    let mask = patchy_mask(2 * 8192, 8192, device);
+    ONE_KIND_PER_WIDTH.into_iter().for_each(|kind| check_patches(kind, &mask));
+}
+
+fn mixes_sparse_and_dense_huge_tiles() {
+    check_patches(Kind::BFloat16, &patchy_mask(1 << 24, 65_536, GPU));
 }
 
 fn takes_the_dtypes_that_aten_takes(device: Device) {

@@ -7,6 +7,7 @@ use common::*;
 on_each_device!(
     matches_aten_in_every_layout,
     matches_aten_at_tile_edges,
+    mixes_sparse_and_dense_tiles,
     knows_zero_in_every_dtype,
     keeps_degenerate_shapes,
     pads_and_reports_overflow,
@@ -14,6 +15,7 @@ on_each_device!(
 );
 on_gpu!(
     matches_aten_at_the_edges_of_huge_tiles,
+    mixes_sparse_and_dense_huge_tiles,
     indexes_a_huge_tensor,
     stays_within_its_scratch,
     waits_only_if_it_must_when_stalled
@@ -59,6 +61,26 @@ fn matches_aten_at_tile_edges(device: Device) {
 /// Tiles of three steps a warp, and of the most.
 fn matches_aten_at_the_edges_of_huge_tiles() {
     check_edges(&[3 << 24, 1 << 27], GPU);
+}
+
+fn check_patches(mask: &Tensor) {
+    for t in [mask.view([-1]), mask.view([5, -1, 2]), mask.narrow(0, 3, mask.size()[0] - 3)] {
+        let expected = t.nonzero();
+        check(&t, &t.size());
+        // The first capacity ends in a sparse tile, and the second in a dense one.
+        for capacity in [101, expected.size()[0] / 3] {
+            let padded = tk::nonzero_padded(&t, capacity).unwrap();
+            assert_same_bits(padded.values(), &expected.narrow(0, 0, capacity), capacity);
+        }
+    }
+}
+
+fn mixes_sparse_and_dense_tiles(device: Device) {
+    check_patches(&patchy_mask(3 * 8192, 8192, device));
+}
+
+fn mixes_sparse_and_dense_huge_tiles() {
+    check_patches(&patchy_mask(1 << 24, 65_536, GPU));
 }
 
 fn knows_zero_in_every_dtype(device: Device) {

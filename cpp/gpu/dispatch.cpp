@@ -177,7 +177,7 @@ Tensor& masked_select_out(const Tensor& t, const Tensor& mask, Tensor& out) {
 Tensor& masked_scatter_(Tensor& t, const Tensor& mask, const Tensor& source) {
   route(
       "masked_scatter_", {&t, &mask, &source},
-      [&] { return try_masked_scatter_(t, mask, source, ShortSource::kAssertOnDevice); },
+      [&] { return try_masked_scatter_(t, mask, source, SourceRule::kAssertIfShort); },
       [&] { at::cuda::masked_scatter_(t, mask, source); });
   return t;
 }

@@ -44,8 +44,9 @@ class CudaEvent final : public Event {
         captured_(is_capturing(stream)),
         event_(EventPool::of(device_, timed).take()) {
     const c10::cuda::CUDAGuard guard(device_);
-    if (!event_)
+    if (!event_) {
       C10_CUDA_CHECK(cudaEventCreateWithFlags(&event_, timed ? 0 : cudaEventDisableTiming));
+    }
     C10_CUDA_CHECK(cudaEventRecord(event_, stream));
   }
 

@@ -68,8 +68,9 @@ void* ask_driver(void* first, size_t bytes) {
 void* mapped_storage(const c10::Storage& storage) {
   const c10::DataPtr& memory = storage.data_ptr();
   if (!memory) return nullptr;
-  if (const auto* ours = memory.cast_context<Registration>(release_registration))
+  if (const auto* ours = memory.cast_context<Registration>(release_registration)) {
     return ours->mapped;
+  }
   // libtorch's pinned blocks have one address on both sides.
   if (storage.allocator() == at::getHostAllocator(at::kCUDA)) return memory.get();
   return ask_driver(memory.get(), storage.nbytes());

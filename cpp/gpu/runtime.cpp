@@ -29,8 +29,9 @@ void start_cuda() {
 
 c10::DeviceIndex gpu::require_gpu(int64_t code) {
   const c10::Device device = to_device(code);
-  if (!device.is_cuda())
+  if (!device.is_cuda()) {
     fail(Fault::kCudaUnavailable, "`device` must be a CUDA device, but is the CPU");
+  }
   start_cuda();
   return device.index();
 }

@@ -17,6 +17,9 @@ Status count_only(const Compaction&, Stream) { return kNoDevice; }
 Status emit_coordinates(const Compaction&, const Coordinates&, Stream) { return kNoDevice; }
 Status emit_gathers(const Compaction&, const Gather*, int, OutputRows, Stream) { return kNoDevice; }
 Status emit_scatter(const Compaction&, const Scatter&, Stream) { return kNoDevice; }
+Status emit_scatter_by_address(const Compaction&, const Scatter&, void*, Stream) {
+  return kNoDevice;
+}
 Status find_changes(const Changes&, Stream) { return kNoDevice; }
 Status download(const Download*, int, Stream) { return kNoDevice; }
 Status copy_rows(const RowCopy&, Stream) { return kNoDevice; }

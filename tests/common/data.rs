@@ -161,6 +161,17 @@ impl View {
     }
 }
 
+/// A flat mask of ten stretches, among them the densest that a compaction keeps as a list of
+/// positions and the sparsest that it keeps as bits, if a stretch is whole tiles of `tile` elements.
+pub fn patchy_mask(stretch: i64, tile: i64, device: Device) -> Tensor {
+    let in_tile = Tensor::arange(stretch, (Kind::Int64, device)).remainder(tile);
+    let most_listed = tile / 64 - 1;
+    let edges = [in_tile.lt(most_listed), in_tile.le(most_listed), in_tile.ge(tile - most_listed)];
+    let even =
+        [0.001, 0.9, 0.0, 0.0156, 1.0, 0.04, 0.005].map(|p| random_mask(&[stretch], p, device));
+    Tensor::cat(&edges.into_iter().chain(even).collect::<Vec<_>>(), 0)
+}
+
 /// Cycles through densities at which kernels choose differently.
 pub fn densities() -> impl FnMut() -> f64 {
     let mut cycle = [0.5, 0.01, 1.0, 0.1, 0.0, 0.97, 0.002].into_iter().cycle();
