@@ -2,7 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/CachingHostAllocator.h>
-#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
@@ -14,7 +14,7 @@ namespace {
 
 // A linker drops a library from which nothing is used, and libtorch then sees no GPU.
 [[gnu::constructor]] void keep_libtorch_cuda_linked() {
-  [[maybe_unused]] volatile auto used = &at::cuda::warp_size;
+  [[maybe_unused]] volatile auto used = &at::cuda::graph_pool_handle;
 }
 
 // Whether CUDA has been used, and so whether asking about streams is free.
