@@ -48,13 +48,11 @@ Compactor::Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape,
 
 Tensor count_on_device(Launch& launch, const Tensor& flags) {
   Tensor copy, total = launch.empty({}, at::kLong);
-  kernels::Compaction compaction = {sequence_of(launch, flags, flags.sizes(), copy),
-                                    significant_bits(flags.scalar_type()), nullptr,
-                                    launch.write_as<int64_t>(total)};
+  kernels::Sequence sequence = sequence_of(launch, flags, flags.sizes(), copy);
   // A count does not depend on the order, so take the one that memory favours.
-  kernels::Layout<1>& layout = compaction.flags.layout;
-  if (layout.numel() > 0) layout = layout.ordered_by(0);
-  runtime::check(kernels::count_only(compaction, launch.stream()));
+  if (flags.numel() > 0) sequence.layout = sequence.layout.ordered_by(0);
+  runtime::check(kernels::count_only(sequence, significant_bits(flags.scalar_type()),
+                                     launch.write_as<int64_t>(total), launch.stream()));
   return total;
 }
 

@@ -13,15 +13,6 @@ namespace {
 #define TCHK_FLOAT8_DTYPES(_) _(Float8_e5m2) _(Float8_e4m3fn) _(Float8_e5m2fnuz) _(Float8_e4m3fnuz)
 // clang-format on
 
-template <class T>
-kernels::Pattern repeated(T element) {
-  kernels::Pattern pattern;
-  for (size_t at = 0; at < sizeof(pattern); at += sizeof(T)) {
-    std::memcpy(reinterpret_cast<char*>(pattern.words) + at, &element, sizeof(T));
-  }
-  return pattern;
-}
-
 // Whether the top bit is a sign that leaves zero zero. In the fnuz formats that pattern is NaN.
 bool has_signed_zero(at::ScalarType dtype) {
   return (at::isFloatingType(dtype) || at::isComplexType(dtype)) && dtype != at::kFloat8_e5m2fnuz &&
@@ -47,7 +38,16 @@ kernels::Pattern sign_bits(at::ScalarType dtype, bool real, bool imaginary) {
 bool is_standard(at::ScalarType dtype) { return false TCHK_STANDARD_DTYPES(TCHK_IS_DTYPE); }
 bool is_plain(at::ScalarType dtype) { return is_standard(dtype) TCHK_FLOAT8_DTYPES(TCHK_IS_DTYPE); }
 
+kernels::Pattern repeated_element(const void* element, int width) {
+  kernels::Pattern pattern;
+  for (size_t at = 0; at < sizeof(pattern); at += width) {
+    std::memcpy(reinterpret_cast<char*>(pattern.words) + at, element, width);
+  }
+  return pattern;
+}
+
 std::optional<kernels::Pattern> pattern_of(const at::Scalar& value, at::ScalarType dtype) try {
+  const auto repeated = [](auto element) { return repeated_element(&element, sizeof(element)); };
 #define TCHK_CONVERT(name)   \
   case at::ScalarType::name: \
     return repeated(value.to##name());

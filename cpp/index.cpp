@@ -4,11 +4,13 @@
 #include <ATen/TensorUtils.h>
 
 #include "cpp/elements.h"
-#include "cpp/masked.h"
+#include "cpp/masked_scatter.h"
+#include "cpp/masked_select.h"
 #include "cpp/nonzero.h"
 #include "cpp/rows.h"
 #include "cpp/select.h"
 #include "cpp/views.h"
+#include "cuda/indexer.h"
 
 namespace tchk {
 namespace {
@@ -33,15 +35,6 @@ void lay_out_selection(Tensor& out, const Tensor& rows, const Tensor& positions)
   const Tensor repeated_row = rows.as_strided(sizes, strides);
   const Tensor indices = positions.select(1, 0).reshape(column);
   lay_out_output(out, rows.scalar_type(), {&repeated_row, &indices});
-}
-
-// Moves the rows at `positions` of one tensor to or from the first rows of the other.
-void move_selected(const Tensor& dst, const Tensor& src, const Tensor& positions, bool scatters) {
-  Launch launch(dst.device());
-  kernels::TrustedPairs pairs;
-  pairs.length = positions.size(0);
-  (scatters ? pairs.targets : pairs.sources) = static_cast<const int64_t*>(launch.read(positions));
-  runtime::check(kernels::move_rows(row_tensors(launch, dst, src), pairs, launch.stream()));
 }
 
 bool covers_rows(const Tensor& t, const Tensor& mask) {
@@ -73,7 +66,8 @@ bool try_index(const Tensor& t, const Tensor& mask, Tensor& out) {
   if (!rows.defined()) return false;
   const Tensor positions = true_positions(mask);
   lay_out_selection(out, rows, positions);
-  move_selected(out, rows, positions, /*scatters=*/false);
+  Launch launch(t.device());
+  move_listed_rows(launch, out, rows, positions, Listed::kSources);
   return true;
 }
 
@@ -104,7 +98,8 @@ bool try_index_put_(const Tensor& t, const Tensor& mask, const Tensor& values) {
   const Tensor positions = true_positions(mask);
   shape[0] = positions.size(0);
   if (!at::is_expandable_to(values.sizes(), shape)) return false;
-  move_selected(rows, values.expand(shape), positions, /*scatters=*/true);
+  Launch launch(t.device());
+  move_listed_rows(launch, rows, values.expand(shape), positions, Listed::kTargets);
   return true;
 }
 

@@ -2,8 +2,8 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
-#include <c10/util/strides.h>
 
 namespace tchk {
 namespace {
@@ -12,6 +12,12 @@ namespace {
 bool is_aligned(const Tensor& t) {
   return reinterpret_cast<uintptr_t>(t.const_data_ptr()) % t.element_size() == 0;
 }
+
+// Allocating through the dispatcher doubles the cost, but it is how a capture or a profiler learns
+// of the tensor.
+bool is_observed() { return at::hasCallbacks(); }
+
+constexpr c10::DispatchKeySet kCudaKeys(c10::DispatchKey::CUDA);
 
 }  // namespace
 
@@ -25,6 +31,10 @@ bool share_gpu(TensorPtrs tensors) {
   return runtime::has_kernels(device) &&
          std::all_of(tensors.begin(), tensors.end(),
                      [&](const Tensor* t) { return t->device() == device && is_aligned(*t); });
+}
+
+void expect_aten_to_wait(const Tensor& t) {
+  if (t.is_cuda()) runtime::refuse_in_capture("waits for the GPU");
 }
 
 kernels::HostSide host_side_of(const Tensor& target, const Tensor* source) {
@@ -74,16 +84,14 @@ void* Launch::hold_host(const Tensor& t) {
 }
 
 Tensor Launch::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {
-  return empty(sizes, c10::contiguous_strides(sizes), dtype);
+  if (is_observed()) return at::empty(sizes, at::device(device_).dtype(dtype));
+  return at::detail::empty_generic(sizes, c10::GetAllocator(at::kCUDA), kCudaKeys, dtype, {});
 }
 
 Tensor Launch::empty(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) const {
-  // The dispatcher doubles the cost, but it is how a capture or a profiler learns of the tensor.
-  if (at::hasCallbacks()) {
-    return at::empty_strided(sizes, strides, at::device(device_).dtype(dtype));
-  }
-  return at::detail::empty_strided_generic(sizes, strides, c10::GetAllocator(at::kCUDA),
-                                           c10::DispatchKeySet(c10::DispatchKey::CUDA), dtype);
+  if (is_observed()) return at::empty_strided(sizes, strides, at::device(device_).dtype(dtype));
+  return at::detail::empty_strided_generic(sizes, strides, c10::GetAllocator(at::kCUDA), kCudaKeys,
+                                           dtype);
 }
 
 void* Launch::scratch(size_t bytes) {

@@ -13,6 +13,10 @@ bool is_reachable(const Tensor& t, c10::Device device);
 // Whether the tensors are all on one GPU that we have kernels for, with their elements aligned.
 bool share_gpu(TensorPtrs tensors);
 
+// Comes before a fall-back that waits if `t` is on a GPU. aten honours the sync debug mode itself,
+// but would spoil a capture.
+void expect_aten_to_wait(const Tensor& t);
+
 // Which end of a copy lies in host memory. `source` may be null.
 kernels::HostSide host_side_of(const Tensor& target, const Tensor* source);
 

@@ -19,8 +19,8 @@ constexpr int64_t kIndexBytes = sizeof(int64_t);
 bool covers_nonzero(const Tensor& t, const Tensor& out) {
   if (!share_gpu({&t}) || !is_standard(t.scalar_type())) return false;
   if (t.dim() > kernels::Coordinates::kMaxRank) return false;
-  return !out.defined() || (out.scalar_type() == at::kLong && share_gpu({&t, &out}) &&
-                            !out.is_alias_of(t) && !may_overlap(out, t));
+  return !out.defined() ||
+         (out.scalar_type() == at::kLong && share_gpu({&t, &out}) && is_apart_at_any_size(out, t));
 }
 
 // aten's `nonzero` is column-major on a GPU.
@@ -95,7 +95,9 @@ bool try_nonzero_static(const Tensor& t, int64_t size, int64_t padding, Tensor& 
 }
 
 bool try_count_nonzero(const Tensor& t, Tensor& out) {
-  if (!share_gpu({&t}) || !is_plain(t.scalar_type())) return false;
+  if (!share_gpu({&t}) || !is_plain(t.scalar_type()) || t.numel() > kernels::kMostCounted) {
+    return false;
+  }
   Launch launch(t.device());
   out = count_on_device(launch, t);
   return true;
@@ -115,7 +117,7 @@ BoxedTensor nonzero(const Tensor& t) {
   const c10::AutoGradMode no_grad(false);
   Tensor out;
   if (tally(can_skip_dispatcher({&t}) && try_nonzero(t, out))) return boxed(std::move(out));
-  if (t.is_cuda()) runtime::refuse_in_capture("waits for the GPU");
+  expect_aten_to_wait(t);
   return boxed(at::nonzero(t));
 }
 
@@ -125,7 +127,7 @@ BoxedTensors nonzero_padded(const Tensor& t, int64_t capacity) {
   require_capacity(capacity, t.dim() * kIndexBytes);
   constexpr int64_t kPadding = -1;
   if (!tally(share_gpu({&t}) && t.dim() <= kernels::Coordinates::kMaxRank)) {
-    if (t.is_cuda()) runtime::refuse_in_capture("waits for the GPU");
+    expect_aten_to_wait(t);
     const Tensor flags = t.detach();
     const Tensor values = at::empty_strided({capacity, t.dim()}, column_strides(capacity),
                                             at::device(t.device()).dtype(at::kLong));

@@ -39,6 +39,22 @@ int64_t checked_rows(const RowEnd& dst, const RowEnd& src) {
   return dst.tensor.size(0);
 }
 
+// Whether the row kernels take rows of this geometry and these lazy signs.
+bool kernels_cover_rows(const Tensor& dst, const Tensor& src) {
+  return sign_flip(dst, src) &&
+         layout_of(dst.sizes(), {&dst, &src}, /*skipped_dims=*/1).rank() <= kernels::kMaxWholeRank;
+}
+
+kernels::RowTensors row_tensors(Launch& launch, const Tensor& dst, const Tensor& src) {
+  return {launch.write(dst),
+          launch.read(src),
+          {dst.stride(0), src.stride(0)},
+          layout_of(dst.sizes(), {&dst, &src}, /*skipped_dims=*/1),
+          width_of(dst),
+          sign_flip(dst, src).value(),
+          host_side_of(dst, &src)};
+}
+
 Queued finished(const kernels::RowFault& fault) {
   const Tensor words = at::zeros({kFaultWords}, at::kLong);
   std::memcpy(words.mutable_data_ptr(), &fault, sizeof(fault));
@@ -74,13 +90,11 @@ BatchCopy staged_batch_copy(c10::Device gpu, int64_t pairs, int64_t row_bytes) {
     if (dst.is_cuda()) at::index_select_out(staged, src, 0, sources);
 
     Launch launch(gpu);
-    kernels::TrustedPairs trusted;
-    trusted.length = sizes[0];
-    (dst.is_cuda() ? trusted.targets : trusted.sources) =
-        static_cast<const int64_t*>(launch.read(gpu_rows));
-    runtime::check(kernels::move_rows(
-        dst.is_cuda() ? row_tensors(launch, dst, staged) : row_tensors(launch, staged, src),
-        trusted, launch.stream()));
+    if (dst.is_cuda()) {
+      move_listed_rows(launch, dst, staged, gpu_rows, Listed::kTargets);
+    } else {
+      move_listed_rows(launch, staged, src, gpu_rows, Listed::kSources);
+    }
     launch.wait();
     if (dst.is_cpu()) dst.index_copy_(0, targets, staged);
   };
@@ -119,11 +133,10 @@ class RowJob {
   Queued run_and_wait() {
     if (any_device().is_cuda()) runtime::announce_wait();
     if (const auto fault = range_fault()) return finished(*fault);
-    if (!can_queue_on(tensor_device(), RowMode::kBlocking)) return run_in_batches();
-    Launch launch(tensor_device());
-    const Tensor fault = queue(launch, RowMode::kBlocking);
-    launch.wait();
-    return {nullptr, boxed(std::vector{fault})};
+    Queued done =
+        can_queue_on(tensor_device(), RowMode::kBlocking) ? run_kernels() : run_in_batches();
+    if (!has_fault(done)) bump_version(dst_);
+    return done;
   }
 
   // Queues the copy on `device` if it can, and otherwise waits and copies.
@@ -136,6 +149,8 @@ class RowJob {
     Launch launch(device);
     if (after) runtime::make_stream_wait(device, *after);
     const Tensor fault = queue(launch, mode);
+    // The GPU has yet to check the indices, so `dst_` has to count as changed.
+    bump_version(dst_);
     return {launch.record(), boxed(std::vector{fault})};
   }
 
@@ -171,6 +186,13 @@ class RowJob {
     return fault;
   }
 
+  Queued run_kernels() {
+    Launch launch(tensor_device());
+    const Tensor fault = queue(launch, RowMode::kBlocking);
+    launch.wait();
+    return {nullptr, boxed(std::vector{fault})};
+  }
+
   Queued run_in_batches() {
     kernels::RowFault fault;
     const auto pairs = pair_on_host(targets_, sources_, fault);
@@ -203,19 +225,14 @@ class RowJob {
 
 }  // namespace
 
-bool kernels_cover_rows(const Tensor& dst, const Tensor& src) {
-  return sign_flip(dst, src) &&
-         layout_of(dst.sizes(), {&dst, &src}, /*skipped_dims=*/1).rank() <= kernels::kMaxWholeRank;
-}
-
-kernels::RowTensors row_tensors(Launch& launch, const Tensor& dst, const Tensor& src) {
-  return {launch.write(dst),
-          launch.read(src),
-          {dst.stride(0), src.stride(0)},
-          layout_of(dst.sizes(), {&dst, &src}, /*skipped_dims=*/1),
-          width_of(dst),
-          sign_flip(dst, src).value(),
-          host_side_of(dst, &src)};
+void move_listed_rows(Launch& launch, const Tensor& dst, const Tensor& src, const Tensor& list,
+                      Listed listed) {
+  const kernels::RowTensors tensors = row_tensors(launch, dst, src);
+  kernels::TrustedPairs pairs;
+  pairs.length = list.size(0);
+  (listed == Listed::kTargets ? pairs.targets : pairs.sources) =
+      static_cast<const int64_t*>(launch.read(list));
+  runtime::check(kernels::move_rows(tensors, pairs, launch.stream()));
 }
 
 Queued copy_rows_(const Tensor& dst, const RowsArg& dst_rows, const Tensor& src,
@@ -223,9 +240,7 @@ Queued copy_rows_(const Tensor& dst, const RowsArg& dst_rows, const Tensor& src,
   const OpScope op("copy_rows_", {&dst, &src});
   RowJob job({dst, "dst", dst_rows, "dst_rows"}, {src, "src", src_rows, "src_rows"});
   runtime::refuse_in_capture("reports bad indices to the host");
-  Queued done = job.run_and_wait();
-  if (!has_fault(done)) bump_version(dst);
-  return done;
+  return job.run_and_wait();
 }
 
 Queued queue_write_rows(const Tensor& host, const RowsArg& rows, const Tensor& src,
@@ -233,10 +248,7 @@ Queued queue_write_rows(const Tensor& host, const RowsArg& rows, const Tensor& s
   const OpScope op("HostTensor::write_rows", {&src});
   prepare_to_queue(host);
   RowJob job({host, "self", rows, "rows"}, {src, "src", src_rows, "src_rows"});
-  Queued queued =
-      job.run_after(after, queue_device(job.any_device(), after), RowMode::kQueuedWrite);
-  bump_version(host);
-  return queued;
+  return job.run_after(after, queue_device(job.any_device(), after), RowMode::kQueuedWrite);
 }
 
 Queued queue_read_rows(const Tensor& host, const RowsArg& rows, const Tensor& dst,
@@ -245,9 +257,7 @@ Queued queue_read_rows(const Tensor& host, const RowsArg& rows, const Tensor& ds
   prepare_to_queue(host);
   RowJob job({dst, "dst", dst_rows, "dst_rows"}, {host, "self", rows, "rows"});
   // A `dst` on the CPU can be read as soon as this returns, so that copy is never queued.
-  Queued queued = job.run_after(after, dst.device(), RowMode::kQueuedRead);
-  bump_version(dst);
-  return queued;
+  return job.run_after(after, dst.device(), RowMode::kQueuedRead);
 }
 
 }  // namespace tchk

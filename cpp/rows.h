@@ -1,14 +1,14 @@
 #pragma once
 
 #include "cpp/launch.h"
-#include "cuda/rows.h"
 
 namespace tchk {
 
-// Whether the row kernels take rows of this geometry and these lazy signs.
-bool kernels_cover_rows(const Tensor& dst, const Tensor& src);
+enum class Listed { kTargets, kSources };
 
-// Two reachable tensors, whose rows the kernels cover.
-kernels::RowTensors row_tensors(Launch& launch, const Tensor& dst, const Tensor& src);
+// Copies between the rows in `list` of one tensor and the first rows of the other. All three are
+// reachable. `list` is consecutive and valid, with no repeats among targets.
+void move_listed_rows(Launch& launch, const Tensor& dst, const Tensor& src, const Tensor& list,
+                      Listed listed);
 
 }  // namespace tchk

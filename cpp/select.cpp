@@ -33,6 +33,12 @@ void run_select(Launch& launch, const Tensor& target, const Tensor* mask, const 
   runtime::check(kernels::select(op, launch.stream()));
 }
 
+// target = mask ? selected : otherwise
+void launch_select(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected,
+                   const Side& otherwise) {
+  run_select(launch, target, &mask, selected, &otherwise, /*in_place=*/false);
+}
+
 bool is_cpu_scalar(const Tensor& t) { return t.is_cpu() && t.dim() == 0; }
 
 // An operand of `where` in the result's dtype.
@@ -41,10 +47,7 @@ class WhereOperand {
   // aten copies a 0-dim CPU tensor to the GPU, where a constant will do.
   WhereOperand(const Tensor& t, at::ScalarType dtype)
       : tensor_(t.scalar_type() == dtype ? t : t.to(dtype)) {
-    if (!is_cpu_scalar(t)) return;
-    const auto* element = static_cast<const uint8_t*>(tensor_.const_data_ptr());
-    auto* bytes = reinterpret_cast<uint8_t*>(constant_.emplace().words);
-    for (int i = 0; i < kernels::kChunkBytes; ++i) bytes[i] = element[i % width_of(tensor_)];
+    if (is_cpu_scalar(t)) constant_ = repeated_element(tensor_.const_data_ptr(), width_of(tensor_));
   }
   explicit WhereOperand(const kernels::Pattern& constant) : constant_(constant) {}
 
@@ -104,11 +107,6 @@ void require_condition(const Tensor& condition) {
 }
 
 }  // namespace
-
-void launch_select(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected,
-                   const Side& otherwise) {
-  run_select(launch, target, &mask, selected, &otherwise, /*in_place=*/false);
-}
 
 void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected) {
   run_select(launch, target, &mask, selected, nullptr, /*in_place=*/true);

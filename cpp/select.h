@@ -13,12 +13,9 @@ struct Side {
   kernels::Pattern constant;
 };
 
-// The three below take reachable operands that broadcast to `target`. A source tensor's lazy
+// The two below take reachable operands that broadcast to `target`. A source tensor's lazy
 // signs must be within a `sign_flip` of the target's.
 
-// target = mask ? selected : otherwise
-void launch_select(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected,
-                   const Side& otherwise);
 // target = mask ? selected : target
 void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected);
 void launch_copy(Launch& launch, const Tensor& target, const Tensor& source);

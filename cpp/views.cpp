@@ -39,6 +39,10 @@ bool is_apart_or_same(const Tensor& target, const Tensor& input) {
   return same || !may_overlap(target, input);
 }
 
+bool is_apart_at_any_size(const Tensor& out, const Tensor& input) {
+  return !out.is_alias_of(input) && !may_overlap(out, input);
+}
+
 void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<const Tensor*> inputs) {
   at::TensorIteratorConfig config;
   config.check_all_same_dtype(false)

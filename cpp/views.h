@@ -34,6 +34,9 @@ bool may_overlap_itself(const Tensor& t);
 // the very same elements.
 bool is_apart_or_same(const Tensor& target, const Tensor& input);
 
+// Whether `out` is apart from `input`, and stays so if it is resized.
+bool is_apart_at_any_size(const Tensor& out, const Tensor& input);
+
 // Allocates or resizes `out` with the shape and strides that an elementwise aten op gives its
 // output for these inputs, and raises the same errors about their shapes. The first input sets the
 // device, and any other may be null for a scalar.

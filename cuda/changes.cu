@@ -7,7 +7,6 @@
 namespace tchk::kernels {
 namespace {
 
-constexpr int kThreads = kTileWarps * kWarpSize;
 constexpr int kWordsPerThread = kMaxWarpSteps;
 // Changes that a block lists, then sends, at a time.
 constexpr int kWindow = 2048;
@@ -74,10 +73,10 @@ __device__ int64_t look_back(volatile uint64_t* states, int64_t tile, int count)
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kTileThreads, 4)
     report_changes(const __grid_constant__ Differs<T> differs, const Extent extent,
                    const Report<T> report, unsigned long long* scratch) {
-  __shared__ uint32_t words[kThreads * kWordsPerThread];
+  __shared__ uint32_t words[kTileThreads * kWordsPerThread];
   __shared__ uint16_t window[kWindow];
   __shared__ int64_t tile, tile_rank;
 
@@ -120,7 +119,7 @@ __global__ void __launch_bounds__(kThreads, 4)
       }
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < kWindow && start + i < reported; i += kThreads) {
+    for (int i = threadIdx.x; i < kWindow && start + i < reported; i += kTileThreads) {
       if (start + i < 0) continue;
       const int64_t position = first_bit - extent.lead + window[i];
       uint64_t at[Changes::kOperands];
@@ -137,14 +136,12 @@ __global__ void __launch_bounds__(kThreads, 4)
 }  // namespace
 
 Status find_changes(const Changes& changes, Stream stream) {
-  const auto skew = [](const void* data) {
-    return reinterpret_cast<uintptr_t>(data) % kChunkBytes;
-  };
-  const bool consecutive =
-      changes.layout.numel() > 0 && changes.layout.is_consecutive(Changes::kCurrent) &&
-      changes.layout.is_consecutive(Changes::kBase) && skew(changes.current) == skew(changes.base);
-  const int lead = consecutive ? static_cast<int>(skew(changes.base)) / changes.width : 0;
-  const Extent extent = {changes.layout.numel(), lead, consecutive};
+  const int lead = chunk_lead(changes.base, changes.width);
+  const bool consecutive = changes.layout.numel() > 0 &&
+                           changes.layout.is_consecutive(Changes::kCurrent) &&
+                           changes.layout.is_consecutive(Changes::kBase) &&
+                           chunk_lead(changes.current, changes.width) == lead;
+  const Extent extent = {changes.layout.numel(), consecutive ? lead : 0, consecutive};
 
   const Status cleared = {cudaMemsetAsync(changes.scratch, 0, changes.scratch_bytes(), stream)};
   if (!cleared.ok()) return cleared;
@@ -156,8 +153,9 @@ Status find_changes(const Changes& changes, Stream stream) {
     const Report<T> report = {changes.capacity, changes.indices, static_cast<T*>(changes.values),
                               changes.total};
     // Even an empty tensor gets a tile, which reports the total.
-    const unsigned tiles = std::max(1u, blocks_for(extent.numel + lead, Changes::kTileElements));
-    report_changes<<<tiles, kThreads, 0, stream>>>(
+    const unsigned tiles =
+        std::max(1u, blocks_for(extent.numel + extent.lead, Changes::kTileElements));
+    report_changes<<<tiles, kTileThreads, 0, stream>>>(
         differs, extent, report, static_cast<unsigned long long*>(changes.scratch));
     return launched();
   });

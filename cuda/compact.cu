@@ -7,7 +7,7 @@ namespace tchk::kernels {
 namespace {
 
 template <class T, class Indexer>
-constexpr int kResidentBlocks = sizeof(T) == 1 && kIsConsecutive<Indexer> ? 8 : 4;
+constexpr int kResidentBlocks = resident_tiles(sizeof(T) == 1 && kIsConsecutive<Indexer> ? 8 : 4);
 
 // Packs the block's tile, and hands each word to `keep(place_in_tile, word)`. Warps take turns, so
 // that the block reads one stretch of memory at a time.
@@ -103,19 +103,21 @@ Status count(const Compaction& compaction, Stream stream) {
   return exclusive_scan(ranked.ranks, plan.tiles, compaction.total, stream);
 }
 
-Status count_only(const Compaction& compaction, Stream stream) {
-  const TilePlan plan(compaction.flags);
+Status count_only(const Sequence& flags, const Pattern& significant, int64_t* total,
+                  Stream stream) {
+  const Compaction compaction = {flags, significant, nullptr, total};
+  const TilePlan plan(flags);
   if (plan.fits_one_block()) {
     return emit_in_one_block<FlagWidth::kAny>(compaction, DiscardSink{}, {}, stream);
   }
-  const Status cleared = {cudaMemsetAsync(compaction.total, 0, sizeof(int64_t), stream)};
+  const Status cleared = {cudaMemsetAsync(total, 0, sizeof(int64_t), stream)};
   if (!cleared.ok()) return cleared;
   // With no scan to follow, short tiles cost nothing, and the last ones end sooner.
   const int warp_steps = std::min(plan.warp_steps, 2);
   const unsigned tiles = blocks_for(plan.steps, kTileWarps * warp_steps);
-  return with_flags(compaction, plan, [&](auto element, const auto& flags) {
+  return with_flags(compaction, plan, [&](auto element, const auto& typed_flags) {
     add_up_tiles<decltype(element)>
-        <<<tiles, kTileThreads, 0, stream>>>(flags, warp_steps, compaction.total);
+        <<<tiles, kTileThreads, 0, stream>>>(typed_flags, warp_steps, total);
   });
 }
 

@@ -9,7 +9,10 @@
 
 namespace tchk::kernels {
 
-constexpr int kTileThreads = kTileWarps * kWarpSize;
+// For launch bounds, which must not ask for more blocks than the GPU can hold.
+constexpr int resident_tiles(int wanted) {
+  return std::min(wanted, kMostResidentThreads / kTileThreads);
+}
 
 template <class Indexer>
 struct Flags {
@@ -136,7 +139,7 @@ __device__ __forceinline__ WarpSpan own_span(const RankedTiles& ranked, Position
 }
 
 template <class Sink>
-__global__ void __launch_bounds__(kTileThreads, Sink::kResidentBlocks)
+__global__ void __launch_bounds__(kTileThreads, resident_tiles(Sink::kResidentBlocks))
     emit_tiles(const RankedTiles ranked, const __grid_constant__ Sink sink) {
   __shared__ PositionList lists[kTileWarps];
   const WarpSpan span = own_span(ranked, lists[warp_id()]);

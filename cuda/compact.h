@@ -15,10 +15,13 @@ namespace tchk::kernels {
 // A warp handles a step at a time: one 32-bit word of flags for each lane.
 constexpr int kStepElements = kWarpSize * 32;
 constexpr int kTileWarps = 8;
+constexpr int kTileThreads = kTileWarps * kWarpSize;
 constexpr int kMaxWarpSteps = 8;
 constexpr int kMaxTileElements = kTileWarps * kMaxWarpSteps * kStepElements;
 constexpr int kMaxSingleLaunchWarps = 16;
 constexpr int kMaxSingleLaunchElements = kMaxSingleLaunchWarps * kStepElements;
+// More would not fit one grid. Only an expanded tensor can be that large.
+constexpr int64_t kMostCounted = int64_t{1} << 44;
 
 // A tensor in logical order, of rank up to kMaxWholeRank.
 struct Sequence {
@@ -27,12 +30,16 @@ struct Sequence {
   int width = 0;
 };
 
+// The elements that come before `data` in its chunk.
+inline int chunk_lead(const void* data, int width) {
+  return static_cast<int>(reinterpret_cast<uintptr_t>(data) % kChunkBytes) / width;
+}
+
 // How the flags of a sequence are shared among blocks.
 struct TilePlan {
   explicit TilePlan(const Sequence& flags)
       : consecutive(flags.layout.numel() > 0 && flags.layout.is_consecutive(0)) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(flags.data);
-    lead = consecutive ? static_cast<int>(address % kChunkBytes) / flags.width : 0;
+    lead = consecutive ? chunk_lead(flags.data, flags.width) : 0;
     steps = std::max<int64_t>(1, ceil_div(flags.layout.numel() + lead, kStepElements));
     // Long tiles amortise each block's latency, but only once there are enough to fill the GPU.
     constexpr int kBlocksToFill = 2048;
@@ -104,8 +111,8 @@ struct Scatter {
 };
 
 Status count(const Compaction& compaction, Stream stream);
-// Takes no scratch. `total` must be in GPU memory.
-Status count_only(const Compaction& compaction, Stream stream);
+// Takes no scratch, and up to `kMostCounted` flags. `total` is in GPU memory.
+Status count_only(const Sequence& flags, const Pattern& significant, int64_t* total, Stream stream);
 
 Status emit_coordinates(const Compaction& compaction, const Coordinates& out, Stream stream);
 // The rest take flags one byte wide.

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <type_traits>
 
 #include "cuda/launch.h"
@@ -11,10 +12,20 @@ namespace tchk::kernels {
 
 constexpr uint32_t kAllLanes = 0xffffffffu;
 
+// The threads that one multiprocessor can hold.
+#if __CUDA_ARCH__ == 750
+constexpr int kMostResidentThreads = 1024;
+#elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 || __CUDA_ARCH__ == 1030
+constexpr int kMostResidentThreads = 2048;
+#else
+constexpr int kMostResidentThreads = 1536;
+#endif
+
 inline Status launched() { return {cudaGetLastError()}; }
 
+// Saturates, so that a grid that is too large fails to launch.
 inline unsigned blocks_for(int64_t items, int64_t per_block) {
-  return static_cast<unsigned>(ceil_div(items, per_block));
+  return static_cast<unsigned>(std::min<int64_t>(ceil_div(items, per_block), UINT32_MAX));
 }
 
 template <int Width>

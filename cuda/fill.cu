@@ -8,8 +8,6 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kStoresPerThread = 4;
-// Two chunks make a 32-byte sector, which the cache can write without reading it first.
-constexpr int kSectorLanes = 2;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
@@ -56,13 +54,12 @@ Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Strea
   // A row's head and tail reach their sectors apart from its chunks, which costs short rows dearly.
   constexpr ShortestRow kShortest = {2 * kChunkBytes, 2 * kLineBytes};
   if (RowTiling<1>::suits(piece, target, sizeof(T), kShortest)) {
-    const RowTiling<1> tiling(piece, target, sizeof(T), {kStoresPerThread, kSectorLanes});
+    const RowTiling<1> tiling(piece, target, sizeof(T), {kStoresPerThread, kSectorChunks});
     fill_chunks<<<blocks_for(tiling.threads(), kThreads), kThreads, 0, stream>>>(target, tiling,
                                                                                  value);
   } else {
     const bool splits_sectors =
-        piece.rank() > 0 &&
-        (piece[0].strides[0] > 1 || piece[0].size * sizeof(T) < kSectorLanes * kChunkBytes);
+        piece.rank() > 0 && (piece[0].strides[0] > 1 || piece[0].size * sizeof(T) < kSectorBytes);
     fill_elements<<<blocks_for(piece.numel(), kThreads * kStoresPerThread), kThreads, 0, stream>>>(
         target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), splits_sectors,
         value);

@@ -54,8 +54,6 @@ class Divider {
 template <class Index, int N, int MaxRank>
 class Indexer {
  public:
-  static constexpr int kMaxRank = MaxRank;
-
   Indexer() = default;
   // Indexes the dimensions from `first_dim` outward, of which there are at most MaxRank.
   explicit Indexer(const Layout<N>& layout, int first_dim = 0) {

@@ -33,8 +33,9 @@ struct [[nodiscard]] Status {
 constexpr int kWarpSize = 32;
 // The widest load or store of one thread.
 constexpr int kChunkBytes = 16;
-// The least that GPU memory reads or writes.
+// The least that GPU memory reads or writes. Writing part of one makes the cache read the rest.
 constexpr int kSectorBytes = 32;
+constexpr int kSectorChunks = kSectorBytes / kChunkBytes;
 // The unit in which the GPU requests memory. Accesses that straddle it cost two requests.
 constexpr int kLineBytes = 128;
 

@@ -16,7 +16,7 @@ constexpr int kLongRowChunks = chunked::kBatch * std::min<int>(sizeof(T), 4);
 
 // Chunks to the unit that an in-place select skips or writes whole. For GPU memory that is a
 // sector. Host memory takes a write of anything less than a cache line no faster than a whole one.
-constexpr int kDeviceLineLanes = 2;
+constexpr int kDeviceLineLanes = kSectorChunks;
 constexpr int kHostLineLanes = 4;
 // With a transposed operand, a warp takes this many chunks from each of several rows.
 constexpr int kColumnLanes = 4;

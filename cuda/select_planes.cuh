@@ -28,6 +28,7 @@ __global__ void __launch_bounds__(kThreads)
   const int count = min(kPlanesPerThread, planes.count - first_plane);
   share.offsets[Select::kTarget] += first_plane * planes.stride;
 
+  static_assert(kSectorChunks == 2);
   // The other half of the sector, which is skipped or written whole.
   const uint32_t neighbour = __shfl_xor_sync(kAllLanes, chosen[0], 1);
   if (share.has_chunk(0) && (chosen[0] | neighbour) != 0) {

@@ -12,6 +12,7 @@ on_each_device!(
     serves_stock_calls,
     serves_out_forms,
     serves_indexing_by_a_mask,
+    assigns_through_a_mask_in_dtypes_that_scatter_lacks,
     leaves_the_rest_and_the_errors_to_aten,
     assigns_through_a_mask_only_as_many_values_as_it_selects,
     leaves_programs_unchanged,
@@ -134,6 +135,17 @@ fn serves_indexing_by_a_mask(device: Device) {
                 ],
             );
         }
+    }
+}
+
+fn assigns_through_a_mask_in_dtypes_that_scatter_lacks(device: Device) {
+    let mask = on(device, &[true, false, true]);
+    for kind in [Kind::ComplexHalf, Kind::Float8e5m2, Kind::Float8e4m3fnuz] {
+        let (t, values) = (random(&[3], kind, device), random(&[2], kind, device));
+        assert_all_served(
+            device,
+            &[&|| t.f_repeat([1])?.f_index_put_(&[Some(&mask)], &values, false)],
+        );
     }
 }
 

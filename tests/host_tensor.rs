@@ -10,6 +10,7 @@ on_each_device!(
     refuses_while_an_alias_lives,
     follows_a_storage_that_moved,
     reports_a_bad_index_at_the_next_wait,
+    keeps_versions_if_it_refuses_on_the_host,
     loses_nothing_to_bad_input,
     takes_no_snapshot_of_a_large_table,
 );
@@ -88,6 +89,25 @@ fn reports_a_bad_index_at_the_next_wait(device: Device) {
     host.read_rows(&[0, -1], &mut dst, ..).unwrap();
     assert!(matches!(block_on(host.ready()), Err(Error::IndexOutOfRange { index: -1, .. })));
     assert_eq!(values::<i32>(&dst), [1, 2]);
+}
+
+fn keeps_versions_if_it_refuses_on_the_host(device: Device) {
+    let mut host = zeros(&[4, 2]);
+    let (mut near, mut far) = (on(CPU, &[1, 2]).view([1, 2]), on(device, &[1, 2]).view([1, 2]));
+    let versions = |host: &mut HostTensor, near: &Tensor, far: &Tensor| {
+        [host.tensor().unwrap(), near, far].map(Tensor::internal_version)
+    };
+    let before = versions(&mut host, &near, &far);
+    host.read_rows(4..5, &mut far, ..).unwrap();
+    host.read_rows(&[4], &mut near, ..).unwrap();
+    host.write_rows(4..5, &far, ..).unwrap();
+    assert!(matches!(host.tensor(), Err(Error::IndexOutOfRange { index: 4, .. })));
+    assert_eq!(versions(&mut host, &near, &far), before);
+
+    host.read_rows(3..4, &mut far, ..).unwrap();
+    host.read_rows(&[3], &mut near, ..).unwrap();
+    host.write_rows(3..4, &far, ..).unwrap();
+    assert_eq!(versions(&mut host, &near, &far), before.map(|version| version + 1));
 }
 
 fn loses_nothing_to_bad_input(device: Device) {

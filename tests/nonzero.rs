@@ -17,6 +17,7 @@ on_gpu!(
     matches_aten_at_the_edges_of_huge_tiles,
     mixes_sparse_and_dense_huge_tiles,
     indexes_a_huge_tensor,
+    gives_no_count_for_an_expansion_too_huge_for_a_grid,
     stays_within_its_scratch,
     waits_only_if_it_must_when_stalled
 );
@@ -181,6 +182,13 @@ fn indexes_a_huge_tensor() {
             tk::count_nonzero(&mask.logical_not(), None).unwrap().int64_value(&[]),
             length - 4
         );
+    }
+}
+
+fn gives_no_count_for_an_expansion_too_huge_for_a_grid() {
+    let t = Tensor::ones([1], (Kind::Float, GPU)).expand([(1 << 46) + 1], false);
+    for result in [tk::count_nonzero(&t, None), tk::nonzero(&t)] {
+        assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{result:?}");
     }
 }
 

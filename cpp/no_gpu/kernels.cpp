@@ -13,7 +13,7 @@ constexpr Status kNoDevice = {100};  // cudaErrorNoDevice
 Status fill(void*, const Layout<1>&, int, const Pattern&, Stream) { return kNoDevice; }
 Status select(const Select&, Stream) { return kNoDevice; }
 Status count(const Compaction&, Stream) { return kNoDevice; }
-Status count_only(const Compaction&, Stream) { return kNoDevice; }
+Status count_only(const Sequence&, const Pattern&, int64_t*, Stream) { return kNoDevice; }
 Status emit_coordinates(const Compaction&, const Coordinates&, Stream) { return kNoDevice; }
 Status emit_gathers(const Compaction&, const Gather*, int, OutputRows, Stream) { return kNoDevice; }
 Status emit_scatter(const Compaction&, const Scatter&, Stream) { return kNoDevice; }

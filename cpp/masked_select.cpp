@@ -1,4 +1,4 @@
-#include "cpp/masked.h"
+#include "cpp/masked_select.h"
 
 #include <ATen/native/Resize.h>
 #include <ATen/ops/masked_select.h>
@@ -11,7 +11,6 @@
 #include "cpp/compact.h"
 #include "cpp/elements.h"
 #include "cpp/padded.h"
-#include "cpp/select.h"
 #include "cpp/views.h"
 
 namespace tchk {
@@ -88,40 +87,15 @@ void check_select(const Tensor& t, const char* name, const Tensor& mask) {
 }
 
 Tensor select_with_aten(const Tensor& t, const Tensor& mask) {
-  if (t.is_cuda()) runtime::refuse_in_capture("waits for the GPU");
+  expect_aten_to_wait(t);
   return at::masked_select(t, mask);
-}
-
-// `total` may be null.
-void launch_scatter(Launch& launch, const kernels::Scatter& scatter, const Tensor& mask,
-                    at::IntArrayRef shape, int64_t* total) {
-  const kernels::Layout<1>& target = scatter.target_layout;
-  // Logical order would jump about in a transposed target, which matters once it is not small.
-  const bool by_address = target.numel() > kernels::kMaxSingleLaunchElements &&
-                          target.ordered_by(0)[0].strides != target[0].strides;
-  using Form = Compactor::Form;
-  const Compactor compactor(
-      launch, mask, shape, by_address ? Form::kTilesWithEveryBit : Form::kMayBeSingleLaunch, total);
-  const kernels::Compaction& compaction = compactor.compaction();
-  if (by_address) {
-    void* word_ranks = launch.scratch(kernels::TilePlan(compaction.flags).word_rank_bytes());
-    runtime::check(
-        kernels::emit_scatter_by_address(compaction, scatter, word_ranks, launch.stream()));
-  } else {
-    runtime::check(kernels::emit_scatter(compaction, scatter, launch.stream()));
-  }
-}
-
-[[noreturn]] void source_too_short(int64_t selected, const Tensor& source) {
-  invalid("`source` must have an element for each of the ", selected,
-          " that `mask` selects, but has ", source.numel());
 }
 
 }  // namespace
 
 bool can_receive(const Tensor& out, const Tensor& t, const Tensor& mask) {
   return out.scalar_type() == t.scalar_type() && out.is_contiguous() && share_gpu({&t, &out}) &&
-         !out.is_alias_of(t) && !out.is_alias_of(mask);
+         is_apart_at_any_size(out, t) && is_apart_at_any_size(out, mask);
 }
 
 bool try_masked_select(const Tensor& t, const Tensor& mask, Tensor& out) {
@@ -130,35 +104,6 @@ bool try_masked_select(const Tensor& t, const Tensor& mask, Tensor& out) {
   group.shape = *broadcast_shape(t.sizes(), mask.sizes());
   group.add(t, out);
   select_groups(group, mask);
-  return true;
-}
-
-bool try_masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& source,
-                         SourceRule rule) {
-  const at::ScalarType dtype = t.scalar_type();
-  const kernels::Layout<1> layout = layout_of(t);
-  if (mask.scalar_type() != at::kBool || source.scalar_type() != dtype || !is_standard(dtype) ||
-      dtype == at::kComplexHalf || !share_gpu({&t, &source}) || !can_update(t, mask) ||
-      may_overlap(t, source) || layout.rank() > kernels::kMaxWholeRank) {
-    return false;
-  }
-  const bool may_be_short = source.numel() < t.numel();
-  const bool exact = rule == SourceRule::kDeclineUnlessExact;
-  const bool waits = exact || (may_be_short && rule == SourceRule::kThrowIfShort);
-  if (waits) runtime::announce_wait();
-
-  Launch launch(t.device());
-  std::optional<HostCount> total;
-  if (waits) total.emplace(launch);
-  Tensor source_copy;
-  const kernels::Scatter scatter = {
-      launch.write(t), layout, sequence_of(launch, source, source.sizes(), source_copy),
-      /*assert_long_enough=*/may_be_short && !waits, /*needs_exact_length=*/exact};
-  launch_scatter(launch, scatter, mask, t.sizes(), waits ? total->device_address() : nullptr);
-  const int64_t selected = waits ? total->await() : 0;
-  launch.forget_host_memory();
-  if (exact) return selected == source.numel();
-  if (selected > source.numel()) source_too_short(selected, source);
   return true;
 }
 
@@ -219,29 +164,6 @@ BoxedTensors masked_select_padded(const Tensor& t, const Tensor& mask, int64_t c
                             launch.write_as<int64_t>(count));
   group.emit(launch, compactor, {capacity, /*padded=*/true});
   return boxed({std::move(values), std::move(count)});
-}
-
-void masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& source) {
-  const OpScope op("masked_scatter_", {&t, &mask, &source});
-  require_strided(t, "t");
-  require_writable(t, "t");
-  require_mask(mask, "mask");
-  require_strided(source, "source");
-  require_same_dtype(source, "source", t, "t");
-  require_same_device(mask, "mask", t, "t");
-  require_same_device(source, "source", t, "t");
-  require_expands_to(mask, "mask", t, "t");
-  if (tally(can_skip_dispatcher({&t, &mask, &source}) &&
-            try_masked_scatter_(t, mask, source, SourceRule::kThrowIfShort))) {
-    return bump_version(t);
-  }
-  // aten would write part of the target first, or assert on the device.
-  if (source.numel() < t.numel()) {
-    if (t.is_cuda()) runtime::refuse_in_capture("waits for the GPU");
-    const auto selected = mask.count_nonzero().item<int64_t>() * (t.numel() / mask.numel());
-    if (selected > source.numel()) source_too_short(selected, source);
-  }
-  t.masked_scatter_(mask, source);
 }
 
 }  // namespace tchk
