@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   int mine = 0;
 #pragma unroll
   for (int w = 0; w < kWordsPerThread; ++w) mine += __popc(own_words[w]);
-  const BlockSums<int> sums = sum_over_threads(mine);
+  const BlockSums sums = sum_over_threads(mine);
   if (warp_id() == 0) {
     const int64_t before = look_back(reinterpret_cast<uint64_t*>(scratch + 1), tile, sums.total);
     if (lane_id() == 0) tile_rank = before;

@@ -43,11 +43,11 @@ __global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
       for (const uint32_t word : run.words) mine += __popc(word);
     }
   }
-  const BlockSums<int> sums = sum_over_threads(mine);
+  const BlockSums sums = sum_over_threads(mine);
   if (threadIdx.x == 0) ranked.ranks[blockIdx.x] = sums.total;
 
   if (sums.total >= ranked.sparse_below) {
-    uint32_t* kept = ranked.words + int64_t{blockIdx.x} * length;
+    uint32_t* kept = ranked.words_of(blockIdx.x);
     for (int w = threadIdx.x; w < length; w += kTileThreads) kept[w] = words[w];
     return;
   }

@@ -87,11 +87,11 @@ struct RankedTiles {
         lead(plan.lead),
         sparse_below(compaction.keeps_every_bit ? 0 : plan.tile_elements() / kSparsity) {}
 
-  __device__ __forceinline__ int64_t first_step(int64_t tile, int warp) const {
-    return (tile * kTileWarps + warp) * warp_steps;
+  __device__ __forceinline__ uint32_t* words_of(int64_t tile) const {
+    return words + tile * warp_steps * kTileThreads;
   }
   __device__ __forceinline__ uint16_t* list_of(int64_t tile) const {
-    return reinterpret_cast<uint16_t*>(words + first_step(tile, 0) * kWarpSize);
+    return reinterpret_cast<uint16_t*>(words_of(tile));
   }
 
   // One more than there are tiles. The last is the total.
@@ -119,14 +119,15 @@ __device__ __forceinline__ WarpSpan own_span(const RankedTiles& ranked, Position
   const auto in_tile = static_cast<int>(ranked.ranks[tile + 1] - span.rank);
   if (takes_sparse != (in_tile < ranked.sparse_below)) return span;
 
-  const int64_t first_step = ranked.first_step(tile, takes_sparse ? 0 : warp_id());
-  span.position = first_step * kStepElements - ranked.lead;
+  const int steps_before = takes_sparse ? 0 : warp_id() * ranked.warp_steps;
+  span.position =
+      (tile * kTileWarps * ranked.warp_steps + steps_before) * kStepElements - ranked.lead;
   if (takes_sparse) {
     span.selected = in_tile;
     for (int i = lane_id(); i < in_tile; i += kWarpSize) list[i] = ranked.list_of(tile)[i];
     return span;
   }
-  span.words = ranked.words + first_step * kWarpSize + lane_id();
+  span.words = ranked.words_of(tile) + steps_before * kWarpSize + lane_id();
   span.steps = ranked.warp_steps;
   int mine = 0;
 #pragma unroll
@@ -166,7 +167,7 @@ __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
     words[threadIdx.x] = pack(uint8_t{});
   }
   const int selected = warp_sum(__popc(words[threadIdx.x]));
-  const BlockSums<int> sums = sum_over_warps(selected);
+  const BlockSums sums = sum_over_warps(selected);
   if (threadIdx.x == 0 && total) *total = sums.total;
   if (selected > 0) {
     sink.consume({words + threadIdx.x, 1, first_bit - flags.extent.lead, sums.before, selected,

@@ -10,12 +10,13 @@ struct CoordinateSink {
 
   CoordinateSink(const Coordinates& out, bool is_empty)
       : data(out.data), rank(out.rank), rows(out.rows), padding(out.padding) {
+    // An empty input has no position to divide, and the product of its other sizes is unbounded.
+    if (is_empty) return;
     int64_t stride = 1;
-    for (int d = rank - 1; d >= 0; --d) {
-      // An empty input has no position to divide, and the product of its other sizes is unbounded.
-      const int64_t size = is_empty ? 1 : out.sizes[d];
-      dims[d] = {Divider<uint64_t>(stride), Divider<uint64_t>(size)};
-      stride *= size;
+    for (int d = rank - 1; d > 0; --d) {
+      stride *= out.sizes[d];
+      dims[d].size = Divider<uint64_t>(out.sizes[d]);
+      dims[d - 1].stride = Divider<uint64_t>(stride);
     }
   }
 

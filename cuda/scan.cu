@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kThreads) scan(int64_t* counts, int64_t length
       before[k] = in_warp + through - own[k];
       in_warp += __shfl_sync(kAllLanes, through, kWarpSize - 1);
     }
-    const BlockSums<int> sums = sum_over_warps(in_warp);
+    const BlockSums sums = sum_over_warps(in_warp);
     if (threadIdx.x == 0 && start + kScanStretch >= length) {
       counts[length] = carried + sums.total;
       if (total) *total = carried + sums.total;
