@@ -4,14 +4,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use tch_kernels::memory;
 use tch_kernels::tch::{Cuda, Device, Kind, Tensor};
+use tch_kernels::{Graph, memory};
 
 use crate::report::{Report, Row, Timing};
 
 pub const GPU: Device = Device::Cuda(0);
 /// Small ops are timed in loops of this many calls.
 pub const CALLS_PER_LOOP: u32 = 100;
+
+/// Among thousands of briefly timed cases some miss by noise, so a miss is timed again for this long.
+const SECOND_LOOK: Duration = Duration::from_millis(60);
 
 pub fn mask(size: impl AsRef<[i64]>, density: f64) -> Tensor {
     Tensor::rand(size.as_ref(), (Kind::Float, GPU)).lt(density)
@@ -21,7 +24,7 @@ pub fn mask(size: impl AsRef<[i64]>, density: f64) -> Tensor {
 pub fn random(size: impl AsRef<[i64]>, kind: Kind) -> Tensor {
     let mut t = Tensor::empty(size.as_ref(), (kind, GPU));
     match kind {
-        Kind::Uint8 | Kind::Int64 => t.random_to_(200),
+        Kind::Uint8 | Kind::Int | Kind::Int64 => t.random_to_(200),
         _ => t.normal_(0.0, 1.0),
     }
 }
@@ -92,8 +95,13 @@ impl Bench {
         if self.wants(group, name) {
             self.progress.set_message(format!("{group}/{name}"));
             let row = Row { group: group.to_owned(), name: name.to_owned(), ..Row::default() };
-            let plan =
-                Plan { row, rates: self.rates, calls: 1, budget: Duration::from_millis(250) };
+            let plan = Plan {
+                row,
+                rates: self.rates,
+                calls: 1,
+                ops_per_call: 1,
+                budget: Duration::from_millis(250),
+            };
             match measure(plan) {
                 Ok(row) => self.rows.push(row),
                 Err(error) => self.failures.push(format!("{group}/{name}: {error:#}")),
@@ -113,6 +121,8 @@ pub struct Plan {
     row: Row,
     rates: Rates,
     calls: u32,
+    /// Times are given for one op.
+    ops_per_call: u32,
     budget: Duration,
 }
 
@@ -127,6 +137,12 @@ impl Plan {
     pub fn floor(mut self, gpu_bytes: f64, link_bytes: f64) -> Self {
         self.row.floor_ms =
             Some(1e3 * f64::max(gpu_bytes / self.rates.gpu, link_bytes / self.rates.link));
+        self
+    }
+
+    /// Adds to the name what is known only once the inputs are made.
+    pub fn described(mut self, description: &str) -> Self {
+        self.row.name += &format!(": {description}");
         self
     }
 
@@ -185,6 +201,31 @@ impl Plan {
         drop(expected);
         let stock_target = std::cell::RefCell::new(t.shallow_clone());
         self.unchecked_drop_in(|| Ok(ours(&mut target)?), || stock(&mut stock_target.borrow_mut()))
+    }
+
+    /// Checks and times a stock call under `install` against the same call without. `t` is the
+    /// tensor that it takes, and may change.
+    pub fn stock_call(self, t: &Tensor, call: impl Fn(&mut Tensor) -> Tensor) -> Result<Row> {
+        let expected = call(&mut t.copy());
+        let call = || call(&mut t.shallow_clone());
+        assert_equal(&installed(call), &expected)?;
+        drop(expected);
+        self.ours(|| Ok(installed(call))).baseline("aten", || Ok(call())).run()
+    }
+
+    /// Times a stock call as replayed in a graph, captured under `install` and without.
+    pub fn replayed(self, call: impl Fn() -> Tensor) -> Result<Row> {
+        const CALLS_PER_GRAPH: u32 = 20;
+        let capture = || {
+            drop(call());
+            Graph::capture(GPU, || Ok((0..CALLS_PER_GRAPH).map(|_| call()).last()))
+        };
+        let ((mut ours, our_result), (mut aten, expected)) = (installed(capture)?, capture()?);
+        ours.replay()?;
+        aten.replay()?;
+        assert_equal(&our_result.context("no calls")?, &expected.context("no calls")?)?;
+        let plan = Self { ops_per_call: CALLS_PER_GRAPH, ..self.calls(5) };
+        plan.ours(|| Ok(ours.replay()?)).baseline("aten", || Ok(aten.replay()?)).run()
     }
 
     fn unchecked_drop_in<R>(
@@ -286,16 +327,24 @@ impl<'a> Case<'a> {
         // This is the warm-up too.
         let extra_bytes: Vec<_> =
             self.sides.iter_mut().map(Side::extra_gpu_bytes).collect::<Result<_>>()?;
-        let seconds = take_turns(&mut self.sides, self.plan.calls, self.plan.budget)?;
+        let row = self.timed(self.plan.budget, &extra_bytes)?;
+        if !row.misses_target() || self.plan.budget >= SECOND_LOOK {
+            return Ok(row);
+        }
+        self.timed(SECOND_LOOK, &extra_bytes)
+    }
+
+    fn timed(&mut self, budget: Duration, extra_bytes: &[u64]) -> Result<Row> {
+        let seconds = take_turns(&mut self.sides, self.plan.calls, budget)?;
         let timing = |at: usize| Timing {
             label: self.sides[at].label.to_owned(),
-            ms: seconds[at] * 1e3,
+            ms: seconds[at] * 1e3 / f64::from(self.plan.ops_per_call),
             extra_gpu_bytes: extra_bytes[at],
         };
         let best = (1..=self.baselines)
             .min_by(|&a, &b| seconds[a].total_cmp(&seconds[b]))
             .context("no baseline")?;
         let others = (1..self.sides.len()).filter(|&at| at != best).map(timing).collect();
-        Ok(Row { ours: timing(0), baseline: timing(best), others, ..self.plan.row })
+        Ok(Row { ours: timing(0), baseline: timing(best), others, ..self.plan.row.clone() })
     }
 }

@@ -1,12 +1,15 @@
 //! Our ops against stock aten, in one process on one GPU. docs/benchmarks.md gives the method.
 
+mod cliffs;
 mod compaction;
 mod harness;
 mod link;
 #[path = "../../tests/programs/mod.rs"]
 mod programs;
+mod recipes;
 mod report;
 mod scaling;
+mod search;
 mod select;
 mod sweep;
 
@@ -25,6 +28,12 @@ struct Arguments {
     /// Also run the group "scaling", which needs 70 GiB of GPU memory.
     #[arg(long)]
     scaling: bool,
+    /// Which random cases the search for cliffs draws.
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How many it draws for each drop-in. Each copy to or from the host gets half as many.
+    #[arg(long, default_value_t = 100)]
+    draws: u64,
     /// Where to write the results.
     #[arg(long, default_value = "target/benchmark.json")]
     json: PathBuf,
@@ -68,7 +77,9 @@ fn main() -> Result<()> {
     select::run(&mut bench);
     compaction::run(&mut bench);
     stock_programs(&mut bench);
+    cliffs::run(&mut bench);
     sweep::run(&mut bench);
+    search::run(&mut bench, arguments.seed, arguments.draws);
     if arguments.scaling {
         scaling::run(&mut bench);
     }

@@ -7,17 +7,19 @@ use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use serde::{Deserialize, Serialize};
 
-/// The group whose many rows are summed up, not listed.
+// The groups whose many rows are summed up, not listed.
 pub const SWEEP: &str = "sweep";
+pub const DROP_IN_SEARCH: &str = "search among drop-ins";
+pub const COPY_SEARCH: &str = "search among copies";
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Timing {
     pub label: String,
     pub ms: f64,
     pub extra_gpu_bytes: u64,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Row {
     pub group: String,
     pub name: String,
@@ -101,7 +103,7 @@ impl Report {
     pub fn tables(&self) -> String {
         let section = |rows: &[Row]| {
             let group = &rows[0].group;
-            if group != SWEEP {
+            if ![SWEEP, DROP_IN_SEARCH, COPY_SEARCH].contains(&group.as_str()) {
                 return format!("### {group}\n\n{}\n", table(rows));
             }
             let mut rows: Vec<_> = rows.iter().collect();
@@ -115,7 +117,7 @@ impl Report {
                 rows[rows.len() / 2].ratio(),
                 count(|row| row.ratio() > 1.05),
                 count(|row| (0.95..=1.05).contains(&row.ratio())),
-                table(rows.iter().copied().take(losses.max(10))),
+                table(rows.iter().copied().take(losses.clamp(10, 30))),
             )
         };
         self.rows.chunk_by(|a, b| a.group == b.group).map(section).collect::<Vec<_>>().join("\n")

@@ -1,0 +1,123 @@
+//! Stock calls on random inputs, with and without `install`.
+
+use anyhow::Result;
+use tch_kernels::tch::{Kind, Tensor};
+
+use super::draw::Draw;
+use crate::harness::Plan;
+use crate::report::Row;
+
+const MOST_BYTES: i64 = 256 << 20;
+
+type Measure = fn(Plan, &mut Draw) -> Result<Row>;
+
+pub const OPS: [(&str, Measure); 12] = [
+    ("fill_", |case, draw| {
+        let (t, value) = (target(draw, 1), draw.pick(&[0, 3]));
+        capturable(case, draw, &t, |t| t.fill_(value))
+    }),
+    ("where", |case, draw| {
+        let (t, mask) = with_mask(draw);
+        let size = draw.broadcast(&t.size());
+        let other = draw.tensor("other", &size, t.kind());
+        capturable(case, draw, &t, |t| t.where_self(&mask, &other))
+    }),
+    ("masked_fill", |case, draw| {
+        let (t, mask) = with_mask(draw);
+        capturable(case, draw, &t, |t| t.masked_fill(&mask, 3))
+    }),
+    ("masked_fill_", |case, draw| {
+        let (t, mask) = with_mask(draw);
+        capturable(case, draw, &t, |t| t.masked_fill_(&mask, 3))
+    }),
+    ("masked_scatter_", |case, draw| {
+        let (t, mask) = with_mask(draw);
+        let source = draw.tensor("source", &t.size(), t.kind());
+        capturable(case, draw, &t, |t| t.masked_scatter_(&mask, &source))
+    }),
+    ("masked_select", |case, draw| {
+        let (t, mask) = with_mask(draw);
+        eager(case, draw, &t, |t| t.masked_select(&mask))
+    }),
+    ("nonzero", |case, draw| {
+        let t = flags(draw);
+        eager(case, draw, &t, |t| t.nonzero())
+    }),
+    ("nonzero_static", |case, draw| {
+        let t = flags(draw);
+        let capacity = draw.up_to(t.numel() as i64);
+        draw.note(format!("capacity {capacity}"));
+        capturable(case, draw, &t, |t| t.nonzero_static(capacity, -1))
+    }),
+    ("count_nonzero", |case, draw| {
+        let t = flags(draw);
+        capturable(case, draw, &t, |t| t.count_nonzero(None))
+    }),
+    ("a[mask]", |case, draw| {
+        let (t, mask) = with_index(draw);
+        eager(case, draw, &t, |t| t.index(&[Some(&mask)]))
+    }),
+    ("a[mask] = row", |case, draw| {
+        let (t, mask) = with_index(draw);
+        let size = draw.broadcast(&t.size()[mask.dim()..]);
+        let row = draw.tensor("row", &size, t.kind());
+        eager(case, draw, &t, |t| t.index_put_(&[Some(&mask)], &row, false))
+    }),
+    ("a[mask] = rows", |case, draw| {
+        let (t, mask) = with_index(draw);
+        let size = t.index(&[Some(&mask)]).size();
+        let rows = match size[0] {
+            0 => Tensor::empty(&size, (t.kind(), t.device())),
+            _ => draw.tensor("rows", &size, t.kind()),
+        };
+        eager(case, draw, &t, |t| t.index_put_(&[Some(&mask)], &rows, false))
+    }),
+];
+
+fn target(draw: &mut Draw, least_rank: usize) -> Tensor {
+    let (kind, size) = draw.kind_and_shape(least_rank, MOST_BYTES);
+    draw.tensor("t", &size, kind)
+}
+
+fn with_mask(draw: &mut Draw) -> (Tensor, Tensor) {
+    let t = target(draw, 1);
+    let mask = draw.mask(&t.size());
+    (t, mask)
+}
+
+/// A tensor, and a mask over its leading dimensions.
+fn with_index(draw: &mut Draw) -> (Tensor, Tensor) {
+    let t = target(draw, 2);
+    let covered = draw.up_to(t.dim() as i64) as usize;
+    let mask = draw.flags("mask", &t.size()[..covered], Kind::Bool);
+    (t, mask)
+}
+
+fn flags(draw: &mut Draw) -> Tensor {
+    // Their coordinates can take 32 times as much.
+    let (kind, size) = draw.kind_and_shape(1, MOST_BYTES / 2);
+    draw.flags("t", &size, kind)
+}
+
+fn is_small(t: &Tensor) -> bool {
+    t.numel() <= 1 << 20
+}
+
+fn eager(case: Plan, draw: &Draw, t: &Tensor, call: impl Fn(&mut Tensor) -> Tensor) -> Result<Row> {
+    let case = case.target(0.95).described(&draw.description());
+    case.calls(if is_small(t) { 10 } else { 1 }).stock_call(t, call)
+}
+
+/// A graph hides the cost of a call, which is most of our lead on small inputs.
+fn capturable(
+    case: Plan,
+    draw: &mut Draw,
+    t: &Tensor,
+    call: impl Fn(&mut Tensor) -> Tensor,
+) -> Result<Row> {
+    if !is_small(t) || draw.one_in(3) {
+        return eager(case, draw, t, call);
+    }
+    draw.note("replayed");
+    case.target(0.95).described(&draw.description()).replayed(|| call(&mut t.shallow_clone()))
+}
