@@ -31,6 +31,9 @@ class Event {
  public:
   virtual ~Event() = default;
   virtual c10::Device device() const = 0;
+  // Of two events with the same stream key, the one with the lower position ends first.
+  virtual uint64_t stream_key() const = 0;
+  virtual uint64_t position() const = 0;
   virtual bool is_done() const = 0;
   // Refuses during capture, and honours the sync debug mode if it has to wait.
   virtual void synchronize() const = 0;
@@ -114,6 +117,7 @@ void pin_(const Tensor& t);
 
 // host_tensor.cpp
 void adopt_host_tensor(const Tensor& t);
+bool borrows_memory(const Tensor& host);
 const uint8_t* lend_elements(const Tensor& host, int32_t kind);
 
 // op.cpp
@@ -133,5 +137,8 @@ void reset_peak(int64_t device);
 void empty_cache();
 void set_installed(bool installed);
 CudaFacts cuda_facts();
+// Holds the process's exit back until `allow_exit` on the same thread. False if it has begun.
+bool delay_exit();
+void allow_exit();
 
 }  // namespace tchk

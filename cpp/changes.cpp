@@ -2,6 +2,7 @@
 
 #include <ATen/ops/nonzero.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/where.h>
 
 #include "cpp/checks.h"
 #include "cpp/elements.h"
@@ -16,13 +17,17 @@ Queued find_changes_with_aten(const Tensor& current, const Tensor& base, int64_t
     const Tensor flat = stored_bits(t).clone(at::MemoryFormat::Contiguous).view({-1, 1});
     return flat.view(at::kByte);
   };
-  const Tensor changed = at::nonzero(bytes_by_element(current).ne(bytes_by_element(base)).any(1));
-  const Tensor indices = changed.select(1, 0).slice(0, 0, capacity);
+  const Tensor differs = bytes_by_element(current).ne(bytes_by_element(base)).any(1);
+  const Tensor changed = at::nonzero(differs).select(1, 0);
+  const Tensor indices = changed.slice(0, 0, capacity);
   const Tensor values = stored_bits(current).take(indices);
   // Downloads come first: an error in them must leave `base` as it was.
   std::vector<Tensor> results = {indices.cpu(), values.cpu().view(base.scalar_type()),
                                  at::scalar_tensor(changed.size(0), at::kLong)};
-  stored_bits(base).put_(indices, values);
+  // `put_` would do this by index, but deterministic mode refuses it.
+  if (changed.size(0) > capacity) differs.slice(0, changed[capacity].item<int64_t>()).zero_();
+  Tensor target = stored_bits(base);
+  at::where_out(target, differs.view(base.sizes()), stored_bits(current), target);
   return {nullptr, boxed(std::move(results))};
 }
 

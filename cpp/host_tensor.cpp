@@ -36,6 +36,8 @@ c10::Device queue_device(c10::Device operands, const EventPtr& after) {
   return operands.is_cpu() && after && !after->is_done() ? after->device() : operands;
 }
 
+bool borrows_memory(const Tensor& host) { return runtime::is_borrowed(host.storage()); }
+
 const uint8_t* lend_elements(const Tensor& host, int32_t kind) {
   require_data(host, "self");
   if (!host.is_cpu()) invalid("the tensor must be on the CPU, but is on ", host.device());

@@ -63,17 +63,13 @@ Launch::~Launch() {
 }
 
 const void* Launch::read(const Tensor& t) {
-  if (t.is_cpu()) return hold_host(t);
-  runtime::keep_for_stream(t, device_);
-  return t.const_data_ptr();
+  return t.is_cpu() ? hold_host(t) : t.const_data_ptr();
 }
 
 void* Launch::write(const Tensor& t) {
   // This resolves copy-on-write, and so may move the storage.
   void* data = t.mutable_data_ptr();
-  if (t.is_cpu()) return hold_host(t);
-  runtime::keep_for_stream(t, device_);
-  return data;
+  return t.is_cpu() ? hold_host(t) : data;
 }
 
 void* Launch::hold_host(const Tensor& t) {

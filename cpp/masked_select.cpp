@@ -118,6 +118,7 @@ BoxedTensor masked_select(const Tensor& t, const Tensor& mask) {
 BoxedTensors masked_select_all(TensorsArg ts_arg, const Tensor& mask) {
   const auto ts = to_pointers(ts_arg);
   const OpScope op("masked_select_all", ts);
+  keep_for_current_stream(mask);
   require_mask(mask, "mask");
   for (const Tensor* t : ts) check_select(*t, "ts", mask);
 

@@ -7,6 +7,8 @@
 
 #include <atomic>
 
+#include "cpp/runtime.h"
+
 namespace tchk {
 namespace {
 
@@ -16,7 +18,7 @@ std::atomic<uint64_t> process_fallbacks = 0;
 
 }  // namespace
 
-OpScope::OpScope(const char* name, TensorPtrs operands) {
+ObservedOp::ObservedOp(const char* name, TensorPtrs operands) {
   if (!record_.isActive()) return;
   std::vector<c10::IValue> inputs;
   if (record_.needsInputs()) {
@@ -24,6 +26,14 @@ OpScope::OpScope(const char* name, TensorPtrs operands) {
   }
   const std::string qualified = std::string("tch_kernels::") + name;
   record_.before(std::string_view(qualified), &inputs);
+}
+
+OpScope::OpScope(const char* name, TensorPtrs operands) : ObservedOp(name, operands) {
+  for (const Tensor* operand : operands) keep_for_current_stream(*operand);
+}
+
+void keep_for_current_stream(const Tensor& t) {
+  if (t.defined() && t.is_cuda() && t.has_storage()) runtime::keep_for_stream(t, t.device());
 }
 
 bool tally(bool ran_kernel) {

@@ -11,13 +11,23 @@ namespace tchk {
 using TensorPtrs = c10::ArrayRef<const Tensor*>;
 
 // Shows an op to libtorch's profiler, and its operands to a graph that is being captured.
-class OpScope {
+class ObservedOp {
  public:
-  OpScope(const char* name, TensorPtrs operands);
+  ObservedOp(const char* name, TensorPtrs operands);
 
  private:
   at::RecordFunction record_{at::RecordScope::FUNCTION};
 };
+
+// Opens a call from Rust. Unlike aten's ops and our overrides of them, such a call also keeps its
+// GPU operands from being reused before the current stream is done with them.
+class OpScope : ObservedOp {
+ public:
+  OpScope(const char* name, TensorPtrs operands);
+};
+
+// That care, for an operand that the OpScope was not given. `t` need not be valid.
+void keep_for_current_stream(const Tensor& t);
 
 // Counts a call as run by our kernels or left to aten, and passes the answer on.
 bool tally(bool ran_kernel);

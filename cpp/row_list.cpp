@@ -44,6 +44,8 @@ RowChoice::RowChoice(const RowsArg& rows, const char* name, int64_t tensor_rows,
   if (indices_.scalar_type() != at::kInt && indices_.scalar_type() != at::kLong) {
     invalid("`", name, "` must have dtype Int or Long, but has ", indices_.scalar_type());
   }
+  keep_for_current_stream(indices_);
+  keep_for_current_stream(count_);
   list_.length = indices_.size(0);
   list_.index_width = width_of(indices_);
 }

@@ -20,6 +20,8 @@ void keep_for_stream(const Tensor& t, c10::Device device);
 EventPtr record(c10::Device device);
 void make_stream_wait(c10::Device device, const Event& event);
 
+// Whether the device's current stream is being captured in a graph.
+bool is_capturing(c10::Device device);
 // Throws if this thread is capturing a graph. `reason` completes "cannot be captured because it".
 void refuse_in_capture(const char* reason);
 // Comes before any wait, and before the op changes anything: throws during capture, and honours
@@ -32,6 +34,8 @@ int64_t await_word(const int64_t* word, kernels::Stream stream);
 // Where the GPU sees a host tensor's first element, or null unless its whole storage is pinned
 // and writable.
 void* mapped_address(const Tensor& host);
+// Whether a host storage was made over memory that it does not free, as by `from_blob`.
+bool is_borrowed(const c10::Storage& storage);
 // Pins a host tensor's storage until it is freed, if it is not pinned already.
 void pin(const Tensor& host);
 

@@ -65,7 +65,8 @@ pub(crate) mod ffi {
         major: i32,
         minor: i32,
         bytes: u64,
-        has_kernels: bool,
+        /// Only a GPU that is in use is tried.
+        refuses_kernels: bool,
     }
 
     #[derive(Clone, Debug, Default)]
@@ -154,6 +155,8 @@ pub(crate) mod ffi {
         fn lend_elements(host: &Tensor, kind: i32) -> Result<*const u8>;
 
         type Event;
+        fn stream_key(self: &Event) -> u64;
+        fn position(self: &Event) -> u64;
         fn is_done(self: &Event) -> Result<bool>;
         fn synchronize(self: &Event) -> Result<()>;
         fn milliseconds_since(self: &Event, start: &Event) -> Result<f64>;
@@ -181,6 +184,9 @@ pub(crate) mod ffi {
         fn cuda_facts() -> Result<CudaFacts>;
 
         // These cannot throw.
+        fn borrows_memory(host: &Tensor) -> bool;
+        fn delay_exit() -> bool;
+        fn allow_exit();
         fn empty_cache();
         fn set_sync_debug_mode(mode: u8);
         fn kind_code(t: &Tensor) -> i32;

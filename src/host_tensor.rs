@@ -15,7 +15,8 @@ use crate::{Pending, Rows, watcher};
 ///
 /// Queued copies land in call order, whichever streams they were queued on. They do not wait,
 /// cannot be captured, and take a snapshot of their other host operands, which may then be changed.
-/// Dropping a `HostTensor` does not wait either. No error costs the tensor.
+/// Dropping a `HostTensor` does not wait either, unless its memory is [borrowed](crate::pin_). No
+/// error costs the tensor.
 ///
 /// It refuses to queue work or lend a slice while another handle to its storage is alive, since
 /// that handle could read or write behind its back.
@@ -55,7 +56,7 @@ pub struct HostTensor {
     last: SharedPtr<ffi::Event>,
     /// Row copies whose indices the GPU may not have checked yet, oldest first.
     unchecked: VecDeque<RowCheck>,
-    /// The first fault that a row copy has found since the last wait.
+    /// The first fault that a row copy has found since one was last reported.
     fault: Option<Error>,
 }
 
@@ -89,10 +90,12 @@ impl HostTensor {
     /// Queues `self[rows] = src[src_rows]`, as [`copy_rows_`](crate::copy_rows_) does it.
     ///
     /// A bad index, or a `Padded` that has overflowed or has the wrong count, writes no row and is
-    /// reported by the next wait. If several copies fail before it, that reports the first.
+    /// reported by the next wait or [`check`](Self::check). If several copies fail before it, that
+    /// reports the first.
     ///
-    /// A `src` on the CPU that is over 32 MiB, and of which under half is copied, gets no snapshot:
-    /// that call waits, and copies on the CPU.
+    /// Of a `src` on the CPU, the snapshot holds only the rows that are copied. But if `src_rows`
+    /// is on a GPU or is a `Padded`, it has to hold them all. If `src` is then over 32 MiB, and
+    /// under half of it is copied, the call waits instead, and copies on the CPU.
     pub fn write_rows<'a>(
         &mut self,
         rows: impl Into<Rows<'a>>,
@@ -123,6 +126,30 @@ impl HostTensor {
             ffi::queue_read_rows(raw(&self.tensor), &rows, raw(dst), &dst_rows, &self.last);
         self.track_rows(OP, queued.in_op(OP)?);
         Ok(())
+    }
+
+    /// Reports the first fault among the copies that have finished. Does not wait.
+    ///
+    /// A loop that never waits for the tensor calls this to learn of a bad index. Each fault is
+    /// reported once, here or by a wait.
+    ///
+    /// ```
+    /// # use tch_kernels::{HostTensor, tch::{Device, Kind, Tensor}};
+    /// # let device = Device::cuda_if_available();
+    /// let mut table = HostTensor::new(Tensor::ones([100, 8], (Kind::Float, Device::Cpu)))?;
+    /// let mut batch = Tensor::zeros([4, 8], (Kind::Float, device));
+    /// for _ in 0..10 {
+    ///     let rows = Tensor::randint(100, [4], (Kind::Int64, device));
+    ///     table.read_rows(&rows, &mut batch, ..)?;
+    ///     table.check()?;
+    /// }
+    /// # Ok::<(), tch_kernels::Error>(())
+    /// ```
+    pub fn check(&mut self) -> Result<()> {
+        // After a device fault every copy looks finished, and none has left a report.
+        watcher::query(&self.last).in_op("HostTensor::check")?;
+        self.settle_finished_checks();
+        self.fault.take().map_or(Ok(()), Err)
     }
 
     /// Waits for the queued copies, and lends the tensor.
@@ -180,18 +207,21 @@ impl HostTensor {
             event.synchronize().in_op(op)?;
         }
         self.last = SharedPtr::null();
-        self.settle_finished_checks();
-        self.fault.take().map_or(Ok(()), Err)
+        self.check()
     }
 }
 
 impl Drop for HostTensor {
     fn drop(&mut self) {
-        // Unpinning waits for every stream, and not only for this tensor's copies.
-        if self.tensor.defined() && tch::Cuda::is_available() {
-            let in_use = (mem::take(&mut self.tensor), mem::take(&mut self.unchecked));
-            watcher::drop_in_background(&self.last, in_use);
+        if !self.tensor.defined() {
+            return;
         }
+        // Its lender may free the memory next. If the wait is refused, the drop is put off.
+        if ffi::borrows_memory(raw(&self.tensor)) {
+            let _ = self.wait("HostTensor::drop");
+        }
+        let in_use = (mem::take(&mut self.tensor), mem::take(&mut self.unchecked));
+        watcher::drop_after(&self.last, in_use);
     }
 }
 

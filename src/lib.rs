@@ -53,6 +53,7 @@ mod diagnose;
 mod dispatch;
 mod error;
 mod event;
+mod exit;
 mod fill;
 mod graph;
 mod host_tensor;

@@ -25,7 +25,9 @@ pub fn reset_peak(device: Device) -> Result<()> {
 
 /// Gives libtorch's cached free blocks, GPU and pinned, back to the system.
 ///
-/// May wait for the GPU. While any thread captures a graph, it takes effect when that capture ends.
+/// It also frees the [pinned](crate::pin_) tensors that were dropped while a GPU was busy.
+///
+/// Waits for the GPUs. While any thread captures a graph, it takes effect when that capture ends.
 pub fn empty_cache() {
     ffi::empty_cache();
 }

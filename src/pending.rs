@@ -9,7 +9,7 @@ use cxx::SharedPtr;
 use tch::Tensor;
 
 use crate::bridge::{ffi, owned_all};
-use crate::error::{Error, InOp, Result};
+use crate::error::{Error, InOp, Refused, Result};
 use crate::watcher::{self, WakerSlot};
 
 /// A result that is on its way from the GPU, and can be reached only once it has arrived.
@@ -18,7 +18,7 @@ use crate::watcher::{self, WakerSlot};
 /// device fault it ends in an error. Dropping it does not wait: its memory is freed when the GPU
 /// has finished with it.
 ///
-/// There is no way to the data but those two:
+/// There is no other way to the data:
 ///
 /// ```compile_fail,E0599
 /// # fn early(t: &tch_kernels::tch::Tensor) -> tch_kernels::Result<()> {
@@ -63,13 +63,45 @@ impl<T> Pending<T> {
     ///
     /// Besides the op's own errors and a device fault: a wait inside a graph capture, or one that
     /// would stall under [`SyncDebugMode::Error`](crate::SyncDebugMode::Error). The result is then
-    /// dropped, so check [`is_ready`](Self::is_ready) first where it cannot be fetched again.
+    /// dropped, so use [`wait_or_return`](Self::wait_or_return) where it cannot be fetched again.
     pub fn wait(mut self) -> Result<T> {
         const OP: &str = "Pending::wait";
-        if let Some(event) = self.event.as_ref() {
-            event.synchronize().in_op(OP)?;
-        }
+        self.synchronize(OP)?;
         self.hand_over(OP)
+    }
+
+    /// Like [`wait`](Self::wait), but an error comes with the `Pending`, as it was.
+    ///
+    /// ```
+    /// # use tch_kernels::tch::{Device, Tensor};
+    /// # let current = Tensor::from_slice(&[0, 5]).to(Device::cuda_if_available());
+    /// # let mut base = current.zeros_like();
+    /// let mut pending = tch_kernels::changes(&current, &mut base, 2)?;
+    /// let delta = loop {
+    ///     match pending.wait_or_return() {
+    ///         Ok(delta) => break delta,
+    ///         // Under `SyncDebugMode::Error`: do other work, and ask again.
+    ///         Err(refused) if matches!(refused.error(), tch_kernels::Error::WouldWait { .. }) => {
+    ///             pending = refused.into_inner();
+    ///         }
+    ///         Err(refused) => return Err(refused.into()),
+    ///     }
+    /// };
+    /// assert_eq!(delta.values.int64_value(&[0]), 5);
+    /// # Ok::<(), tch_kernels::Error>(())
+    /// ```
+    pub fn wait_or_return(mut self) -> Result<T, Refused<Self>> {
+        const OP: &str = "Pending::wait_or_return";
+        // The op's own errors come after it has taken the buffers.
+        let spare = self.buffers.as_ref().map(|ts| ts.iter().map(Tensor::shallow_clone).collect());
+        self.synchronize(OP).and_then(|()| self.hand_over(OP)).map_err(|error| {
+            self.buffers = spare;
+            Refused::new(error, self)
+        })
+    }
+
+    fn synchronize(&self, op: &'static str) -> Result<()> {
+        self.event.as_ref().map_or(Ok(()), |event| event.synchronize().in_op(op))
     }
 
     fn hand_over(&mut self, op: &'static str) -> Result<T> {

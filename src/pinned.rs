@@ -15,8 +15,13 @@ pub fn pinned_zeros(size: impl AsRef<[i64]>, kind: Kind) -> Result<Tensor> {
 
 /// Pins the whole storage of a host tensor in place, until it is freed or a resize moves it.
 ///
-/// Pinning twice, or through two views, is fine. With no GPU this does nothing. Pinning is slow,
-/// and freeing the storage waits for every GPU, so keep such tensors for long. Cannot be captured.
+/// Pinning twice, or through two views, is fine. With no GPU this does nothing. Pinning is slow, so
+/// keep such tensors for long. Cannot be captured.
+///
+/// Dropping the tensor does not wait: its memory is freed when the GPUs are next idle. If over
+/// 1 GiB is waiting for that, pinning more first waits for them. The exception is memory that is
+/// only borrowed, as by [`Tensor::from_blob`]. Its lender may free it right after the drop, so
+/// that drop waits for the GPUs.
 ///
 /// # Errors
 ///

@@ -91,8 +91,8 @@ impl Stream {
 
     /// Keeps the memory of `t`, once dropped, from being reused before this stream is done with it.
     ///
-    /// A stock op needs this for a tensor that was made on another stream. Our kernels do it
-    /// themselves.
+    /// A stock op needs this for a tensor that was made on another stream. It does under
+    /// [`install`](crate::install) too. This crate's functions do it themselves.
     pub fn keep_alive(&self, t: &Tensor) -> Result<()> {
         self.raw.keep_alive(raw(t)).in_op("Stream::keep_alive")
     }

@@ -4,7 +4,8 @@
 //! fault, so a thread polls the events instead. It exists only while there is work to watch, and
 //! for a moment after.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError, RwLock, Weak};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{mem, panic, thread};
@@ -12,6 +13,7 @@ use std::{mem, panic, thread};
 use cxx::SharedPtr;
 
 use crate::bridge::ffi;
+use crate::exit::unless_exiting;
 
 /// How long an idle thread sleeps in wait for more work before it ends.
 const LINGER: Duration = Duration::from_millis(200);
@@ -19,7 +21,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_micros(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
 static WAKER: Watcher = Watcher::new("tchk-waker");
-/// Freeing pinned memory can block for long, so it does not share the thread that wakes futures.
+/// Freeing a graph or much memory takes milliseconds, which must not delay the waking of futures.
 static REAPER: Watcher = Watcher::new("tchk-reaper");
 
 /// Where a future keeps its latest waker. Dropping it cancels the watch.
@@ -43,15 +45,13 @@ pub(crate) fn wake_after(event: &SharedPtr<ffi::Event>, slot: &WakerSlot) -> boo
 
 /// Drops `value` once `event` is over, without waiting for that.
 pub(crate) fn drop_after(event: &SharedPtr<ffi::Event>, value: impl Send + 'static) {
-    if !is_over(event) {
-        drop_in_background(event, value);
-    }
-}
-
-/// The same, but never on this thread: for a value whose drop can itself wait for the GPU.
-pub(crate) fn drop_in_background(event: &SharedPtr<ffi::Event>, value: impl Send + 'static) {
-    // If no thread starts now, the value stays queued for the next one that does.
-    REAPER.watch(Watch { event: event.clone(), action: Action::Drop(Box::new(value)) });
+    unless_exiting(move || {
+        if is_over(event) {
+            return drop(value);
+        }
+        // If no thread starts now, the value stays queued for the next one that does.
+        REAPER.watch(Watch { event: event.clone(), action: Action::Drop(Box::new(value)) });
+    });
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -63,26 +63,48 @@ enum Action {
     Drop(Box<dyn Send>),
 }
 
-struct Watch {
-    event: SharedPtr<ffi::Event>,
-    action: Action,
-}
-
-impl Watch {
-    fn is_due(&self) -> bool {
-        matches!(&self.action, Action::Wake(slot) if slot.strong_count() == 0)
-            || is_over(&self.event)
-    }
-
-    /// Frees what the watch holds, and returns the waker that it has to wake.
+impl Action {
+    /// Frees what the action holds, and returns the waker that it has to wake.
     fn finish(self) -> Option<Waker> {
-        match self.action {
-            Action::Wake(slot) => slot.upgrade().map(|slot| lock(&slot).clone()),
-            Action::Drop(value) => {
+        match self {
+            Self::Wake(slot) => slot.upgrade().map(|slot| lock(&slot).clone()),
+            Self::Drop(value) => {
                 drop(value);
                 None
             }
         }
+    }
+}
+
+struct Watch {
+    /// Not null.
+    event: SharedPtr<ffi::Event>,
+    action: Action,
+}
+
+/// One stream's events by their position, each with its actions.
+type Timeline = BTreeMap<u64, (SharedPtr<ffi::Event>, Vec<Action>)>;
+
+/// A stream's events end in order, so a look at them all costs one query for each stream.
+#[derive(Default)]
+struct Timelines(HashMap<u64, Timeline>);
+
+impl Timelines {
+    fn add(&mut self, Watch { event, action }: Watch) {
+        let timeline = self.0.entry(event.stream_key()).or_default();
+        timeline.entry(event.position()).or_insert((event, Vec::new())).1.push(action);
+    }
+
+    /// Finishes the actions whose events are over, and returns the wakers to wake.
+    fn finish_due(&mut self) -> Vec<Waker> {
+        let mut wakers = Vec::new();
+        self.0.retain(|_, timeline| {
+            while let Some(first) = timeline.first_entry().filter(|first| is_over(&first.get().0)) {
+                wakers.extend(first.remove().1.into_iter().filter_map(Action::finish));
+            }
+            !timeline.is_empty()
+        });
+        wakers
     }
 }
 
@@ -116,33 +138,27 @@ impl Watcher {
     }
 
     fn run(&self) {
-        let mut watches = Vec::new();
+        let mut timelines = Timelines::default();
         let mut last_arrival = Instant::now();
         loop {
             // The longer work has run, the less a late notice matters.
             let pause = (last_arrival.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            let pause = if watches.is_empty() { LINGER } else { pause };
+            let pause = if timelines.0.is_empty() { LINGER } else { pause };
             let (mut inbox, _) = self
                 .arrived
                 .wait_timeout_while(lock(&self.inbox), pause, |inbox| inbox.arrivals.is_empty())
                 .unwrap_or_else(PoisonError::into_inner);
             if !inbox.arrivals.is_empty() {
                 last_arrival = Instant::now();
-                watches.append(&mut inbox.arrivals);
-            } else if watches.is_empty() {
+                inbox.arrivals.drain(..).for_each(|watch| timelines.add(watch));
+            } else if timelines.0.is_empty() {
                 inbox.has_thread = false;
                 return;
             }
             drop(inbox);
 
-            let due: Vec<_> = watches.extract_if(.., |watch| watch.is_due()).collect();
-            // At exit these must not even be dropped.
-            let due = mem::ManuallyDrop::new(due);
-            let finish = || {
-                mem::ManuallyDrop::into_inner(due).into_iter().filter_map(Watch::finish).collect()
-            };
-            let Some::<Vec<_>>(wakers) = unless_exiting(finish) else {
-                return mem::forget(watches);
+            let Some(wakers) = unless_exiting(|| timelines.finish_due()) else {
+                return mem::forget(timelines);
             };
             for waker in wakers {
                 // One executor's panic must not strand the futures of the others.
@@ -150,22 +166,4 @@ impl Watcher {
             }
         }
     }
-}
-
-/// Keeps background threads and executors out of CUDA and libtorch while those shut down. Exit
-/// handlers run in reverse order, so ours runs before theirs, and waits for `work` under way.
-fn unless_exiting<R>(work: impl FnOnce() -> R) -> Option<R> {
-    static EXITING: RwLock<bool> = RwLock::new(false);
-    static REGISTERED: Once = Once::new();
-    unsafe extern "C" {
-        safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
-    }
-    extern "C" fn stop() {
-        *EXITING.write().unwrap_or_else(PoisonError::into_inner) = true;
-    }
-    REGISTERED.call_once(|| {
-        atexit(stop);
-    });
-    let exiting = EXITING.read().unwrap_or_else(PoisonError::into_inner);
-    (!*exiting).then(work)
 }

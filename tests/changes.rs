@@ -8,6 +8,7 @@ on_each_device!(
     reports_every_layout,
     compares_bits,
     loses_nothing_beyond_the_capacity,
+    falls_back_in_deterministic_mode,
     rejects_bad_input
 );
 on_gpu!(does_not_wait_when_stalled, indexes_a_huge_tensor);
@@ -73,6 +74,18 @@ fn loses_nothing_beyond_the_capacity(device: Device) {
         assert_same_bits(&replica, &base, capacity);
     }
     assert_same_bits(&replica, &current, "caught up");
+}
+
+fn falls_back_in_deterministic_mode(device: Device) {
+    // Its rank is beyond the kernel.
+    let deep = View::awkward().pop().unwrap();
+    let (current, mut base) = (deep.random(Kind::Int, device), deep.random(Kind::Int, device));
+    let (indices, _) = differences(&current, &base);
+    set_deterministic(true);
+    let found = served(CPU, || tk::changes(&current, &mut base, 100)).wait().unwrap();
+    set_deterministic(false);
+    assert_same_bits(&found.indices, &indices.narrow(0, 0, 100), "delivered");
+    assert_same_bits(&differences(&current, &base).0, &indices.slice(0, 100, None, 1), "left");
 }
 
 fn rejects_bad_input(device: Device) {

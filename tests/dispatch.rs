@@ -20,7 +20,7 @@ on_each_device!(
     switches_while_other_threads_run,
     diagnoses_the_machine,
 );
-on_gpu!(adds_no_wait_when_stalled, can_be_captured);
+on_gpu!(adds_no_wait_when_stalled, can_be_captured, diagnoses_without_making_a_context);
 
 type Call<'a> = &'a dyn Fn() -> Result<Tensor, TchError>;
 
@@ -154,7 +154,7 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
         (Tensor::randn([6, 4], (Kind::Half, device)), on(device, &[true, false, true, true]));
     let (rows, complex) = (t.select(1, 0).gt(-9), Tensor::randn([4], (Kind::ComplexFloat, device)));
     let fresh = || &t + 0_i64;
-    let calls: &[Call] = &[
+    let declined: &[Call] = &[
         &|| fresh().f_fill_(1e9),
         &|| fresh().f_fill_tensor_(&t),
         &|| t.f_masked_fill(&mask, -1e9),
@@ -170,22 +170,28 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
         &|| t.f_count_nonzero(1),
         &|| fresh().f_masked_scatter_(&mask, &mask),
         &|| t.f_index(&[Some(&mask)]),
-        &|| t.f_index(&[None, Some(&mask)]),
-        &|| t.tr().f_index(&[Some(&mask)]),
         &|| t.f_index(&[Some(&mask.to_kind(Kind::Int64))]),
         &|| fresh().f_index_put_(&[Some(&rows)], &t.narrow(0, 0, 2), false),
         &|| fresh().f_index_put_(&[Some(&t.gt(-9))], &t.get(0), false),
         &|| fresh().f_index_put_(&[Some(&rows)], &t, true),
-        &|| complex.conj().f_where_self(&mask, &complex),
-        &|| complex.conj().f_masked_fill(&mask, 1),
-        &|| complex.conj().f_masked_select(&mask),
-        &|| complex.conj().f_index(&[Some(&mask)]),
-        &|| (&complex + 0_i64).conj().imag().f_fill_(2),
         &|| t.to(CPU).f_where_self(&mask, &t.to(CPU)),
     ];
-    for (number, call) in calls.iter().enumerate() {
-        compare(call, number);
+    for (number, call) in declined.iter().enumerate() {
+        assert_eq!(compare(call, number), 0, "our kernels ran call {number}");
     }
+    // These reach an op that we serve, once aten or the dispatcher has done the rest.
+    assert_all_served(
+        device,
+        &[
+            &|| t.f_index(&[None, Some(&mask)]),
+            &|| t.tr().f_index(&[Some(&mask)]),
+            &|| complex.conj().f_where_self(&mask, &complex),
+            &|| complex.conj().f_masked_fill(&mask, 1),
+            &|| complex.conj().f_masked_select(&mask),
+            &|| complex.conj().f_index(&[Some(&mask)]),
+            &|| (&complex + 0_i64).conj().imag().f_fill_(2),
+        ],
+    );
 }
 
 fn assigns_through_a_mask_only_as_many_values_as_it_selects(device: Device) {
@@ -270,6 +276,31 @@ fn diagnoses_the_machine(device: Device) {
         !device.is_cuda() || report.contains("kernels: sm_") && report.contains("GPU 0: "),
         "{report}"
     );
+}
+
+/// A context takes hundreds of megabytes, on a GPU that may be another program's.
+fn diagnoses_without_making_a_context() {
+    let has_context = || {
+        type GetState = extern "C" fn(i32, &mut u32, &mut i32) -> i32;
+        let (mut flags, mut is_active) = (0, 0);
+        // SAFETY: the driver's function has this signature, and has been found.
+        let get_state = unsafe {
+            let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
+            let found = libc::dlsym(driver, c"cuDevicePrimaryCtxGetState".as_ptr());
+            assert!(!found.is_null());
+            std::mem::transmute::<*mut libc::c_void, GetState>(found)
+        };
+        assert_eq!(get_state(0, &mut flags, &mut is_active), 0);
+        is_active != 0
+    };
+    let child = || {
+        let report = tk::diagnose().to_string();
+        assert!(!has_context());
+        let _t = on(GPU, &[1]);
+        assert!(has_context());
+        assert_eq!(tk::diagnose().to_string(), report);
+    };
+    in_new_process(child, assert_clean_exit);
 }
 
 fn stock_calls_that_do_not_wait(t: &Tensor) -> Tensor {

@@ -10,10 +10,12 @@ use std::{mem, thread};
 use common::*;
 use futures_executor::block_on;
 
-on_each_device!(resolves_on_two_executors);
+on_each_device!(resolves_on_two_executors, comes_back_with_its_own_error);
 on_gpu!(
     wakes_its_latest_task_when_stalled,
     is_not_delayed_by_a_stalled_stream,
+    is_not_delayed_by_many_others_when_stalled,
+    comes_back_from_a_refused_wait_when_stalled,
     frees_nothing_early_when_stalled,
     ends_in_an_error_after_a_fault_when_stalled,
     exits_cleanly_when_stalled,
@@ -64,6 +66,42 @@ fn is_not_delayed_by_a_stalled_stream() {
     let _ = block_on(Stream::new(GPU).unwrap().scope(|| tk::to_host(&t)).unwrap()).unwrap();
     assert!(stall.is_running() && !slow.is_ready());
     assert_eq!(block_on(slow).unwrap().double_value(&[]), 1.0);
+}
+
+fn is_not_delayed_by_many_others_when_stalled() {
+    let (t, side) = (Tensor::ones([1 << 20], (Kind::Float, GPU)), Stream::new(GPU).unwrap());
+    let fetch = || drop(block_on(tk::to_host(&t).unwrap()).unwrap());
+    fetch();
+    let (stall, end) = side.scope(|| (Stall::times(5), side.record().unwrap()));
+    let mut others: Vec<_> = (0..50_000).map(|_| (&end).into_future()).collect();
+    for other in &mut others {
+        assert!(pin!(other).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    }
+    (0..100).for_each(|_| fetch());
+    assert!(stall.is_running());
+    others.into_iter().for_each(|other| block_on(other).unwrap());
+}
+
+fn comes_back_with_its_own_error(device: Device) {
+    let mut pending = tk::nonzero_padded(&on(device, &[1, 1]), 1).unwrap().to_host().unwrap();
+    for _ in 0..2 {
+        let error;
+        (error, pending) = pending.wait_or_return().unwrap_err().into_parts();
+        assert!(matches!(error, Error::Overflow { count: 2, capacity: 1 }), "{error:?}");
+    }
+}
+
+fn comes_back_from_a_refused_wait_when_stalled() {
+    let (current, mut base) = (on(GPU, &[0, 5]), on(GPU, &[0, 0]));
+    let pending = assert_does_not_wait(|| tk::changes(&current, &mut base.zero_(), 2).unwrap());
+    tk::set_sync_debug_mode(tk::SyncDebugMode::Error);
+    let (error, pending) = pending.wait_or_return().unwrap_err().into_parts();
+    assert!(matches!(error, Error::WouldWait { .. }), "{error:?}");
+    tk::set_sync_debug_mode(tk::SyncDebugMode::Off);
+
+    let (_, refused) = Graph::capture(GPU, || Ok(pending.wait_or_return().unwrap_err())).unwrap();
+    assert!(matches!(refused.error(), Error::NotCapturable { .. }), "{refused:?}");
+    assert_eq!(values::<i32>(&refused.into_inner().wait_or_return().unwrap().values), [5]);
 }
 
 fn frees_nothing_early_when_stalled() {

@@ -52,6 +52,13 @@ fn makes_zeros(device: Device) {
     assert_eq!(values::<i32>(&t.narrow(0, 0, 2)), [3, 3]);
 }
 
+/// Asserts that aten takes `t` for pinned if there is a GPU, and that its values are `expected`.
+#[track_caller]
+fn assert_pinned(t: &Tensor, expected: &Tensor) {
+    assert_eq!(t.is_pinned(GPU), tch::Cuda::is_available());
+    assert_same_bits(t, expected, "pinned");
+}
+
 fn pins_again_and_through_views(device: Device) {
     // Small tensors share pages, which must not get in the way.
     let tensors: Vec<_> = (0..20).map(|_| Tensor::arange(6, (Kind::Int, CPU))).collect();
@@ -59,6 +66,7 @@ fn pins_again_and_through_views(device: Device) {
         let address = t.data_ptr();
         for view in [t.narrow(0, 4, 2), t.narrow(0, 0, 2), t.shallow_clone()] {
             tk::pin_(&view).unwrap();
+            assert_pinned(t, &Tensor::arange(6, (Kind::Int, CPU)));
         }
         assert_eq!((t.data_ptr(), values::<i32>(&t.to(device))), (address, vec![0, 1, 2, 3, 4, 5]));
     }
@@ -67,8 +75,9 @@ fn pins_again_and_through_views(device: Device) {
 fn pins_and_frees_repeatedly(_: Device) {
     for round in 0..100 {
         let t = Tensor::full([1 << 18], round, (Kind::Int, CPU));
+        assert!(!t.is_pinned(GPU), "an earlier round's memory was freed while it was pinned");
         tk::pin_(&t).unwrap();
-        assert_eq!(t.int64_value(&[9]), round);
+        assert_pinned(&t, &t.full_like(round));
     }
 }
 

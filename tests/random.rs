@@ -206,14 +206,30 @@ fn call(
         (Op::CountNonzero, true) => tk::count_nonzero(t, None)?,
         (Op::CountNonzero, false) => t.f_count_nonzero(None)?,
         (Op::Index, _) => t.f_index(&[Some(mask)])?,
-        (Op::IndexPut, _) => {
-            target.f_index_put_(&[Some(mask)], &other.f_index(&[Some(mask)])?, false)?
-        }
+        (Op::IndexPut, _) => target.f_index_put_(&[Some(mask)], other, false)?,
     })
 }
 
-/// The result, the whole buffer under the tensor, and the gradient if there is one.
-fn outcome(case: &Case, pools: &Pools, direct: bool) -> tk::Result<Vec<Tensor>> {
+struct Outcome {
+    /// The version, the whole buffer under the tensor, the gradient if there is one, and the result.
+    tensors: Vec<Tensor>,
+    /// Whether our kernels ran the op, and left no part of it to aten.
+    was_served: bool,
+}
+
+/// Whether the manual lists no fall-back for this case.
+fn must_be_served(case: &Case) -> bool {
+    let has_gradient = !matches!(case.op, Op::Nonzero | Op::CountNonzero);
+    let is_recorded = case.autograd == Autograd::Recording && has_gradient && !case.installed;
+    let picks_rows = case.op.indexes() && case.arrangements[1].dropped_dims > 0;
+    let has_no_mask = case.op.indexes() && case.shape.is_empty();
+    let assigns_nothing = case.op == Op::IndexPut && case.shape.contains(&0);
+    // aten takes these dtypes only if there is nothing to scatter.
+    let lacks_dtype = case.op == Op::MaskedScatter && case.shape.contains(&0);
+    !is_recorded && !picks_rows && !has_no_mask && !assigns_nothing && !lacks_dtype
+}
+
+fn outcome(case: &Case, pools: &Pools, direct: bool) -> tk::Result<Outcome> {
     let (indexes, writes) = (case.op.indexes(), case.op.writes());
     let [own, masked, other] = &case.arrangements;
     let cut = |pool: &Tensor, view: View, start| {
@@ -232,6 +248,8 @@ fn outcome(case: &Case, pools: &Pools, direct: bool) -> tk::Result<Vec<Tensor>> 
     let other = cut(pool, other.view(&case.shape, case.op == Op::Where), POOL / 2);
 
     let _paused = (case.autograd == Autograd::Paused).then(tch::no_grad_guard);
+    let other = if case.op == Op::IndexPut { other.f_index(&[Some(&mask)])? } else { other };
+    let before = tk::stats();
     let result = call(
         case,
         direct,
@@ -239,12 +257,15 @@ fn outcome(case: &Case, pools: &Pools, direct: bool) -> tk::Result<Vec<Tensor>> 
         &mask,
         &other,
     )?;
+    let after = tk::stats();
+    let was_served =
+        after.kernel_calls > before.kernel_calls && after.fallbacks == before.fallbacks;
     let mut tensors = vec![Tensor::from(result.internal_version()), buffer];
     if case.autograd == Autograd::Recording && result.requires_grad() {
         tensors.extend(Tensor::f_run_backward(&[result.sum(None)], &[&leaf], false, false)?);
     }
     tensors.push(result);
-    Ok(tensors)
+    Ok(Outcome { tensors, was_served })
 }
 
 fn matches_aten(device: Device) {
@@ -266,9 +287,15 @@ fn matches_aten(device: Device) {
         tk::uninstall();
         match (ours, aten) {
             (Ok(ours), Ok(aten)) => {
-                prop_assert_eq!(ours.len(), aten.len());
-                ours.iter()
-                    .zip(&aten)
+                if device.is_cuda() {
+                    prop_assert!(ours.was_served || !must_be_served(&case), "it fell back");
+                } else {
+                    prop_assert!(!ours.was_served);
+                }
+                prop_assert_eq!(ours.tensors.len(), aten.tensors.len());
+                ours.tensors
+                    .iter()
+                    .zip(&aten.tensors)
                     .enumerate()
                     .for_each(|(at, (ours, aten))| assert_same(ours, aten, at));
             }

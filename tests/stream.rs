@@ -14,6 +14,7 @@ on_gpu!(
     stock_ops_follow_the_scope_when_stalled,
     events_order_and_time_work_when_stalled,
     keeps_memory_alive_when_stalled,
+    our_functions_keep_their_operands_alive_when_stalled,
     sync_debug_mode_finds_waits_when_stalled,
     sync_debug_mode_warns,
 );
@@ -85,6 +86,32 @@ fn keeps_memory_alive_when_stalled() {
     side.synchronize().unwrap();
     assert_eq!(values::<i32>(&copy), [1; 1 << 16]);
     assert_invalid(side.keep_alive(&on(CPU, &[1])), &["`t`", "CUDA"]);
+}
+
+fn our_functions_keep_their_operands_alive_when_stalled() {
+    let (side, mask) = (Stream::new(GPU).unwrap(), on(GPU, &[false]));
+    let mut host = HostTensor::new(Tensor::zeros([1 << 16], (Kind::Float, CPU))).unwrap();
+    let mut through_host = |t: &Tensor| {
+        let mut copy = t.empty_like();
+        host.write_rows(.., t, ..).and(host.read_rows(.., &mut copy, ..)).map(|()| copy)
+    };
+    let ops: [&mut dyn FnMut(&Tensor) -> tk::Result<Tensor>; 4] = [
+        &mut |t| tk::masked_fill(t, &mask, 0),
+        &mut |t| tk::where_self(t, &mask, t),
+        // A lazy negation sends this to aten.
+        &mut |t| Ok(-tk::masked_fill(&t.internal_neg_view(), &mask, 0)?),
+        &mut through_host,
+    ];
+    for (number, op) in ops.into_iter().enumerate() {
+        let t = Tensor::ones([1 << 16], (Kind::Float, GPU));
+        let _warm_up = op(&t.copy()).unwrap();
+        synchronize();
+        let (_stall, copy) = side.scope(|| (Stall::start(), op(&t).unwrap()));
+        drop(t);
+        let _reuse = [(); 4].map(|()| Tensor::full([1 << 16], 7, (Kind::Float, GPU)));
+        side.synchronize().unwrap();
+        assert_eq!(copy.eq(1).all().int64_value(&[]), 1, "op {number}");
+    }
 }
 
 fn sync_debug_mode_finds_waits_when_stalled() {

@@ -17,8 +17,11 @@ CudaFacts cuda_facts() {
     cudaDeviceProp gpu;
     C10_CUDA_CHECK(cudaGetDeviceProperties(&gpu, index));
     const c10::Device device(at::kCUDA, static_cast<c10::DeviceIndex>(index));
-    facts.gpus.push_back({rust::String::lossy(gpu.name), gpu.major, gpu.minor, gpu.totalGlobalMem,
-                          runtime::has_kernels(device)});
+    // Trying the kernels on a GPU that is not in use would make a context there.
+    const bool refuses_kernels =
+        c10::cuda::hasPrimaryContext(device.index()) && !runtime::has_kernels(device);
+    facts.gpus.push_back(
+        {rust::String::lossy(gpu.name), gpu.major, gpu.minor, gpu.totalGlobalMem, refuses_kernels});
   }
   return facts;
 }

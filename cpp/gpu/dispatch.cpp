@@ -45,7 +45,7 @@ template <class Ours, class Aten>
 void route(const char* name, TensorPtrs operands, const Ours& ours, const Aten& aten) {
   if (!installed.load(std::memory_order_relaxed) || inside_aten) return aten();
   {
-    const OpScope op(name, operands);
+    const ObservedOp op(name, operands);
     if (tally(are_ordinary(operands) && ours())) return;
   }
   inside_aten = true;
@@ -102,29 +102,55 @@ Tensor& where_out(const Tensor& condition, const Tensor& t, const Tensor& other,
   return out;
 }
 
-std::optional<at::Scalar> scalar_of(const at::Scalar& value) { return value; }
-// aten too reads a value that is on the GPU back to the host.
-std::optional<at::Scalar> scalar_of(const Tensor& value) {
-  return value.dim() == 0 ? std::optional(value.item()) : std::nullopt;
-}
+// The value of a masked fill, given as a scalar or a tensor. aten too reads a tensor back to the
+// host. That waits, so once we have read it, aten gets the scalar.
+template <class Given>
+class FillValue {
+ public:
+  explicit FillValue(const Given& given) : given_(given) {}
 
-template <class Value>
-Tensor masked_fill(const Tensor& t, const Tensor& mask, const Value& value) {
+  // Nothing for a tensor that aten refuses as a value for `t`.
+  const std::optional<at::Scalar>& read(const Tensor& t) {
+    if constexpr (std::is_same_v<Given, at::Scalar>) {
+      scalar_ = given_;
+    } else if (given_.dim() == 0 && t.is_cuda()) {
+      scalar_ = given_.item();
+    }
+    return scalar_;
+  }
+
+  template <class Aten>
+  decltype(auto) pass_to(const Aten& aten) const {
+    return scalar_ ? aten(*scalar_) : aten(given_);
+  }
+
+ private:
+  const Given& given_;
+  std::optional<at::Scalar> scalar_;
+};
+
+template <class Given>
+Tensor masked_fill(const Tensor& t, const Tensor& mask, const Given& given) {
+  FillValue value(given);
   const auto ours = [&](Tensor& out) {
-    const auto scalar = scalar_of(value);
+    const auto& scalar = value.read(t);
     return scalar && (out = try_masked_fill(t, mask, *scalar)).defined();
   };
-  return produce("masked_fill", {&t, &mask}, ours,
-                 [&] { return at::compositeexplicitautograd::masked_fill(t, mask, value); });
+  const auto aten = [&](const auto& fill) {
+    return at::compositeexplicitautograd::masked_fill(t, mask, fill);
+  };
+  return produce("masked_fill", {&t, &mask}, ours, [&] { return value.pass_to(aten); });
 }
 
-template <class Value>
-Tensor& masked_fill_(Tensor& t, const Tensor& mask, const Value& value) {
+template <class Given>
+Tensor& masked_fill_(Tensor& t, const Tensor& mask, const Given& given) {
+  FillValue value(given);
   const auto ours = [&] {
-    const auto scalar = scalar_of(value);
+    const auto& scalar = value.read(t);
     return scalar && try_masked_fill_(t, mask, *scalar);
   };
-  route("masked_fill_", {&t, &mask}, ours, [&] { at::cuda::masked_fill_(t, mask, value); });
+  const auto aten = [&](const auto& fill) { at::cuda::masked_fill_(t, mask, fill); };
+  route("masked_fill_", {&t, &mask}, ours, [&] { value.pass_to(aten); });
   return t;
 }
 

@@ -2,7 +2,9 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <mutex>
+#include <unordered_map>
 
+#include "cpp/gpu/exit.h"
 #include "cpp/gpu/gpu.h"
 
 namespace tchk::gpu {
@@ -36,26 +38,55 @@ class EventPool {
   size_t idle_ = 0;
 };
 
+// Numbers the events of one stream in the order that they were recorded.
+class Timeline {
+ public:
+  // Never destroyed, and neither are streams.
+  static Timeline& of(c10::cuda::CUDAStream stream) {
+    static std::mutex mutex;
+    static auto* timelines = new std::unordered_map<c10::cuda::CUDAStream, Timeline>;
+    const std::lock_guard lock(mutex);
+    return (*timelines)[stream];
+  }
+
+  uint64_t record(cudaEvent_t event, cudaStream_t stream) {
+    const std::lock_guard lock(mutex_);
+    C10_CUDA_CHECK(cudaEventRecord(event, stream));
+    return ++recorded_;
+  }
+
+ private:
+  std::mutex mutex_;
+  uint64_t recorded_ = 0;
+};
+
 class CudaEvent final : public Event {
  public:
   CudaEvent(c10::cuda::CUDAStream stream, bool timed)
       : device_(stream.device_index()),
         timed_(timed),
         captured_(is_capturing(stream)),
-        event_(EventPool::of(device_, timed).take()) {
+        event_(EventPool::of(device_, timed).take()),
+        timeline_(Timeline::of(stream)) {
     const c10::cuda::CUDAGuard guard(device_);
     if (!event_) {
       C10_CUDA_CHECK(cudaEventCreateWithFlags(&event_, timed ? 0 : cudaEventDisableTiming));
     }
-    C10_CUDA_CHECK(cudaEventRecord(event_, stream));
+    position_ = timeline_.record(event_, stream);
+    register_exit_handler();
   }
 
   ~CudaEvent() override {
     if (!captured_ && EventPool::of(device_, timed_).offer(event_)) return;
+    const ExitDelay delay;
+    if (!delay) return;
+    const c10::cuda::CUDAGuard guard(device_);
     if (cudaEventDestroy(event_) != cudaSuccess) cudaGetLastError();
   }
 
   c10::Device device() const override { return {at::kCUDA, device_}; }
+  uint64_t stream_key() const override { return reinterpret_cast<uintptr_t>(&timeline_); }
+  uint64_t position() const override { return position_; }
 
   bool is_done() const override {
     require_real();
@@ -79,6 +110,7 @@ class CudaEvent final : public Event {
       if (is_done()) return;
       runtime::announce_wait();
     }
+    const c10::cuda::CUDAGuard guard(device_);
     C10_CUDA_CHECK(cudaEventSynchronize(event_));
     known_done_.store(true);
   }
@@ -90,6 +122,7 @@ class CudaEvent final : public Event {
     runtime::refuse_in_capture("waits for the GPU");
     start.synchronize();
     synchronize();
+    const c10::cuda::CUDAGuard guard(device_);
     float milliseconds = 0;
     C10_CUDA_CHECK(
         cudaEventElapsedTime(&milliseconds, static_cast<const CudaEvent&>(start).event_, event_));
@@ -115,6 +148,8 @@ class CudaEvent final : public Event {
   bool timed_;
   bool captured_;
   cudaEvent_t event_;
+  Timeline& timeline_;
+  uint64_t position_;
   mutable std::atomic<bool> known_done_ = false;
 };
 

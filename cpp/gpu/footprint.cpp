@@ -1,7 +1,5 @@
 #include "cpp/gpu/footprint.h"
 
-#include <c10/cuda/CUDACachingAllocator.h>
-
 #include "cpp/gpu/gpu.h"
 
 namespace tchk::gpu {
@@ -70,7 +68,7 @@ void Footprint::note(const Tensor& t, bool is_output) {
     // An empty `out` tensor gets its first buffer during the op.
     if (held->second.address == nullptr) held->second.address = storage.data();
   } else if (is_output && storage.use_count() == 1 && t.is_cuda() &&
-             is_capturing(runtime::stream_of(t.device()))) {
+             runtime::is_capturing(t.device())) {
     pooled_.emplace(key, storage.getWeakStorageImpl());
   } else {
     held_.emplace(key, Held{storage, storage.data()});
@@ -80,9 +78,7 @@ void Footprint::note(const Tensor& t, bool is_output) {
 void Footprint::keep_for(c10::cuda::CUDAStream stream) {
   if (!replay_streams_.insert(stream).second) return;
   for (const auto& [key, held] : held_) {
-    if (held.storage.device().is_cuda()) {
-      c10::cuda::CUDACachingAllocator::recordStream(held.storage.data_ptr(), stream);
-    }
+    if (held.storage.device().is_cuda()) keep_for_stream(held.storage.data_ptr(), stream);
   }
 }
 

@@ -1,6 +1,7 @@
 // Shared by the files that implement cpp/runtime.h over libtorch's CUDA libraries.
 #pragma once
 
+#include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include <functional>
@@ -12,7 +13,9 @@ namespace tchk::gpu {
 // Throws unless `code` names a GPU that exists, and readies libtorch's CUDA state.
 c10::DeviceIndex require_gpu(int64_t code);
 
-bool is_capturing(cudaStream_t stream);
+bool is_capturing(c10::cuda::CUDAStream stream);
+// Keeps libtorch from reusing GPU memory, once it is freed, before `stream` is done with it.
+void keep_for_stream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream);
 EventPtr record_event(c10::cuda::CUDAStream stream, bool timed);
 void wait_for_event(c10::cuda::CUDAStream stream, const Event& event);
 
@@ -28,8 +31,13 @@ class CaptureTurn {
   static bool held_by_this_thread();
 };
 
-// Runs `cleanup` now, or when the capture under way on any thread ends. Waiting for a whole
-// device, which freeing memory does, would invalidate that capture.
-void outside_capture(std::function<void()> cleanup);
+// Work that frees something. It may wait for a whole device, which would invalidate a capture on
+// any thread. Its errors are dropped, and it is skipped once the process is exiting.
+using Cleanup = std::function<void()>;
+
+// Runs `cleanup` now, or when the capture under way ends.
+void outside_capture(Cleanup cleanup);
+// Runs `cleanup` now, or not at all.
+void unless_capturing(const Cleanup& cleanup);
 
 }  // namespace tchk::gpu

@@ -164,7 +164,10 @@ class CudaGraph final : public Graph {
 
   ~CudaGraph() override {
     capture_.reset();
-    gpu::outside_capture([recording = recording_.release()] { delete recording; });
+    gpu::outside_capture([recording = recording_.release()] {
+      const c10::cuda::CUDAGuard guard(recording->stream.get().device_index());
+      delete recording;
+    });
   }
 
   void end_capture() override {

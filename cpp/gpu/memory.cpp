@@ -1,7 +1,9 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
+#include "cpp/gpu/contexts.h"
 #include "cpp/gpu/gpu.h"
+#include "cpp/gpu/unpin.h"
 
 namespace tchk {
 namespace {
@@ -25,6 +27,9 @@ void reset_peak(int64_t device) {
 void empty_cache() {
   if (!runtime::is_available()) return;
   gpu::outside_capture([] {
+    // This waits first. Left to the calls below, the wait would hold every other thread's up.
+    gpu::wait_and_free_retired();
+    const gpu::AnyContext context;
     c10::cuda::CUDACachingAllocator::emptyCache();
     at::getHostAllocator(at::kCUDA)->empty_cache();
   });

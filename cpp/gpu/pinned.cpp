@@ -1,48 +1,28 @@
 #include <ATen/core/CachingHostAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
 #include <cuda.h>
 
 #include <mutex>
 
+#include "cpp/gpu/contexts.h"
+#include "cpp/gpu/exit.h"
 #include "cpp/gpu/gpu.h"
+#include "cpp/gpu/unpin.h"
 
 namespace tchk::runtime {
 namespace {
 
-// The context of a storage that we pinned in place.
-struct Registration {
-  void* host;
-  void* mapped;
-  // Frees the memory.
-  std::unique_ptr<void, c10::DeleterFnPtr> owner;
-};
+// A GPU that is never idle would let retired memory pile up, so pinning more waits to free it.
+constexpr size_t kMostRetiredBytes = size_t{1} << 30;
 
-void release_registration(void* context) {
-  gpu::outside_capture([context] {
-    const std::unique_ptr<Registration> registration(static_cast<Registration*>(context));
-    // Any stream of any GPU may still be copying to or from this memory.
-    for (c10::DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
-      if (!c10::cuda::hasPrimaryContext(device)) continue;
-      const c10::cuda::CUDAGuard guard(device);
-      cudaDeviceSynchronize();
-    }
-    if (cudaHostUnregister(registration->host) != cudaSuccess) cudaGetLastError();
-  });
-}
-
-// The runtime API cannot tell how far a pinned range goes, or whether it is writable.
-auto driver_pointer_attributes() {
-  static const auto function = [] {
-    void* found = nullptr;
-    C10_CUDA_CHECK(cudaGetDriverEntryPointByVersion("cuPointerGetAttributes", &found, 12000,
-                                                    cudaEnableDefault, nullptr));
-    return reinterpret_cast<decltype(&cuPointerGetAttributes)>(found);
-  }();
-  return function;
+// Null unless we pinned the memory in place.
+const gpu::Registration* registration_of(const c10::DataPtr& memory) {
+  return memory.cast_context<gpu::Registration>(gpu::release_registration);
 }
 
 // For memory that other code may have pinned.
 void* ask_driver(void* first, size_t bytes) {
+  const gpu::AnyContext context;
+  if (!context.exists()) return nullptr;
   cudaPointerAttributes found;
   if (cudaPointerGetAttributes(&found, first) != cudaSuccess) {
     cudaGetLastError();
@@ -50,6 +30,9 @@ void* ask_driver(void* first, size_t bytes) {
   }
   if (found.type != cudaMemoryTypeHost) return nullptr;
 
+  // The runtime API cannot tell how far a pinned range goes, or whether it is writable.
+  static auto* const get_attributes =
+      gpu::driver_function<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes", 12000);
   CUdeviceptr start = 0;
   size_t size = 0;
   unsigned access = 0;
@@ -59,7 +42,7 @@ void* ask_driver(void* first, size_t bytes) {
   void* answers[] = {&start, &size, &access};
   const auto mapped = reinterpret_cast<CUdeviceptr>(found.devicePointer);
   const bool whole =
-      driver_pointer_attributes()(std::size(asked), asked, answers, mapped) == CUDA_SUCCESS &&
+      get_attributes(std::size(asked), asked, answers, mapped) == CUDA_SUCCESS &&
       start <= mapped && mapped + bytes <= start + size;
   return whole && access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE ? found.devicePointer
                                                                        : nullptr;
@@ -68,9 +51,7 @@ void* ask_driver(void* first, size_t bytes) {
 void* mapped_storage(const c10::Storage& storage) {
   const c10::DataPtr& memory = storage.data_ptr();
   if (!memory) return nullptr;
-  if (const auto* ours = memory.cast_context<Registration>(release_registration)) {
-    return ours->mapped;
-  }
+  if (const auto* ours = registration_of(memory)) return ours->mapped;
   // libtorch's pinned blocks have one address on both sides.
   if (storage.allocator() == at::getHostAllocator(at::kCUDA)) return memory.get();
   return ask_driver(memory.get(), storage.nbytes());
@@ -83,10 +64,16 @@ void* mapped_address(const Tensor& host) {
   return base ? base + host.storage_offset() * host.element_size() : nullptr;
 }
 
+bool is_borrowed(const c10::Storage& storage) {
+  const auto* ours = registration_of(storage.data_ptr());
+  return ours ? !ours->owner : storage.data_ptr().get_context() == nullptr;
+}
+
 void pin(const Tensor& host) {
   const c10::Storage& storage = host.storage();
   const auto is_settled = [&] { return storage.nbytes() == 0 || mapped_storage(storage); };
   if (is_settled()) return;
+  if (gpu::retired_bytes() > kMostRetiredBytes) gpu::outside_capture(gpu::wait_and_free_retired);
   // Two threads may hold views of one storage.
   static std::mutex pinning;
   const std::lock_guard lock(pinning);
@@ -96,6 +83,7 @@ void pin(const Tensor& host) {
   c10::DataPtr& memory = storage.mutable_data_ptr();
   void* data = memory.get();
   void* mapped = nullptr;
+  const gpu::AnyContext context;
   cudaError_t error =
       cudaHostRegister(data, storage.nbytes(), cudaHostRegisterPortable | cudaHostRegisterMapped);
   if (error == cudaSuccess && (error = cudaHostGetDevicePointer(&mapped, data, 0)) != cudaSuccess) {
@@ -108,8 +96,9 @@ void pin(const Tensor& host) {
          cudaGetErrorString(error), "); they must be ordinary writable memory, no part of which ",
          "is pinned already");
   }
-  auto* registration = new Registration{data, mapped, memory.move_context()};
-  storage.set_data_ptr_noswap({data, registration, release_registration, at::kCPU});
+  gpu::register_exit_handler();
+  auto* registration = new gpu::Registration{data, mapped, storage.nbytes(), memory.move_context()};
+  storage.set_data_ptr_noswap({data, registration, gpu::release_registration, at::kCPU});
 }
 
 }  // namespace tchk::runtime

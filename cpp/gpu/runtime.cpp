@@ -7,6 +7,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include "cpp/gpu/gpu.h"
+#include "cpp/gpu/warnings.h"
 #include "cpp/op.h"
 
 namespace tchk {
@@ -34,6 +35,15 @@ c10::DeviceIndex gpu::require_gpu(int64_t code) {
   }
   start_cuda();
   return device.index();
+}
+
+void gpu::keep_for_stream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream) {
+  auto& allocator = *c10::cuda::CUDACachingAllocator::get();
+  // The cudaMallocAsync backend asserts on memory that is not its own.
+  if (!memory || memory.get_deleter() != allocator.raw_deleter()) return;
+  // It also warns if the memory was allocated on `stream`, which we cannot know.
+  const SilencedWarnings silenced;
+  allocator.recordStream(memory, stream);
 }
 
 void set_sync_debug_mode(uint8_t mode) {
@@ -70,7 +80,7 @@ void keep_for_stream(const Tensor& t, c10::Device device) {
   const c10::DataPtr& memory = t.storage().data_ptr();
   if (!memory) return;
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device.index());
-  if (t.is_cuda()) return c10::cuda::CUDACachingAllocator::recordStream(memory, stream);
+  if (t.is_cuda()) return gpu::keep_for_stream(memory, stream);
   at::getHostAllocator(at::kCUDA)->record_event(memory.get(), memory.get_context(), stream);
 }
 
@@ -80,6 +90,10 @@ EventPtr record(c10::Device device) {
 
 void make_stream_wait(c10::Device device, const Event& event) {
   gpu::wait_for_event(c10::cuda::getCurrentCUDAStream(device.index()), event);
+}
+
+bool is_capturing(c10::Device device) {
+  return gpu::is_capturing(c10::cuda::getCurrentCUDAStream(device.index()));
 }
 
 void refuse_in_capture(const char* reason) {

@@ -1,4 +1,3 @@
-#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 
 #include "cpp/checks.h"
@@ -28,6 +27,7 @@ class CudaStream final : public Stream {
     if (gpu::is_capturing(stream_)) {
       fail(Fault::kNotCapturable, "cannot be captured in a graph, because it asks the GPU");
     }
+    const c10::cuda::CUDAGuard guard(stream_.device_index());
     // A query is harmless, but would invalidate a capture under way on this thread.
     const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
     return stream_.query();
@@ -42,7 +42,7 @@ class CudaStream final : public Stream {
   void keep_alive(const Tensor& t) const override {
     require_data(t, "t");
     if (!t.is_cuda()) invalid("`t` must be on a CUDA device, but is on ", t.device());
-    c10::cuda::CUDACachingAllocator::recordStream(t.storage().data_ptr(), stream_);
+    gpu::keep_for_stream(t.storage().data_ptr(), stream_);
   }
 
  private:

@@ -24,18 +24,22 @@ void set_sync_debug_mode(uint8_t) {}
 void empty_cache() {}
 void set_installed(bool) {}
 CudaFacts cuda_facts() { return {}; }
+bool delay_exit() { return true; }
+void allow_exit() {}
 
 namespace runtime {
 
 bool is_available() { return false; }
 bool has_kernels(c10::Device) { return false; }
+bool is_capturing(c10::Device) { return false; }
+void keep_for_stream(const Tensor&, c10::Device) {}
 void refuse_in_capture(const char*) {}
 void announce_wait() {}
+bool is_borrowed(const c10::Storage&) { return false; }
 void* mapped_address(const Tensor&) { return nullptr; }
 
 void check(kernels::Status) { needs_cuda(); }
 kernels::Stream stream_of(c10::Device) { needs_cuda(); }
-void keep_for_stream(const Tensor&, c10::Device) { needs_cuda(); }
 EventPtr record(c10::Device) { needs_cuda(); }
 void make_stream_wait(c10::Device, const Event&) { needs_cuda(); }
 kernels::Status synchronize(kernels::Stream) { needs_cuda(); }

@@ -29,8 +29,21 @@ pub fn take_turn() -> MutexGuard<'static, ()> {
     assert_eventually("the watchers end", || watcher_threads() == 0);
     tk::uninstall();
     tk::set_sync_debug_mode(tk::SyncDebugMode::Off);
+    set_deterministic(false);
     tch::manual_seed(7);
     turn
+}
+
+/// Switches libtorch's deterministic mode, which tch does not bind.
+pub fn set_deterministic(on: bool) {
+    unsafe extern "C" {
+        #[link_name = "_ZN2at13globalContextEv"]
+        safe fn global_context() -> *mut std::ffi::c_void;
+        #[link_name = "_ZN2at7Context26setDeterministicAlgorithmsEbb"]
+        fn set_mode(context: *mut std::ffi::c_void, on: bool, only_warns: bool);
+    }
+    // SAFETY: the method is called on the `at::Context` that lives as long as the process.
+    unsafe { set_mode(global_context(), on, false) }
 }
 
 /// Makes the tests `name::cpu` and `name::gpu` of each `fn name(device: Device)`.

@@ -6,6 +6,15 @@ use std::{env, fs, thread};
 
 /// Runs the calling test again in a new process, where it runs `child`, and has `check` judge that.
 pub fn in_new_process(child: impl FnOnce(), check: impl FnOnce(&Output)) {
+    in_new_process_with(&[], child, check);
+}
+
+/// The same, with these environment variables set.
+pub fn in_new_process_with(
+    variables: &[(&str, &str)],
+    child: impl FnOnce(),
+    check: impl FnOnce(&Output),
+) {
     const IS_CHILD: &str = "TCH_KERNELS_TEST_CHILD";
     if env::var_os(IS_CHILD).is_some() {
         return child();
@@ -14,6 +23,7 @@ pub fn in_new_process(child: impl FnOnce(), check: impl FnOnce(&Output)) {
     let output = Command::new(env::current_exe().unwrap())
         .args([&test, "--exact", "--include-ignored", "--nocapture"])
         .env(IS_CHILD, "1")
+        .envs(variables.iter().copied())
         .output()
         .unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"), "{output:?}");

@@ -7,13 +7,18 @@ pub struct Stall(tk::Event);
 
 impl Stall {
     pub fn start() -> Self {
+        Self::times(1)
+    }
+
+    /// A stall that is `factor` times as long.
+    pub fn times(factor: i64) -> Self {
         const CYCLES: i64 = 400_000_000;
         let stream = Stream::current(GPU).unwrap();
         // SAFETY: the symbol is `void at::cuda::sleep(int64_t)`, and has been found.
         unsafe {
             let sleep = libc::dlsym(libc::RTLD_DEFAULT, c"_ZN2at4cuda5sleepEl".as_ptr());
             assert!(!sleep.is_null(), "libtorch_cuda is not loaded");
-            std::mem::transmute::<*mut libc::c_void, extern "C" fn(i64)>(sleep)(CYCLES);
+            std::mem::transmute::<*mut libc::c_void, extern "C" fn(i64)>(sleep)(factor * CYCLES);
         }
         Self(stream.record().unwrap())
     }

@@ -1,0 +1,55 @@
+#include "cpp/gpu/contexts.h"
+
+#include <cuda.h>
+
+#include <mutex>
+
+namespace tchk::gpu {
+namespace {
+
+// Calls `visit(device)` with each GPU in use made current in turn.
+template <class Visit>
+void for_each_gpu_in_use(const Visit& visit) {
+  for (c10::DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+    if (!c10::cuda::hasPrimaryContext(device)) continue;
+    const c10::cuda::CUDAGuard guard(device);
+    visit(device);
+  }
+}
+
+// CUDA has no query for a whole device, but an event can stand for all the work of a context.
+bool is_current_gpu_idle(cudaEvent_t& probe) {
+  static auto* const current_context =
+      driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent", 12000);
+  static auto* const record_context =
+      driver_function<CUresult(CUcontext, CUevent)>("cuCtxRecordEvent", 12050);
+  const auto has_ended = [&] { return cudaEventQuery(probe) != cudaErrorNotReady; };
+
+  if (!probe) C10_CUDA_CHECK(cudaEventCreateWithFlags(&probe, cudaEventDisableTiming));
+  // The query also binds the context to this thread.
+  if (!has_ended()) return false;
+  CUcontext context = nullptr;
+  current_context(&context);
+  const CUresult recorded = record_context(context, probe);
+  // That is a capture which other code began.
+  return recorded != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && has_ended();
+}
+
+}  // namespace
+
+bool are_gpus_idle() {
+  static std::mutex mutex;
+  static cudaEvent_t probes[C10_COMPILE_TIME_MAX_GPUS];
+  const std::lock_guard lock(mutex);
+  bool are_idle = true;
+  for_each_gpu_in_use(
+      [&](c10::DeviceIndex device) { are_idle = are_idle && is_current_gpu_idle(probes[device]); });
+  return are_idle;
+}
+
+void wait_for_gpus() {
+  // The next op reports a fault.
+  for_each_gpu_in_use([](c10::DeviceIndex) { cudaDeviceSynchronize(); });
+}
+
+}  // namespace tchk::gpu
