@@ -13,12 +13,6 @@ kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef s
   return {launch.read(copy), layout_of(copy), width_of(t)};
 }
 
-void shrink_to(const Tensor& t, at::IntArrayRef sizes, at::IntArrayRef strides) {
-  t.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
-  // Otherwise saving the tensor would write out the unused tail.
-  t.storage().set_nbytes(t.nbytes());
-}
-
 HostCount::HostCount(Launch& launch)
     : stream_(launch.stream()), word_(pinned_empty({}, at::kLong)) {
   *word_.mutable_data_ptr<int64_t>() = -1;
@@ -29,10 +23,10 @@ int64_t HostCount::await() const {
   return runtime::await_word(word_.const_data_ptr<int64_t>(), stream_);
 }
 
-Compactor::Form Compactor::form_for(int64_t rows, int64_t row_bytes) {
+Compactor::Form Compactor::form_for(int64_t rows, int64_t row_bytes, Form small_form) {
   constexpr int64_t kMostOutputBytes = 256 << 10;
   const bool small = rows <= kMostOutputBytes / std::max<int64_t>(row_bytes, 1);
-  return small ? Form::kMayBeSingleLaunch : Form::kTiles;
+  return small ? small_form : Form::kTiles;
 }
 
 Compactor::Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape, Form form,
@@ -42,8 +36,15 @@ Compactor::Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape,
                   /*keeps_every_bit=*/form == Form::kTilesWithEveryBit} {
   const kernels::TilePlan plan(compaction_.flags);
   if (form == Form::kMayBeSingleLaunch && plan.fits_one_block()) return;
-  compaction_.scratch = launch.scratch(plan.rank_bytes() + plan.bit_bytes());
+  const auto bytes = static_cast<int64_t>(plan.rank_bytes() + plan.bit_bytes());
+  if (form == Form::kTilesInHostMemory) {
+    compaction_.scratch = launch.write(host_scratch_ = pinned_empty({bytes}, at::kByte));
+  } else if (form != Form::kCountedAhead || !plan.fits_one_block()) {
+    compaction_.scratch = launch.scratch(bytes);
+  }
   runtime::check(kernels::count(compaction_, launch.stream()));
+  // The total is reported once: its reader may free the place as soon as that arrives.
+  compaction_.total = nullptr;
 }
 
 Tensor count_on_device(Launch& launch, const Tensor& flags) {

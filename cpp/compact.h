@@ -10,9 +10,6 @@ namespace tchk {
 // kernels, `copy` receives a contiguous copy, and must outlive the launch calls.
 kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef shape, Tensor& copy);
 
-// Shrinks a tensor that was allocated for the worst case, without making it a view.
-void shrink_to(const Tensor& t, at::IntArrayRef sizes, at::IntArrayRef strides);
-
 // A count that a kernel sends to the host. Polling it is quicker than waiting for the stream, and
 // lets the kernel run on.
 class HostCount {
@@ -32,24 +29,27 @@ class Compactor {
   enum class Form {
     // One launch if the input is small enough, and otherwise tiles.
     kMayBeSingleLaunch,
+    // The same, but the count comes first, for an output that is sized by it.
+    kCountedAhead,
     kTiles,
+    // Tiles that take no GPU memory.
+    kTilesInHostMemory,
     // Tiles in which any position can be looked up.
     kTilesWithEveryBit,
   };
 
-  // A single launch for up to `rows` rows of `row_bytes` has to allocate for them all before the
-  // count is known, which only a small output is worth.
-  static Form form_for(int64_t rows, int64_t row_bytes);
+  // `small_form`, or tiles if one block would take long to write `rows` rows of `row_bytes`.
+  static Form form_for(int64_t rows, int64_t row_bytes, Form small_form);
 
   // Starts counting the non-zero elements of `flags`, broadcast to `shape`, into `total`, which
   // may be null. In a single launch, counting is left to the first emit call instead.
   Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape, Form form, int64_t* total);
 
-  bool is_single_launch() const { return compaction_.scratch == nullptr; }
   const kernels::Compaction& compaction() const { return compaction_; }
 
  private:
   Tensor flags_copy_;
+  Tensor host_scratch_;
   kernels::Compaction compaction_;
 };
 

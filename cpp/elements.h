@@ -23,6 +23,10 @@ std::optional<kernels::Pattern> pattern_of(const at::Scalar& value, at::ScalarTy
 // The bits of which any one makes an element non-zero.
 kernels::Pattern significant_bits(at::ScalarType dtype);
 
+inline bool have_same_signs(const Tensor& a, const Tensor& b) {
+  return a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg();
+}
+
 // The bits to flip so that what `src` stores reads the same through `dst`, which may differ in
 // its lazy conjugation or negation. Nothing if no flip does that, as for negated integers.
 std::optional<kernels::Pattern> sign_flip(const Tensor& dst, const Tensor& src);

@@ -7,10 +7,9 @@
 #include "cpp/masked_scatter.h"
 #include "cpp/masked_select.h"
 #include "cpp/nonzero.h"
-#include "cpp/rows.h"
+#include "cpp/row_move.h"
 #include "cpp/select.h"
 #include "cpp/views.h"
-#include "cuda/indexer.h"
 
 namespace tchk {
 namespace {
@@ -38,8 +37,7 @@ void lay_out_selection(Tensor& out, const Tensor& rows, const Tensor& positions)
 }
 
 bool covers_rows(const Tensor& t, const Tensor& mask) {
-  return is_plain(t.scalar_type()) && share_gpu({&t, &mask}) && t.numel() > 0 &&
-         t.dim() - mask.dim() <= kernels::kMaxWholeRank;
+  return is_plain(t.scalar_type()) && share_gpu({&t, &mask}) && t.numel() > 0;
 }
 
 // `mask` with a dimension of length 1 for each that it lacks at the end.
@@ -72,6 +70,7 @@ bool try_index(const Tensor& t, const Tensor& mask, Tensor& out) {
 }
 
 bool try_index_put_(const Tensor& t, const Tensor& mask, const Tensor& values) {
+  // aten makes this a masked fill too.
   if (values.is_cpu() && values.numel() == 1) {
     return try_masked_fill_(t, over_rows(mask, t), values.item());
   }
@@ -85,7 +84,7 @@ bool try_index_put_(const Tensor& t, const Tensor& mask, const Tensor& values) {
   shape[0] = 1;
   if (at::is_expandable_to(values.sizes(), shape)) {
     Launch launch(t.device());
-    launch_update(launch, t, over_rows(mask, t), values);
+    launch_update(launch, t, over_rows(mask, t), values, Unselected::kUntouched);
     return true;
   }
 

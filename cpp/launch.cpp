@@ -5,6 +5,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 
+#include "cpp/views.h"
+
 namespace tchk {
 namespace {
 
@@ -24,6 +26,12 @@ constexpr c10::DispatchKeySet kCudaKeys(c10::DispatchKey::CUDA);
 bool is_reachable(const Tensor& t, c10::Device device) {
   return is_aligned(t) &&
          (t.is_cpu() ? runtime::mapped_address(t) != nullptr : t.device() == device);
+}
+
+bool is_worth_reaching(const Tensor& t, c10::Device device) {
+  if (!is_reachable(t, device)) return false;
+  if (t.is_cuda() || t.is_non_overlapping_and_dense()) return true;
+  return layout_of(t).ordered_by(0).run_length(0) * t.element_size() >= kShortestLinkRunBytes;
 }
 
 bool share_gpu(TensorPtrs tensors) {

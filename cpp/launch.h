@@ -8,8 +8,13 @@
 
 namespace tchk {
 
+constexpr int64_t kShortestLinkRunBytes = kernels::kHostLineBytes;
+
 // Whether a kernel on `device` can read and write `t` where it lies.
 bool is_reachable(const Tensor& t, c10::Device device);
+// Whether that is also quicker than staging it, for a call that waits anyway. Each run of a host
+// tensor crosses the link as a request of its own, and the CPU gathers short ones faster.
+bool is_worth_reaching(const Tensor& t, c10::Device device);
 // Whether the tensors are all on one GPU that we have kernels for, with their elements aligned.
 bool share_gpu(TensorPtrs tensors);
 

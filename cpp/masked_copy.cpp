@@ -1,4 +1,5 @@
-// dst = where(mask, src, dst), with each of the three on any device.
+#include "cpp/masked_copy.h"
+
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/where.h>
 
@@ -11,82 +12,64 @@
 namespace tchk {
 namespace {
 
-// For each of three operands at most, and a power of two as libtorch's pinned blocks are.
-constexpr int64_t kOperandStagingBytes = 16 << 20;
+void check_masked_copy(const MaskedCopy& copy, const char* dst_name) {
+  const auto& [dst, mask, src] = copy;
+  require_copyable(dst, dst_name, src, "src");
+  require_mask(mask, "mask");
+  require_data(mask, "mask");
+  require_expands_to(mask, "mask", dst, dst_name);
+  require_expands_to(src, "src", dst, dst_name);
+  require_apart(dst, dst_name, mask, "mask");
+}
 
-struct MaskedCopy {
-  const Tensor& dst;
-  const Tensor& mask;
-  const Tensor& src;
+// The GPU that runs the kernel, or the CPU if no operand is on one.
+c10::Device device_of(const MaskedCopy& copy) {
+  const auto& [dst, mask, src] = copy;
+  return dst.is_cuda() ? dst.device() : src.is_cuda() ? src.device() : mask.device();
+}
 
-  void check(const char* dst_name) const {
-    require_copyable(dst, dst_name, src, "src");
-    require_mask(mask, "mask");
-    require_data(mask, "mask");
-    require_expands_to(mask, "mask", dst, dst_name);
-    require_expands_to(src, "src", dst, dst_name);
-    require_apart(dst, dst_name, mask, "mask");
+// The kernel visits the elements in the address order of one tensor. Read in that order, an input
+// on the host may cross the link in small pieces or many times over, and is then better uploaded.
+struct Uploads {
+  explicit Uploads(const MaskedCopy& copy) {
+    // So few requests cost less than another launch.
+    constexpr int64_t kFewElements = 1 << 10;
+    enum Operand { kDst, kMask, kSrc };
+    if (copy.dst.numel() <= kFewElements || (copy.mask.is_cuda() && copy.src.is_cuda())) return;
+    src = copy.src.is_cpu() && unexpanded(copy.src).numel() < copy.dst.numel();
+    const bool src_leads = copy.dst.is_cuda() && copy.src.is_cpu() && !src;
+    const auto layout = layout_of(copy.dst.sizes(), {&copy.dst, &copy.mask, &copy.src})
+                            .ordered_by(src_leads ? kSrc : kDst);
+    const auto streams = [&](Operand input) { return layout.rank() == 1 && layout.is_consecutive(input); };
+    src |= copy.src.is_cpu() && !src_leads && !streams(kSrc);
+    mask = copy.mask.is_cpu() && !streams(kMask);
   }
 
-  // The GPU that runs the kernel, or the CPU if no operand is on one.
-  c10::Device device() const {
-    return dst.is_cuda() ? dst.device() : src.is_cuda() ? src.device() : mask.device();
-  }
-
-  // Visits (dst, mask, src) as bits of one shape, in parts that fit the staging buffers.
-  void for_each_part(const std::function<void(const std::vector<Tensor>&)>& visit) const {
-    const auto as_bits = [&](const std::vector<Tensor>& part) {
-      visit({stored_bits(part[0]), part[1], bits_to_store(part[0], part[2])});
-    };
-    for_each_slab({dst.detach(), mask.expand(dst.sizes()), src.detach().expand(dst.sizes())},
-                  /*first_dim=*/0, kOperandStagingBytes / width_of(dst), as_bits);
-  }
+  bool mask = false;
+  bool src = false;
 };
 
-// Stands in for the parts of an operand that the kernel cannot reach.
-class OperandStage {
- public:
-  OperandStage(const Tensor& operand, int64_t most_elements, bool is_needed) {
-    if (is_needed) buffer_ = pinned_empty({most_elements * width_of(operand)}, at::kByte);
-  }
-
-  Tensor load(const Tensor& part) const {
-    if (!buffer_.defined()) return part;
-    const Tensor distinct = unexpanded(part);
-    const auto strides = at::infer_dense_strides(distinct.sizes(), distinct.strides());
-    return buffer_.view(part.scalar_type()).as_strided(distinct.sizes(), strides).copy_(distinct);
-  }
-
- private:
-  Tensor buffer_;
-};
-
-void copy_through_staging(const MaskedCopy& copy, c10::Device device) {
-  const int64_t most = std::min(copy.dst.numel(), kOperandStagingBytes / width_of(copy.dst));
-  // A host source whose lazy signs differ is read from new, pageable copies.
-  const bool is_copied = copy.src.is_cpu() && (copy.src.is_conj() != copy.dst.is_conj() ||
-                                               copy.src.is_neg() != copy.dst.is_neg());
-  const OperandStage dst(copy.dst, most, !is_reachable(copy.dst, device));
-  const OperandStage mask(copy.mask, most, !is_reachable(copy.mask, device));
-  const OperandStage src(copy.src, most, is_copied || !is_reachable(copy.src, device));
-  Launch launch(device);
-  copy.for_each_part([&](const std::vector<Tensor>& part) {
-    const Tensor target = dst.load(part[0]);
-    launch_update(launch, target, mask.load(part[1]), src.load(part[2]));
-    launch.wait();
-    if (!target.is_same(part[0])) part[0].copy_(target);
-  });
+// A copy on the GPU of the distinct elements of `t`, with the same lazy signs.
+Tensor upload(Launch& launch, const Tensor& t) {
+  const Tensor distinct = unexpanded(t);
+  const auto strides = at::infer_dense_strides(distinct.sizes(), distinct.strides());
+  const Tensor uploaded = launch.empty(distinct.sizes(), strides, t.scalar_type());
+  uploaded._set_conj(t.is_conj());
+  uploaded._set_neg(t.is_neg());
+  launch_copy(launch, uploaded, distinct);
+  return uploaded;
 }
 
 void copy_with_aten(const MaskedCopy& copy) {
-  copy.for_each_part([](const std::vector<Tensor>& part) {
-    Tensor target = part[0];
-    at::where_out(target, part[1].to(target.device()), part[2].to(target.device()), target);
+  for_each_part(copy, [](const MaskedCopy& part) {
+    Tensor target = stored_bits(part.dst);
+    const Tensor source = bits_to_store(part.dst, part.src);
+    at::where_out(target, part.mask.to(target.device()), source.to(target.device()), target);
   });
 }
 
 void copy_and_wait(const MaskedCopy& copy) {
-  const c10::Device device = copy.device();
+  const c10::Device device = device_of(copy);
   const std::array operands = {&copy.dst, &copy.mask, &copy.src};
   const auto all = [&](const auto& test) {
     return std::all_of(operands.begin(), operands.end(), test);
@@ -98,21 +81,41 @@ void copy_and_wait(const MaskedCopy& copy) {
   if (!tally(runtime::has_kernels(device))) return copy_with_aten(copy);
   if (copy.dst.numel() == 0) return;
   if (!sign_flip(copy.dst, copy.src) ||
-      !all([&](const Tensor* t) { return is_reachable(*t, device); })) {
+      !all([&](const Tensor* t) { return is_worth_reaching(*t, device); })) {
     if (!crosses) runtime::announce_wait();
-    return copy_through_staging(copy, device);
+    return stage_masked_copy(copy, device);
   }
   Launch launch(device);
-  launch_update(launch, copy.dst, copy.mask, copy.src);
+  launch_masked_copy(launch, copy);
   if (crosses) launch.wait();
 }
 
 }  // namespace
 
+void for_each_part(const MaskedCopy& copy, const std::function<void(const MaskedCopy&)>& visit) {
+  const at::IntArrayRef sizes = copy.dst.sizes();
+  const auto expanded = [&](const Tensor& t) { return t.sizes() == sizes ? t : t.expand(sizes); };
+  for_each_slab({copy.dst, expanded(copy.mask), expanded(copy.src)}, /*first_dim=*/0,
+                kOperandStagingBytes / width_of(copy.dst),
+                [&](const std::vector<Tensor>& part) { visit({part[0], part[1], part[2]}); });
+}
+
+void launch_masked_copy(Launch& launch, const MaskedCopy& copy) {
+  const Uploads uploads(copy);
+  const auto update = [&](const MaskedCopy& part) {
+    const Tensor mask = uploads.mask ? upload(launch, part.mask) : part.mask;
+    const Tensor src = uploads.src ? upload(launch, part.src) : part.src;
+    launch_update(launch, part.dst, mask, src);
+  };
+  const auto fits = [](const Tensor& t) { return unexpanded(t).nbytes() <= kOperandStagingBytes; };
+  if ((!uploads.mask || fits(copy.mask)) && (!uploads.src || fits(copy.src))) return update(copy);
+  for_each_part(copy, update);
+}
+
 void masked_copy_(const Tensor& dst, const Tensor& mask, const Tensor& src) {
   const OpScope op("masked_copy_", {&dst, &mask, &src});
   const MaskedCopy copy = {dst, mask, src};
-  copy.check("dst");
+  check_masked_copy(copy, "dst");
   copy_and_wait(copy);
   bump_version(dst);
 }
@@ -122,9 +125,9 @@ EventPtr queue_masked_copy(const Tensor& host, const Tensor& mask, const Tensor&
   const OpScope op("HostTensor::masked_copy_", {&mask, &src});
   prepare_to_queue(host);
   const MaskedCopy copy = {host, mask, src};
-  copy.check("self");
+  check_masked_copy(copy, "self");
 
-  const c10::Device device = queue_device(copy.device(), after);
+  const c10::Device device = queue_device(device_of(copy), after);
   EventPtr done;
   if (runtime::has_kernels(device) && is_reachable(host, device) && sign_flip(host, src) &&
       (src.is_cpu() || is_reachable(src, device))) {
@@ -132,7 +135,7 @@ EventPtr queue_masked_copy(const Tensor& host, const Tensor& mask, const Tensor&
     const Tensor mask_now = launch.snapshot(unexpanded(mask));
     const Tensor src_now = launch.snapshot(unexpanded(src));
     if (after) runtime::make_stream_wait(device, *after);
-    launch_update(launch, host, mask_now, src_now);
+    launch_masked_copy(launch, {host, mask_now, src_now});
     done = launch.record();
     tally(true);
   } else {

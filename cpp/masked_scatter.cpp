@@ -59,7 +59,7 @@ bool try_masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& sour
   Tensor source_copy;
   const kernels::Scatter scatter = {
       launch.write(t), layout, sequence_of(launch, source, source.sizes(), source_copy),
-      /*assert_long_enough=*/may_be_short && !waits, /*needs_exact_length=*/exact};
+      /*assert_long_enough=*/may_be_short && !waits, /*needs_exact_length=*/exact, /*writes_only_selected=*/exact};
   launch_scatter(launch, scatter, mask, t.sizes(), waits ? total->device_address() : nullptr);
   const int64_t selected = waits ? total->await() : 0;
   launch.forget_host_memory();

@@ -61,20 +61,13 @@ void select_groups(c10::ArrayRef<SelectGroup> groups, const Tensor& mask) {
   std::vector<HostCount> totals;
   std::deque<Compactor> compactors;
   for (const SelectGroup& group : groups) {
-    const auto form = group.outputs.front()->defined()
-                          ? Compactor::Form::kTiles
-                          : Compactor::form_for(group.numel(), group.row_bytes);
-    const Compactor& compactor = compactors.emplace_back(
-        launch, mask, group.shape, form, totals.emplace_back(launch).device_address());
-    if (compactor.is_single_launch()) group.emit(launch, compactor, {group.numel()});
+    const auto form =
+        Compactor::form_for(group.numel(), group.row_bytes, Compactor::Form::kCountedAhead);
+    compactors.emplace_back(launch, mask, group.shape, form,
+                            totals.emplace_back(launch).device_address());
   }
   for (size_t i = 0; i < groups.size(); ++i) {
-    const int64_t count = totals[i].await();
-    if (compactors[i].is_single_launch()) {
-      for (const Tensor* out : groups[i].outputs) shrink_to(*out, {count}, {1});
-    } else {
-      groups[i].emit(launch, compactors[i], {count});
-    }
+    groups[i].emit(launch, compactors[i], {totals[i].await()});
   }
   launch.forget_host_memory();
 }
@@ -161,8 +154,9 @@ BoxedTensors masked_select_padded(const Tensor& t, const Tensor& mask, int64_t c
   SelectGroup group;
   group.shape = *broadcast_shape(t.sizes(), mask.sizes());
   group.add(source, values);
-  const Compactor compactor(launch, mask, group.shape, Compactor::form_for(capacity, width_of(t)),
-                            launch.write_as<int64_t>(count));
+  const auto form =
+      Compactor::form_for(capacity, width_of(t), Compactor::Form::kMayBeSingleLaunch);
+  const Compactor compactor(launch, mask, group.shape, form, launch.write_as<int64_t>(count));
   group.emit(launch, compactor, {capacity, /*padded=*/true});
   return boxed({std::move(values), std::move(count)});
 }

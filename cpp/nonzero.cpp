@@ -57,23 +57,19 @@ void find_coordinates(const Tensor& t, at::IntArrayRef sizes, Tensor& out) {
   Launch launch(t.device());
   const HostCount total(launch);
   const auto form =
-      out.defined() ? Compactor::Form::kTiles : Compactor::form_for(t.numel(), rank * kIndexBytes);
+      Compactor::form_for(t.numel(), rank * kIndexBytes, Compactor::Form::kCountedAhead);
   const Compactor compactor(launch, t, t.sizes(), form, total.device_address());
-  if (compactor.is_single_launch()) emit_into(launch, compactor, sizes, {t.numel()}, 0, out);
   const int64_t count = total.await();
   launch.forget_host_memory();
-  if (compactor.is_single_launch()) {
-    shrink_to(out, {count, rank}, column_strides(count));
-  } else {
-    emit_into(launch, compactor, sizes, {count}, 0, out);
-  }
+  emit_into(launch, compactor, sizes, {count}, 0, out);
 }
 
 // `count` may be null.
 void find_padded(Launch& launch, const Tensor& t, int64_t capacity, int64_t padding, Tensor& out,
                  int64_t* count) {
-  const Compactor compactor(launch, t, t.sizes(),
-                            Compactor::form_for(capacity, t.dim() * kIndexBytes), count);
+  const auto form =
+      Compactor::form_for(capacity, t.dim() * kIndexBytes, Compactor::Form::kMayBeSingleLaunch);
+  const Compactor compactor(launch, t, t.sizes(), form, count);
   emit_into(launch, compactor, t.sizes(), {capacity, /*padded=*/true}, padding, out);
 }
 
@@ -106,6 +102,19 @@ bool try_count_nonzero(const Tensor& t, Tensor& out) {
 Tensor true_positions(const Tensor& mask) {
   Tensor positions;
   find_coordinates(mask, {mask.numel()}, positions);
+  return positions;
+}
+
+Tensor few_true_positions_on_host(const Tensor& mask, int64_t most, c10::Device device) {
+  Launch launch(device);
+  const HostCount total(launch);
+  const Compactor compactor(launch, mask, mask.sizes(), Compactor::Form::kTilesInHostMemory,
+                            total.device_address());
+  const int64_t count = total.await();
+  Tensor positions;
+  if (count <= most) positions = pinned_empty({count, 1}, at::kLong);
+  if (count <= most && count > 0) emit_into(launch, compactor, {mask.numel()}, {count}, 0, positions);
+  launch.wait();
   return positions;
 }
 

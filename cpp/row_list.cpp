@@ -6,8 +6,16 @@
 #include "cpp/checks.h"
 #include "cpp/elements.h"
 #include "cpp/padded.h"
+#include "cpp/views.h"
 
 namespace tchk {
+namespace {
+
+HostRows host_rows(const kernels::RowList& on_host) {
+  return {static_cast<const int64_t*>(on_host.indices), on_host.start};
+}
+
+}  // namespace
 
 RowChoice::RowChoice(const RowsArg& rows, const char* name, int64_t tensor_rows,
                      const RowsArg& other)
@@ -77,34 +85,47 @@ kernels::RowList RowChoice::on_device(Launch& launch) {
   return located([&](Tensor& t) { return launch.read(t = launch.snapshot(t)); });
 }
 
-kernels::RowList RowChoice::on_host() {
-  return located([](Tensor& t) { return (t = t.cpu()).const_data_ptr(); });
+kernels::RowList RowChoice::on_host(const Tensor& dst) {
+  kernels::RowList list = located([&](Tensor& t) {
+    if (t.is_cuda()) {
+      t = pinned_empty(t.sizes(), at::kLong).copy_(t);
+    } else if (t.scalar_type() != at::kLong || !t.is_contiguous() || may_overlap(t, dst)) {
+      t = at::empty(t.sizes(), at::kLong).copy_(t);
+    }
+    return t.const_data_ptr();
+  });
+  list_.index_width = list.index_width = sizeof(int64_t);
+  return list;
 }
 
-std::optional<HostPairs> pair_on_host(RowChoice& target, RowChoice& source,
+std::optional<HostRows> RowChoice::valid_rows(const Tensor& dst) {
+  if (is_range()) return host_rows(list_);
+  if (indices_.is_cuda() || count_.defined()) return std::nullopt;
+  const HostRows rows = host_rows(on_host(dst));
+  return are_within(rows, list_.length, list_.rows) ? std::optional(rows) : std::nullopt;
+}
+
+void RowChoice::become_first_rows(int64_t tensor_rows) {
+  indices_.reset();
+  list_.start = 0;
+  list_.rows = tensor_rows;
+}
+
+std::optional<HostPairs> pair_on_host(RowChoice& target, RowChoice& source, const Tensor& dst,
                                       kernels::RowFault& fault) {
-  const kernels::RowList targets = target.on_host(), sources = source.on_host();
+  const kernels::RowList targets = target.on_host(dst), sources = source.on_host(dst);
   const int64_t count = kernels::count_pairs(targets, sources, fault);
   if (fault.kind != kernels::RowFault::kNone) return std::nullopt;
-
-  std::vector<std::pair<int64_t, int64_t>> pairs(count);
-  for (int64_t position = 0; position < count; ++position) {
-    const auto [to, from] = pairs[position] = {targets[position], sources[position]};
-    fault = kernels::check_pair(targets, to, sources, from, position);
-    if (fault.kind != kernels::RowFault::kNone) return std::nullopt;
+  const HostPairs pairs = {host_rows(targets), host_rows(sources), count,
+                           /*may_repeat=*/!target.is_range()};
+  if (are_within(pairs.targets, count, targets.rows) &&
+      are_within(pairs.sources, count, sources.rows)) {
+    return pairs;
   }
-  std::stable_sort(pairs.begin(), pairs.end(),
-                   [](const auto& a, const auto& b) { return a.first < b.first; });
-
-  const Tensor lists = at::empty({2, count}, at::kLong);
-  int64_t* data = lists.mutable_data_ptr<int64_t>();
-  int64_t kept = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    if (i + 1 < count && pairs[i + 1].first == pairs[i].first) continue;
-    std::tie(data[kept], data[count + kept]) = pairs[i];
-    ++kept;
+  for (int64_t at = 0; at < count && fault.kind == kernels::RowFault::kNone; ++at) {
+    fault = kernels::check_pair(targets, targets[at], sources, sources[at], at);
   }
-  return HostPairs{lists[0].narrow(0, 0, kept), lists[1].narrow(0, 0, kept)};
+  return std::nullopt;
 }
 
 }  // namespace tchk

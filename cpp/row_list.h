@@ -1,6 +1,7 @@
 // One side's choice of rows, from the bridge's form to the kernels'.
 #pragma once
 
+#include "cpp/host_rows.h"
 #include "cpp/launch.h"
 #include "cuda/rows.h"
 
@@ -21,10 +22,18 @@ class RowChoice {
   // The GPU that the indices are on, or else the CPU.
   c10::Device device() const { return indices_.defined() ? indices_.device() : at::kCPU; }
 
+  bool is_range() const { return !indices_.defined(); }
+
+  // Nothing unless the CPU can tell, with no wait, that they are valid. A range is not checked.
+  std::optional<HostRows> valid_rows(const Tensor& dst);
+  // For a tensor that has been replaced by just the chosen rows.
+  void become_first_rows(int64_t tensor_rows);
+
   // The list as a kernel sees it, valid while this object lives.
   kernels::RowList on_device(Launch& launch);
-  // The same for host code. Waits if the indices are on a GPU.
-  kernels::RowList on_host();
+  // The same for host code, as consecutive Longs that writing to `dst` leaves alone. Waits if the
+  // indices are on a GPU.
+  kernels::RowList on_host(const Tensor& dst);
 
  private:
   template <class AddressOf>
@@ -36,14 +45,8 @@ class RowChoice {
   Tensor count_;
 };
 
-// Valid row numbers on the host, by rising target, with only the last pair of each target.
-struct HostPairs {
-  Tensor targets;
-  Tensor sources;
-};
-
-// Returns nothing, and sets `fault`, if the lists are at fault.
-std::optional<HostPairs> pair_on_host(RowChoice& target, RowChoice& source,
+// Returns nothing, and sets `fault`, if the lists are at fault. The pairs point into the choices.
+std::optional<HostPairs> pair_on_host(RowChoice& target, RowChoice& source, const Tensor& dst,
                                       kernels::RowFault& fault);
 
 }  // namespace tchk

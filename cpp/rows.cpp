@@ -1,20 +1,18 @@
 // dst[dst_rows] = src[src_rows], with the tensors and the indices on any devices.
-#include "cpp/rows.h"
-
-#include <ATen/ops/index_select.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/EmptyTensor.h>
 
 #include "cpp/checks.h"
 #include "cpp/elements.h"
 #include "cpp/host_tensor.h"
 #include "cpp/row_list.h"
+#include "cpp/row_move.h"
+#include "cpp/select.h"
+#include "cpp/staged_rows.h"
 #include "cpp/views.h"
 
 namespace tchk {
 namespace {
 
-constexpr int64_t kRowStagingBytes = 32 << 20;
-constexpr int64_t kMostStagedRows = 1 << 20;
 constexpr int64_t kFaultWords = sizeof(kernels::RowFault) / sizeof(int64_t);
 
 struct RowEnd {
@@ -39,65 +37,18 @@ int64_t checked_rows(const RowEnd& dst, const RowEnd& src) {
   return dst.tensor.size(0);
 }
 
-// Whether the row kernels take rows of this geometry and these lazy signs.
-bool kernels_cover_rows(const Tensor& dst, const Tensor& src) {
-  return sign_flip(dst, src) &&
-         layout_of(dst.sizes(), {&dst, &src}, /*skipped_dims=*/1).rank() <= kernels::kMaxWholeRank;
-}
-
-kernels::RowTensors row_tensors(Launch& launch, const Tensor& dst, const Tensor& src) {
-  return {launch.write(dst),
-          launch.read(src),
-          {dst.stride(0), src.stride(0)},
-          layout_of(dst.sizes(), {&dst, &src}, /*skipped_dims=*/1),
-          width_of(dst),
-          sign_flip(dst, src).value(),
-          host_side_of(dst, &src)};
+Tensor report_of(const kernels::RowFault& fault) {
+  const Tensor words = at::detail::empty_cpu({kFaultWords}, at::kLong);
+  std::memcpy(words.mutable_data_ptr(), &fault, sizeof(fault));
+  return words;
 }
 
 Queued finished(const kernels::RowFault& fault) {
-  const Tensor words = at::zeros({kFaultWords}, at::kLong);
-  std::memcpy(words.mutable_data_ptr(), &fault, sizeof(fault));
-  return {nullptr, boxed(std::vector{words})};
+  return {nullptr, boxed(std::vector{report_of(fault)})};
 }
 
 bool has_fault(const Queued& done) {
   return *done.tensors->front().const_data_ptr<int64_t>() != kernels::RowFault::kNone;
-}
-
-// Copies one batch of rows, where `dst` and `src` are stored bits.
-using BatchCopy = std::function<void(const Tensor& dst, const Tensor& targets, const Tensor& src,
-                                     const Tensor& sources)>;
-
-void copy_batch_with_aten(const Tensor& dst, const Tensor& targets, const Tensor& src,
-                          const Tensor& sources) {
-  const Tensor rows = src.index_select(0, sources.to(src.device())).to(dst.device());
-  dst.index_copy_(0, targets.to(dst.device()), rows);
-}
-
-// Between a GPU and pageable memory: the CPU moves one side's rows, and the kernel the other's.
-BatchCopy staged_batch_copy(c10::Device gpu, int64_t pairs, int64_t row_bytes) {
-  const int64_t bytes = row_bytes > kRowStagingBytes / pairs ? kRowStagingBytes : pairs * row_bytes;
-  const Tensor buffer = pinned_empty({bytes}, at::kByte);
-  const Tensor index_buffer = pinned_empty({std::min(pairs, kMostStagedRows)}, at::kLong);
-  return [=](const Tensor& dst, const Tensor& targets, const Tensor& src, const Tensor& sources) {
-    at::DimVector sizes(dst.sizes());
-    sizes[0] = targets.size(0);
-    Tensor staged =
-        buffer.view(dst.scalar_type()).narrow(0, 0, c10::multiply_integers(sizes)).view(sizes);
-    const Tensor gpu_rows =
-        index_buffer.narrow(0, 0, sizes[0]).copy_(dst.is_cuda() ? targets : sources);
-    if (dst.is_cuda()) at::index_select_out(staged, src, 0, sources);
-
-    Launch launch(gpu);
-    if (dst.is_cuda()) {
-      move_listed_rows(launch, dst, staged, gpu_rows, Listed::kTargets);
-    } else {
-      move_listed_rows(launch, staged, src, gpu_rows, Listed::kSources);
-    }
-    launch.wait();
-    if (dst.is_cpu()) dst.index_copy_(0, targets, staged);
-  };
 }
 
 enum class RowMode {
@@ -133,8 +84,8 @@ class RowJob {
   Queued run_and_wait() {
     if (any_device().is_cuda()) runtime::announce_wait();
     if (const auto fault = range_fault()) return finished(*fault);
-    Queued done =
-        can_queue_on(tensor_device(), RowMode::kBlocking) ? run_kernels() : run_in_batches();
+    const bool is_direct = can_queue_on(tensor_device(), RowMode::kBlocking) && !is_quicker_staged();
+    Queued done = is_direct ? run_kernels() : run_from_host();
     if (!has_fault(done)) bump_version(dst_);
     return done;
   }
@@ -142,6 +93,7 @@ class RowJob {
   // Queues the copy on `device` if it can, and otherwise waits and copies.
   Queued run_after(const EventPtr& after, c10::Device device, RowMode mode) {
     if (const auto fault = range_fault()) return {after, finished(*fault).tensors};
+    if (mode == RowMode::kQueuedWrite && src_.is_cpu() && device.is_cuda()) cut_source_down();
     if (!can_queue_on(device, mode)) {
       if (after) after->synchronize();
       return run_and_wait();
@@ -160,29 +112,79 @@ class RowJob {
     return fault ? fault : sources_.range_fault();
   }
 
+  int64_t most_pairs() const { return kernels::most_pairs(targets_.outline(), sources_.outline()); }
+  bool is_plain_copy() const { return targets_.is_range() && sources_.is_range(); }
+
+  // The rows that a range picks.
+  Tensor range_of(const Tensor& t, const RowChoice& range) const {
+    const int64_t length = std::min(most_pairs(), t.size(0));
+    return length == t.size(0) ? t : t.narrow(0, length > 0 ? range.outline().start : 0, length);
+  }
+
+  // Replaces a source on the CPU by just the rows that are copied, so that its snapshot is small.
+  void cut_source_down() {
+    if (most_pairs() >= src_.size(0)) return;
+    const auto rows = sources_.valid_rows(dst_);
+    if (!rows) return;
+    if (sources_.is_range()) {
+      src_ = range_of(src_, sources_);
+    } else {
+      at::DimVector sizes(src_.sizes());
+      sizes[0] = most_pairs();
+      const Tensor gathered = pinned_empty(sizes, src_.scalar_type());
+      move_rows_on_host(stored_bits(gathered), stored_bits(src_), {{}, *rows, sizes[0]});
+      gathered._set_conj(src_.is_conj());
+      gathered._set_neg(src_.is_neg());
+      src_ = gathered;
+    }
+    sources_.become_first_rows(src_.size(0));
+  }
+
   bool can_queue_on(c10::Device device, RowMode mode) const {
-    const int64_t pairs = kernels::most_pairs(targets_.outline(), sources_.outline());
     // A few rows of a large table are not worth a copy of it all.
+    constexpr size_t kMostIdleSnapshotBytes = 32 << 20;
     const bool is_worth_a_snapshot =
-        static_cast<int64_t>(src_.nbytes()) <= kRowStagingBytes || pairs >= src_.size(0) / 2;
-    return runtime::has_kernels(device) && kernels_cover_rows(dst_, src_) &&
-           pairs <= kernels::RowCopy::kMaxPairs && is_reachable(dst_, device) &&
+        src_.nbytes() <= kMostIdleSnapshotBytes || most_pairs() >= src_.size(0) / 2;
+    return runtime::has_kernels(device) && sign_flip(dst_, src_) &&
+           (is_plain_copy() || most_pairs() <= kernels::RowCopy::kMaxPairs) &&
+           is_reachable(dst_, device) &&
            (mode == RowMode::kQueuedWrite && src_.is_cpu() ? is_worth_a_snapshot
                                                            : is_reachable(src_, device));
   }
 
+  // For a copy that waits anyway, whether the CPU should move the rows of the pinned tensor.
+  bool is_quicker_staged() const {
+    if (dst_.is_cuda() && src_.is_cuda()) return false;
+    const Tensor& host = dst_.is_cpu() ? dst_ : src_;
+    if (is_plain_copy()) return !is_worth_reaching(range_of(host, dst_.is_cpu() ? targets_ : sources_), tensor_device());
+    const kernels::Layout<1> row = layout_of(host.sizes(), {&host}, /*skipped_dims=*/1);
+    // The CPU checks a few indices of its own sooner than a kernel can be launched to.
+    constexpr int64_t kFewBytes = 64 << 10;
+    if (targets_.device().is_cpu() && sources_.device().is_cpu() &&
+        row.numel() * width_of(host) <= kFewBytes / std::max<int64_t>(most_pairs(), 1)) {
+      return true;
+    }
+    const bool takes_rows_in_order = (dst_.is_cpu() ? targets_ : sources_).is_range();
+    if (takes_rows_in_order && host.is_contiguous()) return false;
+    return row.ordered_by(0).run_length(0) * width_of(host) < kShortestLinkRunBytes;
+  }
+
   // Returns the tensor that receives the fault.
   Tensor queue(Launch& launch, RowMode mode) {
+    const Tensor src = mode == RowMode::kQueuedWrite ? launch.snapshot(src_) : src_;
+    tally(true);
+    if (is_plain_copy()) {
+      launch_copy(launch, range_of(dst_, targets_), range_of(src, sources_));
+      return report_of({});
+    }
     const Tensor fault = pinned_empty({kFaultWords}, at::kLong);
     std::memset(fault.mutable_data_ptr(), 0, sizeof(kernels::RowFault));
-    const Tensor src = mode == RowMode::kQueuedWrite ? launch.snapshot(src_) : src_;
     kernels::RowCopy copy = {row_tensors(launch, dst_, src), targets_.on_device(launch),
                              sources_.on_device(launch)};
     copy.tensors.in_background = mode != RowMode::kBlocking;
     copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
     copy.fault = launch.write_as<kernels::RowFault>(fault);
     runtime::check(kernels::copy_rows(copy, launch.stream()));
-    tally(true);
     return fault;
   }
 
@@ -193,47 +195,21 @@ class RowJob {
     return {nullptr, boxed(std::vector{fault})};
   }
 
-  Queued run_in_batches() {
+  Queued run_from_host() {
     kernels::RowFault fault;
-    const auto pairs = pair_on_host(targets_, sources_, fault);
-    const Tensor dst = stored_bits(dst_), src = bits_to_store(dst_, src_);
-    const bool stages =
-        tally(dst.is_cpu() != src.is_cpu() && share_gpu({dst.is_cpu() ? &src : &dst}) &&
-              dst.dim() <= kernels::kMaxWholeRank + 1);
-    if (!pairs || pairs->targets.numel() == 0 || dst.numel() == 0) return finished(fault);
-
-    const int64_t count = pairs->targets.numel();
-    const auto row_bytes = [](const Tensor& t) { return t.numel() / t.size(0) * width_of(t); };
-    const BatchCopy copy_batch =
-        stages ? staged_batch_copy(tensor_device(), count, row_bytes(dst)) : copy_batch_with_aten;
-    for_each_slab(
-        {dst, src}, /*first_dim=*/1, kRowStagingBytes / width_of(dst), [&](const auto& part) {
-          const int64_t batch = std::min(kMostStagedRows, kRowStagingBytes / row_bytes(part[0]));
-          for (int64_t first = 0; first < count; first += batch) {
-            copy_batch(part[0], pairs->targets.slice(0, first, first + batch), part[1],
-                       pairs->sources.slice(0, first, first + batch));
-          }
-        });
+    const auto pairs = pair_on_host(targets_, sources_, dst_, fault);
+    tally(can_stage_rows(dst_, src_));
+    if (pairs) copy_host_pairs(stored_bits(dst_), bits_to_store(dst_, src_), *pairs);
     return finished(fault);
   }
 
   const Tensor& dst_;
-  const Tensor& src_;
+  Tensor src_;
   RowChoice targets_;
   RowChoice sources_;
 };
 
 }  // namespace
-
-void move_listed_rows(Launch& launch, const Tensor& dst, const Tensor& src, const Tensor& list,
-                      Listed listed) {
-  const kernels::RowTensors tensors = row_tensors(launch, dst, src);
-  kernels::TrustedPairs pairs;
-  pairs.length = list.size(0);
-  (listed == Listed::kTargets ? pairs.targets : pairs.sources) =
-      static_cast<const int64_t*>(launch.read(list));
-  runtime::check(kernels::move_rows(tensors, pairs, launch.stream()));
-}
 
 Queued copy_rows_(const Tensor& dst, const RowsArg& dst_rows, const Tensor& src,
                   const RowsArg& src_rows) {

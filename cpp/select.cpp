@@ -9,12 +9,13 @@
 #include "cpp/elements.h"
 #include "cpp/views.h"
 #include "cuda/select.h"
+#include "cuda/transfer.h"
 
 namespace tchk {
 namespace {
 
 void run_select(Launch& launch, const Tensor& target, const Tensor* mask, const Side& selected,
-                const Side* otherwise, bool in_place) {
+                const Side* otherwise, std::optional<Unselected> in_place) {
   const auto input = [&](const Side& side) {
     return kernels::SelectInput{side.tensor ? launch.read(*side.tensor) : nullptr, side.constant};
   };
@@ -28,7 +29,8 @@ void run_select(Launch& launch, const Tensor& target, const Tensor* mask, const 
   op.layout = layout_of(target.sizes(),
                         {&target, mask, selected.tensor, otherwise ? otherwise->tensor : nullptr});
   op.width = width_of(target);
-  op.in_place = in_place;
+  op.in_place = in_place.has_value();
+  op.writes_only_selected = in_place == Unselected::kUntouched;
   op.host_side = host_side_of(target, selected.tensor);
   runtime::check(kernels::select(op, launch.stream()));
 }
@@ -36,7 +38,7 @@ void run_select(Launch& launch, const Tensor& target, const Tensor* mask, const 
 // target = mask ? selected : otherwise
 void launch_select(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected,
                    const Side& otherwise) {
-  run_select(launch, target, &mask, selected, &otherwise, /*in_place=*/false);
+  run_select(launch, target, &mask, selected, &otherwise, /*in_place=*/{});
 }
 
 bool is_cpu_scalar(const Tensor& t) { return t.is_cpu() && t.dim() == 0; }
@@ -108,12 +110,17 @@ void require_condition(const Tensor& condition) {
 
 }  // namespace
 
-void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected) {
-  run_select(launch, target, &mask, selected, nullptr, /*in_place=*/true);
+void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected, Unselected unselected) {
+  run_select(launch, target, &mask, selected, nullptr, unselected);
 }
 
 void launch_copy(Launch& launch, const Tensor& target, const Tensor& source) {
-  run_select(launch, target, nullptr, source, nullptr, /*in_place=*/false);
+  // CUDA makes a copy within the host on the CPU, after a wait.
+  const bool is_block = (target.is_cuda() || source.is_cuda()) && target.numel() > 1 &&
+                        have_same_signs(target, source) && are_dense_alike(target, source);
+  if (!is_block) return run_select(launch, target, nullptr, source, nullptr, /*in_place=*/{});
+  void* bytes = launch.write(target);
+  runtime::check(kernels::copy_bytes(bytes, launch.read(source), target.nbytes(), launch.stream()));
 }
 
 bool can_update(const Tensor& target, const Tensor& mask, const Tensor* source) {

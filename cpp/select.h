@@ -13,11 +13,19 @@ struct Side {
   kernels::Pattern constant;
 };
 
+// What an update may do to the elements that its mask does not select.
+enum class Unselected {
+  // Write them back unchanged, as aten's masked ops do. It keeps sectors whole, and so is faster.
+  kMayBeRewritten,
+  // As in aten's indexing, beside which another stream may be writing them.
+  kUntouched,
+};
+
 // The two below take reachable operands that broadcast to `target`. A source tensor's lazy
 // signs must be within a `sign_flip` of the target's.
 
 // target = mask ? selected : target
-void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected);
+void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected, Unselected unselected = Unselected::kMayBeRewritten);
 void launch_copy(Launch& launch, const Tensor& target, const Tensor& source);
 
 // Allocates `out` if it is undefined. See fill.h for what try_* means.

@@ -53,6 +53,11 @@ void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<const Tenso
   out = Tensor(config.build().output());
 }
 
+bool are_dense_alike(const Tensor& a, const Tensor& b) {
+  const auto layout = layout_of(a.sizes(), {&a, &b}).ordered_by(0);
+  return layout.is_consecutive(0) && layout.is_consecutive(1);
+}
+
 Tensor unexpanded(const Tensor& t) {
   Tensor cut = t;
   for (int64_t d = 0; d < t.dim(); ++d) {
@@ -62,11 +67,16 @@ Tensor unexpanded(const Tensor& t) {
 }
 
 Tensor stored_bits(const Tensor& t) {
-  Tensor bits = at::empty({0}, at::TensorOptions(bits_dtype(width_of(t))).device(t.device()));
-  return bits.set_(t.storage(), t.storage_offset(), t.sizes(), t.strides());
+  // Built directly: the dispatcher would take as long as a small copy does.
+  Tensor bits = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(t.storage()), t.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU,
+      c10::scalarTypeToTypeMeta(bits_dtype(width_of(t))));
+  bits.unsafeGetTensorImpl()->set_sizes_and_strides(t.sizes(), t.strides(), t.storage_offset());
+  return bits;
 }
 
 Tensor bits_to_store(const Tensor& dst, const Tensor& src) {
+  if (have_same_signs(dst, src)) return stored_bits(src);
   const c10::AutoGradMode no_grad(false);
   Tensor signed_as_dst = dst.is_conj() ? src.conj() : src;
   if (dst.is_neg()) signed_as_dst = signed_as_dst._neg_view();

@@ -42,6 +42,9 @@ bool is_apart_at_any_size(const Tensor& out, const Tensor& input);
 // device, and any other may be null for a scalar.
 void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<const Tensor*> inputs);
 
+// Whether copying `b`, broadcast, to `a` is copying one block of bytes.
+bool are_dense_alike(const Tensor& a, const Tensor& b);
+
 // `t` with each dimension that repeats its elements cut to length 1.
 Tensor unexpanded(const Tensor& t);
 // The stored bits of `t` as a dtype that every aten copy op takes. It has no lazy conjugation or

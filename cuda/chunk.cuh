@@ -12,6 +12,8 @@ struct Packed {
   static constexpr int kWidth = sizeof(T);
   static constexpr int kBytes = kWidth * Count;
   static constexpr int kWords = (kBytes + 3) / 4;
+  // A bit for each element.
+  static constexpr uint32_t kAll = (1u << Count) - 1;
 
   uint32_t words[kWords];
 
@@ -45,18 +47,29 @@ struct Packed {
     return run;
   }
 
-  static __device__ __forceinline__ Packed gather(const T* first, uint32_t stride) {
+  // Element i is `element(i)`.
+  template <class Element>
+  static __device__ __forceinline__ Packed generate(const Element& element) {
     Packed run = {};
 #pragma unroll
-    for (int i = 0; i < Count; ++i) run.put(i, first[i * stride]);
+    for (int i = 0; i < Count; ++i) run.put(i, element(i));
     return run;
   }
 
+  // Reads element i only if bit i of `wanted` is set, and leaves the others zero.
+  static __device__ __forceinline__ Packed gather(const T* first, uint32_t stride,
+                                                  uint32_t wanted = kAll) {
+    return generate([&](int i) { return wanted >> i & 1 ? first[int64_t{i} * stride] : T{}; });
+  }
+
   static __device__ __forceinline__ Packed repeat(T element) {
-    Packed run = {};
-#pragma unroll
-    for (int i = 0; i < Count; ++i) run.put(i, element);
-    return run;
+    return generate([&](int) { return element; });
+  }
+
+  // A bit for each element that lies within a row of `length`, if the first is at `start`.
+  static __device__ __forceinline__ uint32_t within(int start, int length) {
+    const auto below = [](int end) { return (1u << max(0, min(end, Count))) - 1; };
+    return below(length - start) & ~below(-start);
   }
 
   static __device__ __forceinline__ Packed of(const Pattern& pattern) {
@@ -80,6 +93,16 @@ struct Packed {
   __device__ __forceinline__ void store_aligned(T* first) const {
     static_assert(kBytes == kChunkBytes);
     *reinterpret_cast<uint4*>(first) = {words[0], words[1], words[2], words[3]};
+  }
+
+  // Stores the elements whose bits are set in `chosen`, and no others. `first` is aligned.
+  __device__ __forceinline__ void store_only(T* first, uint32_t chosen) const {
+    if (chosen == kAll) return store_aligned(first);
+    if (chosen == 0) return;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      if (chosen >> i & 1) first[i] = (*this)[i];
+    }
   }
 
   // An aligned store that the cache gives up first.

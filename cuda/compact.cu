@@ -1,6 +1,7 @@
 // The counting half of compaction. The sinks are in nonzero.cu and masked_*.cu.
 #include "cuda/compact.cuh"
 
+#include "cuda/pack_transposed.cuh"
 #include "cuda/scan.cuh"
 
 namespace tchk::kernels {
@@ -23,12 +24,9 @@ __device__ __forceinline__ void pack_tile(const Flags<Indexer>& flags, int warp_
   }
 }
 
-template <class T, class Indexer>
-__global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
-    pack_tiles(const __grid_constant__ Flags<Indexer> flags, const RankedTiles ranked) {
-  __shared__ alignas(kChunkBytes) uint32_t words[kMaxTileElements / 32];
+// Counts the tile whose bits the block has just put in `words`, and keeps it as bits or as a list.
+__device__ __forceinline__ void keep_tile(const uint32_t* words, const RankedTiles& ranked) {
   const int length = kTileThreads * ranked.warp_steps;
-  pack_tile<T>(flags, ranked.warp_steps, [&](int place, uint32_t word) { words[place] = word; });
   __syncthreads();
 
   // Each thread now takes consecutive words. Bit w of `occupied` says that its word w is not zero.
@@ -67,6 +65,23 @@ __global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
 
 template <class T, class Indexer>
 __global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
+    pack_tiles(const __grid_constant__ Flags<Indexer> flags, const RankedTiles ranked) {
+  __shared__ alignas(kChunkBytes) uint32_t words[kMaxTileElements / 32];
+  pack_tile<T>(flags, ranked.warp_steps, [&](int place, uint32_t word) { words[place] = word; });
+  keep_tile(words, ranked);
+}
+
+// The same for flags whose bits are in the scratch already.
+__global__ void __launch_bounds__(kTileThreads) keep_packed_tiles(const RankedTiles ranked) {
+  __shared__ alignas(kChunkBytes) uint32_t words[kMaxTileElements / 32];
+  for (int w = threadIdx.x; w < kTileThreads * ranked.warp_steps; w += kTileThreads) {
+    words[w] = ranked.words_of(blockIdx.x)[w];
+  }
+  keep_tile(words, ranked);
+}
+
+template <class T, class Indexer>
+__global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
     add_up_tiles(const __grid_constant__ Flags<Indexer> flags, int warp_steps, int64_t* total) {
   int mine = 0;
   pack_tile<T>(flags, warp_steps, [&](int, uint32_t word) { mine += __popc(word); });
@@ -90,16 +105,30 @@ struct DiscardSink {
   __device__ void finish(int64_t) const {}
 };
 
+Status count_tiles(const Compaction& compaction, const TilePlan& plan, const RankedTiles& ranked,
+                   Stream stream) {
+  const auto tiles = static_cast<unsigned>(plan.tiles);
+  if (!is_transposed(compaction.flags)) {
+    return with_flags(compaction, plan, [&](auto element, const auto& flags) {
+      pack_tiles<decltype(element)><<<tiles, kTileThreads, 0, stream>>>(flags, ranked);
+    });
+  }
+  const Status packed = pack_transposed(compaction, ranked.words, plan.bit_bytes(), stream);
+  if (!packed.ok()) return packed;
+  keep_packed_tiles<<<tiles, kTileThreads, 0, stream>>>(ranked);
+  return launched();
+}
+
 }  // namespace
 
 Status count(const Compaction& compaction, Stream stream) {
+  if (compaction.scratch == nullptr) {
+    return emit_in_one_block<FlagWidth::kAny>(compaction, DiscardSink{}, {}, stream);
+  }
   const TilePlan plan(compaction.flags);
   const RankedTiles ranked(compaction, plan);
-  const Status packed = with_flags(compaction, plan, [&](auto element, const auto& flags) {
-    pack_tiles<decltype(element)>
-        <<<static_cast<unsigned>(plan.tiles), kTileThreads, 0, stream>>>(flags, ranked);
-  });
-  if (!packed.ok()) return packed;
+  const Status counted = count_tiles(compaction, plan, ranked, stream);
+  if (!counted.ok()) return counted;
   return exclusive_scan(ranked.ranks, plan.tiles, compaction.total, stream);
 }
 
@@ -107,9 +136,7 @@ Status count_only(const Sequence& flags, const Pattern& significant, int64_t* to
                   Stream stream) {
   const Compaction compaction = {flags, significant, nullptr, total};
   const TilePlan plan(flags);
-  if (plan.fits_one_block()) {
-    return emit_in_one_block<FlagWidth::kAny>(compaction, DiscardSink{}, {}, stream);
-  }
+  if (plan.fits_one_block()) return count(compaction, stream);
   const Status cleared = {cudaMemsetAsync(total, 0, sizeof(int64_t), stream)};
   if (!cleared.ok()) return cleared;
   // With no scan to follow, short tiles cost nothing, and the last ones end sooner.

@@ -168,7 +168,7 @@ __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
   }
   const int selected = warp_sum(__popc(words[threadIdx.x]));
   const BlockSums sums = sum_over_warps(selected);
-  if (threadIdx.x == 0 && total) *total = sums.total;
+  if (threadIdx.x == 0 && total) publish(total, sums.total);
   if (selected > 0) {
     sink.consume({words + threadIdx.x, 1, first_bit - flags.extent.lead, sums.before, selected,
                   sums.total, lists[warp_id()]});

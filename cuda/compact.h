@@ -2,8 +2,8 @@
 // (position, rank) pair to a sink.
 //
 // A large input takes two calls. `count` packs the predicate into scratch and ranks its tiles, and
-// each `emit_*` then works from that alone. A small input needs no scratch and no `count`:
-// each `emit_*` does everything in one launch, the count included.
+// each `emit_*` then works from that alone. A small input needs no scratch, and `count` only to
+// size the output: each `emit_*` does everything in one launch, the count included.
 #pragma once
 
 #include <cstddef>
@@ -62,6 +62,20 @@ struct TilePlan {
   int64_t tiles;
 };
 
+// Whether neighbours in logical order lie far apart in memory, while those along some outer
+// dimension lie together. It takes a pass of its own to read such flags a sector at a time.
+inline bool is_transposed(const Sequence& flags) {
+  constexpr int64_t kFewestElements = 1 << 20;
+  constexpr int kFewestRows = 8;
+  const Layout<1>& layout = flags.layout;
+  const auto is_near = [&](const Layout<1>::Dim& dim) {
+    return dim.strides[0] * flags.width < kSectorBytes;
+  };
+  if (layout.numel() < kFewestElements || layout[0].size < 32 || is_near(layout[0])) return false;
+  const Layout<1> rows = layout.with_size(0, 1).ordered_by(0);
+  return rows.rank() > 0 && rows[0].strides[0] > 0 && is_near(rows[0]) && rows[0].size >= kFewestRows;
+}
+
 struct Compaction {
   Sequence flags;
   // An element is selected if it has any of these bits. A float's sign is not among them.
@@ -88,7 +102,7 @@ struct Coordinates {
   int64_t* data = nullptr;
   const int64_t* sizes = nullptr;
   int rank = 0;
-  // Columns lie `capacity` apart when padded, and otherwise the count apart.
+  // Columns lie `capacity` apart.
   OutputRows rows;
   int64_t padding = 0;
 };
@@ -108,6 +122,8 @@ struct Scatter {
   bool assert_long_enough = false;
   // Whether nothing is written for a source that is too long either.
   bool needs_exact_length = false;
+  // Otherwise unselected elements may be written back, which keeps sectors whole.
+  bool writes_only_selected = false;
 };
 
 Status count(const Compaction& compaction, Stream stream);

@@ -93,6 +93,11 @@ __device__ __forceinline__ uint32_t nonzero_bytes(uint32_t word) {
   return tops * 0x00204081u >> 28;
 }
 
+// Stores a word that the host may be polling. A plain store need not reach it before the kernel ends.
+__device__ __forceinline__ void publish(int64_t* word, int64_t value) {
+  asm volatile("st.relaxed.sys.b64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
 __device__ __forceinline__ int lane_id() { return threadIdx.x % kWarpSize; }
 __device__ __forceinline__ int warp_id() { return threadIdx.x / kWarpSize; }
 

@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     fill_elements(T* target, const __grid_constant__ PieceIndexer<1> indexer, uint32_t numel,
-                  bool splits_sectors, const Pattern value) {
+                  bool prefetches, const Pattern value) {
   uint32_t positions[kStoresPerThread];
   uint32_t offsets[kStoresPerThread][1];
 #pragma unroll
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kThreads)
   // The cache has to read a partly written sector sooner or later, and sooner is a quarter faster.
 #pragma unroll
   for (int k = 0; k < kStoresPerThread; ++k) {
-    if (splits_sectors && positions[k] < numel) {
+    if (prefetches && positions[k] < numel) {
       asm volatile("prefetch.global.L2 [%0];" ::"l"(target + offsets[k][0]));
     }
   }
@@ -47,6 +47,13 @@ __global__ void __launch_bounds__(kThreads)
   for (int k = 0; k < kStoresPerThread; ++k) {
     if (positions[k] < numel) target[offsets[k][0]] = from_pattern<T>(value);
   }
+}
+
+// Whether every sector in the target's span is written in part. Prefetching sectors that lie
+// further apart costs more than it saves.
+bool splits_every_sector(const Layout<1>& piece, int width) {
+  const int gapped = piece.rank() > 0 && piece[0].strides[0] == 1 ? 1 : 0;
+  return gapped < piece.rank() && piece[gapped].strides[0] * width <= kSectorBytes;
 }
 
 template <class T>
@@ -58,10 +65,9 @@ Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Strea
     fill_chunks<<<blocks_for(tiling.threads(), kThreads), kThreads, 0, stream>>>(target, tiling,
                                                                                  value);
   } else {
-    const bool splits_sectors =
-        piece.rank() > 0 && (piece[0].strides[0] > 1 || piece[0].size * sizeof(T) < kSectorBytes);
+    const bool prefetches = splits_every_sector(piece, sizeof(T));
     fill_elements<<<blocks_for(piece.numel(), kThreads * kStoresPerThread), kThreads, 0, stream>>>(
-        target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), splits_sectors,
+        target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), prefetches,
         value);
   }
   return launched();
@@ -70,6 +76,14 @@ Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Strea
 bool is_one_byte_repeated(const Pattern& value) {
   const uint32_t repeated = (value.words[0] & 0xffu) * 0x01010101u;
   return std::all_of(value.words, value.words + 4, [&](uint32_t w) { return w == repeated; });
+}
+
+// A memset is quicker to launch than a kernel, but as a node of a graph it is slower to run.
+bool prefers_memset(Stream stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  // The default stream cannot capture. After an error here, the launch reports it.
+  if (stream != nullptr) cudaStreamIsCapturing(stream, &status);
+  return status == cudaStreamCaptureStatusNone;
 }
 
 }  // namespace
@@ -81,7 +95,7 @@ Status fill(void* target, const Layout<1>& layout, int width, const Pattern& val
   if (const int last = ordered.rank() - 1; last >= 0 && ordered[last].strides[0] == 0) {
     ordered = ordered.with_size(last, 1);
   }
-  if (ordered.is_consecutive(0) && is_one_byte_repeated(value)) {
+  if (ordered.is_consecutive(0) && is_one_byte_repeated(value) && prefers_memset(stream)) {
     return {cudaMemsetAsync(target, value.words[0] & 0xff, ordered.numel() * width, stream)};
   }
   return with_bits(width, [&](auto bits) {

@@ -38,6 +38,9 @@ constexpr int kSectorBytes = 32;
 constexpr int kSectorChunks = kSectorBytes / kChunkBytes;
 // The unit in which the GPU requests memory. Accesses that straddle it cost two requests.
 constexpr int kLineBytes = 128;
+// The host's cache line. Host memory takes a write of less no faster than a whole one.
+constexpr int kHostLineBytes = 64;
+constexpr int kHostLineChunks = kHostLineBytes / kChunkBytes;
 
 // The bytes of one element, repeated to fill a chunk.
 struct Pattern {

@@ -83,6 +83,25 @@ class Layout {
     return cut;
   }
 
+  // The layout with one more operand, whose offsets are the positions in the present order.
+  Layout<N + 1> with_positions() const {
+    Layout<N + 1> extended;
+    for (int d = 0; d < rank_; ++d) {
+      typename Layout<N + 1>::Offsets strides;
+      std::copy_n(dims_[d].strides.begin(), N, strides.begin());
+      strides[N] = extended.numel();
+      extended.push(dims_[d].size, strides);
+    }
+    return extended;
+  }
+
+  // How many elements, from the first on, are consecutive in an operand.
+  int64_t run_length(int operand) const {
+    int64_t length = 1;
+    for (int d = 0; d < rank_ && dims_[d].strides[operand] == length; ++d) length *= dims_[d].size;
+    return length;
+  }
+
  private:
   // Every stored dimension but a final empty one at least doubles a count that fits 63 bits.
   static constexpr int kCapacity = 64;

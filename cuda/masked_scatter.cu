@@ -15,7 +15,7 @@ struct ScatterSink {
 
   __device__ __forceinline__ void consume(const WarpSpan& span) const {
     if (!supply.suits(span.total)) return;
-    if (span.steps == 0 || span.selected * kBlendSparsity < span.steps * kStepElements) {
+    if (writes_only_selected || span.steps == 0 || span.selected * kBlendSparsity < span.steps * kStepElements) {
       store_singly(span);
     } else {
       blend(span);
@@ -88,6 +88,7 @@ struct ScatterSink {
   const T* source;
   uint64_t target_numel;
   Supply supply;
+  bool writes_only_selected;
   Indexer target_indexer;
   Indexer source_indexer;
 };
@@ -97,7 +98,7 @@ ScatterSink<T, Indexer> scatter_sink(const Scatter& scatter) {
   return {static_cast<T*>(scatter.target),
           static_cast<const T*>(scatter.source.data),
           static_cast<uint64_t>(scatter.target_layout.numel()),
-          Supply(scatter),
+          Supply(scatter), scatter.writes_only_selected,
           Indexer(scatter.target_layout),
           Indexer(scatter.source.layout)};
 }

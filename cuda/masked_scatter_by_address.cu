@@ -40,6 +40,7 @@ struct Walk {
   uint64_t numel;
   WholeIndexer<kOperands> target_indexer;
   WholeIndexer<1> source_indexer;
+  bool writes_only_selected;
 };
 
 template <class T>
@@ -53,6 +54,7 @@ __global__ void __launch_bounds__(kTileThreads)
   uint64_t at[Walk::kOperands], from[1];
   walk.target_indexer.locate(visit, at);
   const int64_t rank = lookup.rank_of(at[Walk::kPosition]);
+  if (rank < 0 && walk.writes_only_selected) return;
   // Unselected elements are written back too, so that sectors are whole.
   if (__ballot_sync(__activemask(), rank >= 0) == 0) return;
   walk.source_indexer.locate(rank, from);
@@ -71,13 +73,9 @@ Status emit_scatter_by_address(const Compaction& compaction, const Scatter& scat
   if (const Status status = launched(); !status.ok()) return status;
 
   const Layout<1>& target = scatter.target_layout;
-  Layout<Walk::kOperands> with_positions;
-  for (int d = 0; d < target.rank(); ++d) {
-    with_positions.push(target[d].size, {target[d].strides[0], with_positions.numel()});
-  }
   const Walk walk = {static_cast<uint64_t>(target.numel()),
-                     WholeIndexer<Walk::kOperands>(with_positions.ordered_by(Walk::kTarget)),
-                     WholeIndexer<1>(scatter.source.layout)};
+                     WholeIndexer<Walk::kOperands>(target.with_positions().ordered_by(Walk::kTarget)),
+                     WholeIndexer<1>(scatter.source.layout), scatter.writes_only_selected};
   return with_bits(scatter.source.width, [&](auto bits) {
     using T = decltype(bits);
     scatter_by_address<<<blocks_for(target.numel(), kTileThreads), kTileThreads, 0, stream>>>(

@@ -22,10 +22,9 @@ struct CoordinateSink {
 
   // A column at a time, since each is aligned differently.
   __device__ __forceinline__ void consume(const WarpSpan& span) const {
-    const int64_t column_stride = rows.padded ? rows.capacity : span.total;
     span.for_each_batch(rows.capacity, [&](const Batch& batch) {
 #pragma unroll 1
-      for (int d = 0; d < rank; ++d) write_column(batch, d, d * column_stride);
+      for (int d = 0; d < rank; ++d) write_column(batch, d, d * rows.capacity);
     });
   }
 

@@ -1,134 +1,211 @@
-// Moves rows between two tensors, either of which may be in pinned host memory.
-//
-// A row is a set of runs that are consecutive in both tensors, down to one element each. A run is
-// cut into slots of the widest access that every address allows, and threads take slots in order.
-#include "cuda/device.cuh"
-#include "cuda/rows.h"
+// The two kernels that move rows. row_plan.h says how they share the work.
+#include "cuda/row_move.h"
+
+#include "cuda/row_slot.cuh"
 
 namespace tchk::kernels {
 namespace {
 
+constexpr int kTarget = RowTensors::kTarget;
+constexpr int kSource = RowTensors::kSource;
+
+// This and `MaskedFinder` say how many rows there are to look at, and whether and where each moves.
+struct ListedFinder {
+  ListedFinder(const RowTensors& tensors, const TrustedPairs& pairs)
+      : pairs(pairs), strides{tensors.row_strides[kTarget], tensors.row_strides[kSource]} {}
+
+  __device__ __forceinline__ int64_t length() const {
+    return pairs.count ? *pairs.count : pairs.length;
+  }
+
+  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
+    const int64_t target = pairs.targets ? pairs.targets[i * pairs.stride] : i;
+    const int64_t source = pairs.sources ? pairs.sources[i * pairs.stride] : i;
+    row = move.row_at(target * strides[kTarget], source * strides[kSource]);
+    return source >= 0;
+  }
+
+  TrustedPairs pairs;
+  int64_t strides[RowTensors::kOperands];
+};
+
+struct MaskedFinder {
+  explicit MaskedFinder(const MaskedRows& rows)
+      : mask(rows.mask), rows(rows.layout.numel()), indexer(rows.layout) {}
+
+  __device__ __forceinline__ int64_t length() const { return rows; }
+
+  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
+    uint64_t at[MaskedRows::kOperands];
+    indexer.locate(i, at);
+    row = move.row_at(at[MaskedRows::kTarget], at[MaskedRows::kSource]);
+    return mask[at[MaskedRows::kMask]] != 0;
+  }
+
+  const uint8_t* mask;
+  int64_t rows;
+  WholeIndexer<MaskedRows::kOperands> indexer;
+};
+
+namespace tiled {
+
+constexpr int kThreads = 256;
+
+// Puts the tile's rows that move in `list`, in order, and returns their number.
+template <class Finder>
+__device__ __forceinline__ int list_rows(const RowMove& move, const Finder& finder,
+                                         const RowTiles::Tile& tile, int rows, RowAddresses* list) {
+  constexpr int kPerThread = RowTiles::kMostRows / kThreads;
+  const int64_t length = finder.length();
+  RowAddresses found[kPerThread];
+  bool moves[kPerThread];
+#pragma unroll
+  for (int k = 0; k < kPerThread; ++k) {
+    const int entry = (warp_id() * kPerThread + k) * kWarpSize + lane_id();
+    moves[k] = entry < rows && tile.row(entry) < length && finder.find(move, tile.row(entry), found[k]);
+  }
+  int places[kPerThread], in_warp = 0;
+#pragma unroll
+  for (int k = 0; k < kPerThread; ++k) {
+    const uint32_t lanes = __ballot_sync(kAllLanes, moves[k]);
+    places[k] = in_warp + __popc(lanes & ((1u << lane_id()) - 1));
+    in_warp += __popc(lanes);
+  }
+  const BlockSums sums = sum_over_warps(in_warp);
+#pragma unroll
+  for (int k = 0; k < kPerThread; ++k) {
+    if (moves[k]) list[sums.before + places[k]] = found[k];
+  }
+  __syncthreads();
+  return sums.total;
+}
+
+template <class Slot, class Finder>
+__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
+    move_tiles(const __grid_constant__ RowMove move, const __grid_constant__ Finder finder,
+               const __grid_constant__ RowTiles tiles) {
+  __shared__ RowAddresses list[RowTiles::kMostRows];
+  const RowTiles::Tile tile = tiles.tile(blockIdx.x);
+  const uint32_t rows = list_rows(move, finder, tile, tiles.rows, list);
+  if (rows == 0) return;
+
+  // Going down columns, rounding the rows up to a power of two saves a division.
+  const int row_bits = 32 - __clz(rows - 1);
+  const uint32_t items = (tiles.down_columns ? 1u << row_bits : rows) * tiles.segment.divisor();
+#pragma unroll 1
+  for (uint32_t first = threadIdx.x; first < items; first += kThreads * Slot::kAtOnce) {
+    Slot slots[Slot::kAtOnce];
+#pragma unroll
+    for (int k = 0; k < Slot::kAtOnce; ++k) {
+      const uint32_t item = first + k * kThreads;
+      uint32_t row = tiles.down_columns ? item & ((1u << row_bits) - 1) : item;
+      const uint32_t slot =
+          tile.first_slot + (tiles.down_columns ? item >> row_bits : tiles.segment.divide(row));
+      if (item < items && row < rows && slot < move.slots.per_row) {
+        slots[k].load(move, list[row], slot);
+      }
+    }
+#pragma unroll
+    for (Slot& slot : slots) slot.store(move);
+  }
+}
+
+template <class Finder>
+Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Stream stream) {
+  const RowMove move(tensors);
+  const RowTiles tiles(tensors, move.slots, rows);
+  return with_slot(move.slots, [&](auto slot) {
+    move_tiles<decltype(slot)><<<blocks_for(tiles.blocks, 1), kThreads, 0, stream>>>(move, finder, tiles);
+    return launched();
+  });
+}
+
+}  // namespace tiled
+
+// Across the link a few blocks take the slots in order, and leave the other multiprocessors free.
+namespace linked {
+
 constexpr int kThreads = 1024;
 constexpr int kAtOnce = 2;
-// The fewest blocks that fill the link with 16-byte accesses. The other multiprocessors stay free.
+// The fewest blocks that fill the link with 16-byte accesses.
 constexpr int kBlocksToReadHost = 8;
 constexpr int kBlocksToWriteHost = 6;
 // Writes that fill the link queue up inside the GPU and slow every other kernel by half. This many
 // blocks stay just short of that.
 constexpr int kBlocksToWriteHostInBackground = 4;
 
-constexpr int kTarget = RowTensors::kTarget;
-constexpr int kSource = RowTensors::kSource;
-constexpr int kOperands = RowTensors::kOperands;
-
-// All offsets and strides are in bytes.
-struct Move {
-  char* target;
-  const char* source;
-  int64_t row_strides[kOperands];
-  TrustedPairs pairs;
-  Pattern sign_flip;
-  Divider<uint64_t> slots_per_run;
-  Divider<uint64_t> runs_per_row;
-  WholeIndexer<kOperands> runs;
-  int64_t run_bytes;
-  // If not zero, a run's slots begin at the line that its host end starts in.
-  uint32_t line_mask;
-  bool host_is_target;
-};
-
-template <class T>
-__global__ void __launch_bounds__(kThreads) move_slots(const __grid_constant__ Move move) {
-  const TrustedPairs& pairs = move.pairs;
-  const uint64_t slots = (pairs.count ? *pairs.count : pairs.length) * move.runs_per_row.divisor() *
-                         move.slots_per_run.divisor();
+template <class Slot>
+__global__ void __launch_bounds__(kThreads)
+    move_in_order(const __grid_constant__ RowMove move, const __grid_constant__ ListedFinder finder,
+                  const Divider<uint64_t> per_row) {
+  const uint64_t items = finder.length() * per_row.divisor();
   constexpr uint64_t kPerBlock = kThreads * kAtOnce;
-  for (uint64_t first = blockIdx.x * kPerBlock + threadIdx.x; first < slots;
+  for (uint64_t first = blockIdx.x * kPerBlock + threadIdx.x; first < items;
        first += gridDim.x * kPerBlock) {
-    int64_t at[kAtOnce][kOperands];
-    int64_t in_run[kAtOnce];
-    bool wanted[kAtOnce];
+    RowAddresses rows[kAtOnce];
+    uint32_t in_row[kAtOnce];
+    bool moves[kAtOnce];
 #pragma unroll
     for (int k = 0; k < kAtOnce; ++k) {
-      wanted[k] = first + k * kThreads < slots;
-      uint64_t pair = wanted[k] ? first + k * kThreads : first;
-      in_run[k] = move.slots_per_run.divide(pair) * sizeof(T);
-      uint64_t run[kOperands] = {};
-      if (move.runs_per_row.divisor() > 1) move.runs.locate(move.runs_per_row.divide(pair), run);
-      const int64_t target_row = pairs.targets ? pairs.targets[pair * pairs.stride] : pair;
-      const int64_t source_row = pairs.sources ? pairs.sources[pair * pairs.stride] : pair;
-      wanted[k] &= source_row >= 0;
-      at[k][kTarget] = target_row * move.row_strides[kTarget] + run[kTarget];
-      at[k][kSource] = source_row * move.row_strides[kSource] + run[kSource];
+      const bool exists = first + k * kThreads < items;
+      uint64_t pair = exists ? first + k * kThreads : first;
+      in_row[k] = static_cast<uint32_t>(per_row.divide(pair));
+      moves[k] = finder.find(move, pair, rows[k]) && exists;
     }
-    T values[kAtOnce];
+    Slot slots[kAtOnce];
 #pragma unroll
     for (int k = 0; k < kAtOnce; ++k) {
-      const char* source = move.source + at[k][kSource];
-      const char* host = move.host_is_target ? move.target + at[k][kTarget] : source;
-      in_run[k] -= reinterpret_cast<uintptr_t>(host) & move.line_mask;
-      wanted[k] &= in_run[k] >= 0 && in_run[k] < move.run_bytes;
-      if (wanted[k]) values[k] = *reinterpret_cast<const T*>(source + in_run[k]);
+      if (moves[k]) slots[k].load(move, rows[k], in_row[k]);
     }
 #pragma unroll
-    for (int k = 0; k < kAtOnce; ++k) {
-      if (!wanted[k]) continue;
-      *reinterpret_cast<T*>(move.target + at[k][kTarget] + in_run[k]) =
-          values[k] ^ from_pattern<T>(move.sign_flip);
-    }
+    for (Slot& slot : slots) slot.store(move);
   }
+}
+
+Status launch(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream) {
+  const RowMove move(tensors);
+  const int writers = tensors.in_background ? kBlocksToWriteHostInBackground : kBlocksToWriteHost;
+  const int narrowness = kChunkBytes / move.slots.unit;
+  const int64_t most_blocks = (tensors.host_side == HostSide::kTarget ? writers : kBlocksToReadHost) *
+                              (tensors.in_background ? std::min(narrowness, 4) : narrowness);
+  const auto blocks = static_cast<unsigned>(
+      std::min(most_blocks, ceil_div(pairs.length * move.slots.per_row, kThreads * kAtOnce)));
+  return with_slot(move.slots, [&](auto slot) {
+    move_in_order<decltype(slot)><<<blocks, kThreads, 0, stream>>>(
+        move, ListedFinder(tensors, pairs), Divider<uint64_t>(move.slots.per_row));
+    return launched();
+  });
+}
+
+}  // namespace linked
+
+// Calls `launch` on the same tensors with their rows cut to pieces that 32 bits can index.
+template <class Launch>
+Status for_each_row_piece(const RowTensors& tensors, const Launch& launch) {
+  const auto visit = [&](const Layout<RowTensors::kOperands>& row, const auto& offsets) {
+    RowTensors piece = tensors;
+    piece.row = row;
+    piece.target = static_cast<char*>(tensors.target) + offsets[kTarget] * tensors.width;
+    piece.source = static_cast<const char*>(tensors.source) + offsets[kSource] * tensors.width;
+    return launch(piece);
+  };
+  return for_each_piece(tensors.row.ordered_by(leader_of(tensors)), kPieceLimits, visit);
 }
 
 }  // namespace
 
 Status move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream) {
-  if (pairs.length == 0 || tensors.row.numel() == 0) return {};
-  const bool host_is_target = tensors.host_side == HostSide::kTarget;
-  const int leader = host_is_target ? kTarget : kSource;
-  const Layout<kOperands> row = tensors.row.ordered_by(leader);
-  const bool has_runs = row.rank() > 0 && row[0].strides[0] == 1 && row[0].strides[1] == 1;
-  const int64_t width = tensors.width;
-  const int64_t run_bytes = (has_runs ? row[0].size : 1) * width;
+  if (pairs.length == 0) return {};
+  return for_each_row_piece(tensors, [&](const RowTensors& piece) {
+    if (piece.host_side != HostSide::kNeither) return linked::launch(piece, pairs, stream);
+    return tiled::launch(piece, ListedFinder(piece, pairs), pairs.length, stream);
+  });
+}
 
-  // The bits that can be set in the address of a run, in each tensor.
-  uint64_t address_bits[kOperands] = {
-      reinterpret_cast<uintptr_t>(tensors.target) | tensors.row_strides[kTarget] * width,
-      reinterpret_cast<uintptr_t>(tensors.source) | tensors.row_strides[kSource] * width};
-  Layout<kOperands> runs;
-  for (int d = has_runs ? 1 : 0; d < row.rank(); ++d) {
-    runs.push(row[d].size, {row[d].strides[0] * width, row[d].strides[1] * width});
-    for (int i = 0; i < kOperands; ++i) address_bits[i] |= row[d].strides[i] * width;
-  }
-  const int access = widest_access(address_bits[kTarget] | address_bits[kSource] | run_bytes);
-
-  const bool on_link = tensors.host_side != HostSide::kNeither;
-  const bool realigns = on_link && run_bytes >= 2 * kLineBytes &&
-                        (address_bits[leader] | run_bytes) % kLineBytes != 0;
-  const int64_t slots_per_run =
-      (realigns ? round_up(run_bytes + kLineBytes - access, kLineBytes) : run_bytes) / access;
-  const Move move = {static_cast<char*>(tensors.target),
-                     static_cast<const char*>(tensors.source),
-                     {tensors.row_strides[kTarget] * width, tensors.row_strides[kSource] * width},
-                     pairs,
-                     tensors.sign_flip,
-                     Divider<uint64_t>(slots_per_run),
-                     Divider<uint64_t>(runs.numel()),
-                     WholeIndexer<kOperands>(runs),
-                     run_bytes,
-                     realigns ? kLineBytes - 1u : 0u,
-                     host_is_target};
-
-  int64_t most_blocks = int64_t{1} << 20;
-  if (on_link) {
-    const int writers = tensors.in_background ? kBlocksToWriteHostInBackground : kBlocksToWriteHost;
-    most_blocks =
-        (host_is_target ? writers : kBlocksToReadHost) * std::min(kChunkBytes / access, 4);
-  }
-  const auto blocks = static_cast<unsigned>(std::min(
-      most_blocks, ceil_div(pairs.length * runs.numel() * slots_per_run, kThreads * kAtOnce)));
-  return with_bits(access, [&](auto bits) {
-    move_slots<decltype(bits)><<<blocks, kThreads, 0, stream>>>(move);
-    return launched();
+Status move_masked_rows(const RowTensors& tensors, const MaskedRows& rows, Stream stream) {
+  if (rows.layout.numel() == 0) return {};
+  return for_each_row_piece(tensors, [&](const RowTensors& piece) {
+    return tiled::launch(piece, MaskedFinder(rows), rows.layout.numel(), stream);
   });
 }
 

@@ -8,6 +8,7 @@ namespace tchk::kernels {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kMostPairsInOneBlock = 1024;
 constexpr int64_t kSkipped = -1;
 
 struct alignas(16) Pair {
@@ -55,8 +56,7 @@ struct Workspace {
 __device__ __forceinline__ uint32_t own_position() { return blockIdx.x * kThreads + threadIdx.x; }
 
 // Copies the indices, so that later steps see what was checked, and counts each bucket.
-__global__ void __launch_bounds__(kThreads) check_pairs(const __grid_constant__ Workspace work) {
-  const uint32_t position = own_position();
+__device__ __forceinline__ void check_position(const Workspace& work, uint32_t position) {
   RowFault fault;
   const int64_t count = count_pairs(work.target_rows, work.source_rows, fault);
   if (position == 0) work.header()->count = count, work.header()->fault = fault;
@@ -96,9 +96,7 @@ __device__ void claim_target(const Workspace& work, uint32_t position, int64_t t
 }
 
 // Reports a fault and cancels the move, or else drops all but the last pair of each target.
-__global__ void __launch_bounds__(kThreads)
-    settle_pairs(const __grid_constant__ Workspace work, RowFault* report) {
-  const uint32_t position = own_position();
+__device__ __forceinline__ void settle_position(const Workspace& work, uint32_t position, RowFault* report) {
   Header& header = *work.header();
   if (header.first_bad == 0 && header.fault.kind == RowFault::kNone) {
     if (work.plan.claim_bits == 0 || position >= work.plan.pairs) return;
@@ -116,6 +114,27 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+__global__ void __launch_bounds__(kThreads) check_pairs(const __grid_constant__ Workspace work) {
+  check_position(work, own_position());
+}
+
+__global__ void __launch_bounds__(kThreads)
+    settle_pairs(const __grid_constant__ Workspace work, RowFault* report) {
+  settle_position(work, own_position(), report);
+}
+
+// For a few pairs, launches are the whole cost.
+__global__ void __launch_bounds__(kMostPairsInOneBlock)
+    prepare_in_one_block(const __grid_constant__ Workspace work, RowFault* report) {
+  for (size_t i = threadIdx.x; i < work.plan.zeroed_bytes / sizeof(uint4); i += blockDim.x) {
+    work.at<uint4>(0)[i] = {};
+  }
+  __syncthreads();
+  check_position(work, threadIdx.x);
+  __syncthreads();
+  settle_position(work, threadIdx.x, report);
+}
+
 __global__ void __launch_bounds__(kThreads) order_pairs(const __grid_constant__ Workspace work) {
   const uint32_t position = own_position();
   Header& header = *work.header();
@@ -129,26 +148,34 @@ __global__ void __launch_bounds__(kThreads) order_pairs(const __grid_constant__ 
   work.ordered()[work.buckets()[place.bucket] + place.within] = pair;
 }
 
+Status check_and_settle(const Workspace& work, RowFault* report, Stream stream) {
+  // Counts are checked even where there is room for no pair.
+  const int64_t threads = std::max<int64_t>(work.plan.pairs, 1);
+  if (threads <= kMostPairsInOneBlock) {
+    prepare_in_one_block<<<1, static_cast<unsigned>(round_up(threads, kWarpSize)), 0, stream>>>(work, report);
+    return launched();
+  }
+  Status status = {cudaMemsetAsync(work.scratch, 0, work.plan.zeroed_bytes, stream)};
+  if (!status.ok()) return status;
+  check_pairs<<<blocks_for(threads, kThreads), kThreads, 0, stream>>>(work);
+  if (status = launched(); !status.ok()) return status;
+  settle_pairs<<<blocks_for(threads, kThreads), kThreads, 0, stream>>>(work, report);
+  return launched();
+}
+
 }  // namespace
 
 Status copy_rows(const RowCopy& copy, Stream stream) {
   const RowPlan plan(copy);
   const Workspace work(copy, plan);
-  // Counts are checked even where there is room for no pair.
-  const unsigned blocks = blocks_for(std::max<int64_t>(plan.pairs, 1), kThreads);
-
-  Status status = {cudaMemsetAsync(copy.scratch, 0, plan.zeroed_bytes, stream)};
+  Status status = check_and_settle(work, copy.fault, stream);
   if (!status.ok()) return status;
-  check_pairs<<<blocks, kThreads, 0, stream>>>(work);
-  if (status = launched(); !status.ok()) return status;
-  settle_pairs<<<blocks, kThreads, 0, stream>>>(work, copy.fault);
-  if (status = launched(); !status.ok()) return status;
 
   const Pair* pairs = work.checked();
   if (plan.buckets > 0) {
     status = exclusive_scan(work.buckets(), plan.buckets, nullptr, stream);
     if (!status.ok()) return status;
-    order_pairs<<<blocks, kThreads, 0, stream>>>(work);
+    order_pairs<<<blocks_for(plan.pairs, kThreads), kThreads, 0, stream>>>(work);
     if (status = launched(); !status.ok()) return status;
     pairs = work.ordered();
   }

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "cuda/indexer.h"
+#include "cuda/row_move.h"
 
 namespace tchk::kernels {
 
@@ -78,23 +78,6 @@ TCHK_HOST_DEVICE RowFault check_pair(const RowList& targets, int64_t target, con
   return {};
 }
 
-// Two tensors with rows of the same shape.
-struct RowTensors {
-  enum Operand { kTarget, kSource, kOperands };
-
-  void* target = nullptr;
-  const void* source = nullptr;
-  int64_t row_strides[kOperands] = {};
-  // Of one row, of rank up to kMaxWholeRank.
-  Layout<kOperands> row;
-  int width = 0;
-  // XORed into the elements, to apply a lazy conjugation or negation on the way.
-  Pattern sign_flip;
-  HostSide host_side = HostSide::kNeither;
-  // Nobody is waiting for the copy, so it should rather spare the kernels that run beside it.
-  bool in_background = false;
-};
-
 struct RowCopy {
   static constexpr int64_t kMaxPairs = int64_t{1} << 30;
 
@@ -103,7 +86,7 @@ struct RowCopy {
   RowList source_rows;
   // `RowPlan::bytes` of GPU memory.
   void* scratch = nullptr;
-  // In pinned host memory. Written only on a fault.
+  // In pinned host memory. Written only on a fault, and so may be null for valid lists.
   RowFault* fault = nullptr;
 };
 
@@ -152,19 +135,5 @@ struct RowPlan {
 
 // Writes no row if there is a fault. A repeated target gets the last of its sources.
 Status copy_rows(const RowCopy& copy, Stream stream);
-
-// Row numbers that are known to be valid, with no target repeated.
-struct TrustedPairs {
-  // Entry i of a list is `list[i * stride]`, or i where the list is null. A negative source
-  // skips the pair.
-  const int64_t* targets = nullptr;
-  const int64_t* sources = nullptr;
-  int64_t stride = 1;
-  int64_t length = 0;
-  // If not null, a count on the device that is at most `length`, and replaces it.
-  const int64_t* count = nullptr;
-};
-
-Status move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream);
 
 }  // namespace tchk::kernels

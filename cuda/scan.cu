@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kThreads) scan(int64_t* counts, int64_t length
     const BlockSums sums = sum_over_warps(in_warp);
     if (threadIdx.x == 0 && start + kScanStretch >= length) {
       counts[length] = carried + sums.total;
-      if (total) *total = carried + sums.total;
+      if (total) publish(total, carried + sums.total);
     }
 #pragma unroll
     for (int k = 0; k < kPerThread; ++k) {

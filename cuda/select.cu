@@ -3,6 +3,7 @@
 
 #include "cuda/select_chunks.cuh"
 #include "cuda/select_elements.cuh"
+#include "cuda/select_host_runs.cuh"
 #include "cuda/select_plan.h"
 #include "cuda/select_planes.cuh"
 
@@ -14,10 +15,6 @@ namespace {
 template <class T>
 constexpr int kLongRowChunks = chunked::kBatch * std::min<int>(sizeof(T), 4);
 
-// Chunks to the unit that an in-place select skips or writes whole. For GPU memory that is a
-// sector. Host memory takes a write of anything less than a cache line no faster than a whole one.
-constexpr int kDeviceLineLanes = kSectorChunks;
-constexpr int kHostLineLanes = 4;
 // With a transposed operand, a warp takes this many chunks from each of several rows.
 constexpr int kColumnLanes = 4;
 // Unused shared memory that limits how many blocks write the host at once. Their addresses then
@@ -40,7 +37,7 @@ template <class T>
 Status launch_planes(const SelectOperands& operands, const SelectLayout& piece, int dim,
                      Stream stream) {
   using namespace chunked;
-  const ChunkParams params(operands, piece.with_size(dim, 1), sizeof(T), {1, kDeviceLineLanes});
+  const ChunkParams params(operands, piece.with_size(dim, 1), sizeof(T), {1, kSectorChunks});
   const unsigned plane_blocks = blocks_for(params.tiling.threads(), kThreads);
   const Planes planes = {static_cast<int>(piece[dim].size),
                          static_cast<uint32_t>(piece[dim].strides[Select::kTarget]),
@@ -56,19 +53,21 @@ Status launch_chunks(const Select& op, const SelectOperands& operands, const Sel
   using namespace chunked;
   const bool on_device = op.host_side == HostSide::kNeither;
   const int across = on_device ? transposed_dim(piece) : 0;
-  if (op.in_place && on_device && across == 0 && operands.selected.data == nullptr) {
+  const bool blends = op.in_place && !op.writes_only_selected;
+  if (blends && on_device && across == 0 && operands.selected.data == nullptr) {
     if (const int dim = repeated_dim(piece, sizeof(T))) {
       return launch_planes<T>(operands, piece, dim, stream);
     }
   }
 
-  TileShape shape = {kBatch, op.host_side == HostSide::kTarget ? kHostLineLanes : kDeviceLineLanes};
+  // An in-place select skips or writes whole lines of the host, and whole sectors of the GPU.
+  TileShape shape = {kBatch, op.host_side == HostSide::kTarget ? kHostLineChunks : kSectorChunks};
   if (across > 0) shape = {kBatch, kColumnLanes, /*down_columns=*/true};
-  auto kernel = op.in_place ? select_chunks_in_place<T, kBatch> : select_chunks<T>;
+  auto kernel = blends ? select_chunks_in_place<T, kBatch> : op.in_place ? store_selected_chunks<T> : select_chunks<T>;
   // Fewer, busier threads pay only where rows fill them and there are still enough of them.
   constexpr int64_t kWarpsToFill = 32768;
   constexpr int64_t kWarpElements = kLongRowChunks<T> * kWarpSize * kChunkBytes / sizeof(T);
-  if (op.in_place && across == 0 && piece[0].size >= kWarpElements &&
+  if (blends && across == 0 && piece[0].size >= kWarpElements &&
       piece.numel() >= kWarpsToFill * kWarpElements) {
     shape.chunks_per_thread = kLongRowChunks<T>;
     kernel = select_chunks_in_place<T, kLongRowChunks<T>>;
@@ -82,18 +81,36 @@ Status launch_chunks(const Select& op, const SelectOperands& operands, const Sel
 }
 
 template <class T>
+Status launch_host_runs(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
+                        Stream stream) {
+  using namespace host_runs;
+  const Params params(operands, piece, sizeof(T), leader_of(op));
+  const auto kernel = op.host_side == HostSide::kTarget ? write_host<T> : read_host<T>;
+  kernel<<<blocks_for(params.threads(), kThreads), kThreads, 0, stream>>>(params);
+  return launched();
+}
+
+template <class T>
+bool suits_chunks(const Select& op, const SelectOperands& operands, const SelectLayout& piece) {
+  // Wide elements coalesce well one at a time, and better than a few chunks of a short row do.
+  ShortestRow shortest = sizeof(T) >= 8 ? ShortestRow{4 * kLineBytes, 4 * kLineBytes}
+                                        : ShortestRow{2 * kChunkBytes, 4 * kChunkBytes};
+  // Going down columns takes several chunks from each row.
+  if (sizeof(T) < 8 && op.host_side == HostSide::kNeither && transposed_dim(piece) > 0) {
+    shortest = {kLineBytes, kLineBytes};
+  }
+  return RowTiling<Select::kOperands>::suits(piece, operands.target, sizeof(T), shortest);
+}
+
+template <class T>
 Status select_piece(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
                     Stream stream) {
-  // Wide elements coalesce well one at a time, and better than a few chunks of a short row do.
-  constexpr ShortestRow kShortest = sizeof(T) >= 8 ? ShortestRow{4 * kLineBytes, 4 * kLineBytes}
-                                                   : ShortestRow{2 * kChunkBytes, 4 * kChunkBytes};
-  if (RowTiling<Select::kOperands>::suits(piece, operands.target, sizeof(T), kShortest)) {
-    return launch_chunks<T>(op, operands, piece, stream);
-  }
+  if (follows_host_runs(op, operands, piece)) return launch_host_runs<T>(op, operands, piece, stream);
+  if (suits_chunks<T>(op, operands, piece)) return launch_chunks<T>(op, operands, piece, stream);
   using namespace elementwise;
   const bool shares_sectors = op.host_side != HostSide::kTarget && piece.rank() > 0 &&
                               piece[0].strides[Select::kTarget] * sizeof(T) <= kChunkBytes;
-  const Unselected kept = shares_sectors ? Unselected::kBlend : Unselected::kSkip;
+  const Unselected kept = shares_sectors && !op.writes_only_selected ? Unselected::kBlend : Unselected::kSkip;
   select_elements<T><<<blocks_for(piece.numel(), kThreads * kBatch), kThreads, 0, stream>>>(
       operands, PieceIndexer<Select::kOperands>(piece), static_cast<uint32_t>(piece.numel()),
       op.in_place ? kept : Unselected::kTakeOtherwise);
@@ -104,11 +121,13 @@ Status select_piece(const Select& op, const SelectOperands& operands, const Sele
 
 Status select(const Select& op, Stream stream) {
   if (op.layout.numel() == 0) return {};
-  // The link is far slower than GPU memory, so a host operand sets the order of the visit.
-  const int leader = op.host_side == HostSide::kSource ? Select::kSelected : Select::kTarget;
+  const SelectLayout layout = op.layout.ordered_by(leader_of(op));
+  if (const auto update = as_row_update(op, layout)) {
+    return move_masked_rows(update->tensors, update->rows, stream);
+  }
   return with_bits(op.width, [&](auto bits) {
     using T = decltype(bits);
-    return for_each_piece(op.layout.ordered_by(leader), kPieceLimits,
+    return for_each_piece(layout, kPieceLimits,
                           [&](const SelectLayout& piece, const auto& offsets) {
                             return select_piece<T>(op, advanced<T>(op.operands, offsets), piece,
                                                    stream);

@@ -32,6 +32,9 @@ struct Select {
   int width = 0;
   // Unselected elements keep their value, and `otherwise` is ignored.
   bool in_place = false;
+  // In place, they are not even written back, so another stream may be writing them. That is slower
+  // where the mask splits sectors.
+  bool writes_only_selected = false;
   HostSide host_side = HostSide::kNeither;
 };
 

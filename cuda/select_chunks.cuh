@@ -253,4 +253,24 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
   select_edges<T, true>(params, share);
 }
 
+// In place, and with no write to an element that is not selected.
+template <class T>
+__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
+    store_selected_chunks(const __grid_constant__ ChunkParams params) {
+  const SelectOperands& operands = params.operands;
+  const auto share = params.tiling.share(blockIdx.x * kThreads + threadIdx.x, sizeof(T));
+  const Choices<T, kBatch> chosen(params, share);
+  Packed<T> selected[kBatch];
+  load_input(
+      params, Select::kSelected, operands.selected, share, 0, [&](int k) { return chosen[k] != 0; },
+      selected);
+  T* row = static_cast<T*>(operands.target) + share.offsets[Select::kTarget];
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    selected[k].flip(operands.sign_flip);
+    selected[k].store_only(row + share.chunk_start(k), chosen[k]);
+  }
+  select_edges<T, true>(params, share);
+}
+
 }  // namespace tchk::kernels::chunked

@@ -1,16 +1,99 @@
-// Finds the layouts that have a select kernel or a tiling of their own. Both take a piece whose
-// rows are consecutive in the target.
+// Finds the layouts that have a select kernel or a tiling of their own. Each function takes a
+// layout in the order of `leader_of` its op.
 #pragma once
 
+#include <numeric>
+#include <optional>
+
+#include "cuda/row_move.h"
 #include "cuda/select.h"
 
 namespace tchk::kernels {
 
-// The dimension along which some input is consecutive though it is scattered along the rows, or 0.
+// The link is far slower than GPU memory, so a host operand sets the order of the visit.
+inline int leader_of(const Select& op) {
+  return op.host_side == HostSide::kSource ? Select::kSelected : Select::kTarget;
+}
+
+// An update whose mask picks whole rows: the dimensions that it is broadcast along.
+struct RowUpdate {
+  RowTensors tensors;
+  MaskedRows rows;
+};
+
+// The other kernels look at the mask for every chunk, however few rows it picks. Nothing where that
+// costs less than listing the rows.
+inline std::optional<RowUpdate> as_row_update(const Select& op, const SelectLayout& layout) {
+  constexpr int64_t kFewestBytes = 32 << 20;
+  constexpr int64_t kShortestRunBytes = 2 * kLineBytes;
+  // Partial lines are slow to write to the host, and every row that is not aligned has two.
+  constexpr int64_t kShortestRaggedHostRunBytes = 16 << 10;
+  const bool is_large = layout.numel() * op.width >= kFewestBytes;
+  if (!op.in_place || !(is_large || op.writes_only_selected)) return std::nullopt;
+
+  const SelectOperands& operands = op.operands;
+  RowUpdate update;
+  RowTensors& tensors = update.tensors;
+  for (int d = 0; d < layout.rank(); ++d) {
+    const auto& [size, strides] = layout[d];
+    const int64_t target = strides[Select::kTarget], source = strides[Select::kSelected];
+    if (strides[Select::kMask] == 0) {
+      tensors.row.push(size, {target, source});
+    } else {
+      update.rows.layout.push(size, {target, source, strides[Select::kMask]});
+      tensors.row_strides[0] = std::gcd(tensors.row_strides[0], target);
+      tensors.row_strides[1] = std::gcd(tensors.row_strides[1], source);
+    }
+  }
+  if (tensors.row.rank() == 0 || update.rows.layout.rank() > kMaxWholeRank) return std::nullopt;
+  update.rows.mask = operands.mask;
+  tensors.target = operands.target;
+  tensors.source = operands.selected.data;
+  tensors.width = op.width;
+  tensors.flip = tensors.source ? operands.sign_flip : operands.selected.constant;
+  tensors.host_side = op.host_side;
+  if (op.writes_only_selected) return update;
+
+  const bool is_plain_run = layout[0].strides[Select::kMask] == 0 &&
+                            layout[0].strides[Select::kTarget] == 1 &&
+                            layout[0].strides[Select::kSelected] <= 1;
+  const int64_t run_bytes = is_plain_run ? layout[0].size * op.width : 0;
+  const int host = op.host_side == HostSide::kSource ? RowTensors::kSource : RowTensors::kTarget;
+  const bool is_ragged_on_host = op.host_side != HostSide::kNeither &&
+                                 (tensors.address_bits(host) | run_bytes) % kHostLineBytes != 0;
+  if (run_bytes < (is_ragged_on_host ? kShortestRaggedHostRunBytes : kShortestRunBytes)) {
+    return std::nullopt;
+  }
+  return update;
+}
+
+// Whether to go by the chunks of a host operand, and not by the rows that all operands share.
+inline bool follows_host_runs(const Select& op, const SelectOperands& operands,
+                              const SelectLayout& piece) {
+  constexpr int64_t kShortestRunBytes = kHostLineBytes;
+  // The partial lines at the ends of a row this long no longer matter.
+  constexpr int64_t kLongRowBytes = 16 << 10;
+  if (op.host_side == HostSide::kNeither || operands.selected.data == nullptr) return false;
+  const int64_t run_length = piece.run_length(leader_of(op));
+  if (run_length * op.width < kShortestRunBytes) return false;
+  if (op.host_side == HostSide::kTarget) {
+    return run_length > piece[0].size && piece[0].size * op.width < kLongRowBytes;
+  }
+  // The row kernels align their chunks on the target.
+  const auto skew = reinterpret_cast<uintptr_t>(operands.target) ^
+                    reinterpret_cast<uintptr_t>(operands.selected.data);
+  return piece.rank() > 1 || piece[0].strides[Select::kTarget] != 1 || skew % kChunkBytes != 0;
+}
+
+// The two below take a piece whose rows are consecutive in the target.
+
+// The dimension along which some input lies close together though it is scattered along the rows,
+// or 0.
 inline int transposed_dim(const SelectLayout& piece) {
+  constexpr int kScattered = 8;
   for (const int input : {Select::kSelected, Select::kOtherwise, Select::kMask}) {
-    for (int d = 1; d < piece.rank() && piece[0].strides[input] >= 8; ++d) {
-      if (piece[d].strides[input] == 1) return d;
+    for (int d = 1; d < piece.rank() && piece[0].strides[input] >= kScattered; ++d) {
+      if (piece[d].strides[input] > 0 && piece[d].strides[input] < kScattered) return d;
     }
   }
   return 0;

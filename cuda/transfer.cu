@@ -67,4 +67,8 @@ Status download(const Download* arrays, int length, Stream stream) {
   return batched > 0 ? flush() : Status{};
 }
 
+Status copy_bytes(void* target, const void* source, size_t bytes, Stream stream) {
+  return {cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream)};
+}
+
 }  // namespace tchk::kernels

@@ -1,5 +1,7 @@
-// Plain copies from the GPU into pinned host memory.
+// Plain copies between the GPU and pinned host memory.
 #pragma once
+
+#include <cstddef>
 
 #include "cuda/launch.h"
 
@@ -16,5 +18,7 @@ struct Download {
 };
 
 Status download(const Download* arrays, int length, Stream stream);
+// By the copy engine, in either direction or within the GPU.
+Status copy_bytes(void* target, const void* source, size_t bytes, Stream stream);
 
 }  // namespace tchk::kernels

@@ -10,6 +10,7 @@ on_each_device!(
     refuses_while_an_alias_lives,
     follows_a_storage_that_moved,
     reports_a_bad_index_at_the_next_wait,
+    reports_a_bad_index_to_a_loop_that_never_waits,
     keeps_versions_if_it_refuses_on_the_host,
     loses_nothing_to_bad_input,
     takes_no_snapshot_of_a_large_table,
@@ -20,6 +21,10 @@ on_gpu!(
     keeps_its_memory_once_dropped_when_stalled,
     survives_a_cancelled_or_refused_wait_when_stalled,
     chains_mask_indices_and_update_when_stalled,
+    checks_without_waiting_when_stalled,
+    snapshots_only_the_rows_it_copies_when_stalled,
+    copies_ranges_with_no_scratch,
+    copies_a_huge_range,
 );
 
 fn zeros(size: &[i64]) -> HostTensor {
@@ -91,6 +96,20 @@ fn reports_a_bad_index_at_the_next_wait(device: Device) {
     assert_eq!(values::<i32>(&dst), [1, 2]);
 }
 
+fn reports_a_bad_index_to_a_loop_that_never_waits(device: Device) {
+    let (mut host, mut dst) = (zeros(&[3]), on(device, &[7, 8, 9]));
+    host.check().unwrap();
+    host.read_rows(&on(device, &[1, -1, 2]), &mut dst, ..).unwrap();
+    let mut outcome = Ok(());
+    assert_eventually("the fault shows", || {
+        outcome = host.check();
+        outcome.is_err()
+    });
+    assert!(matches!(outcome, Err(Error::IndexOutOfRange { position: 1, index: -1, rows: 3 })));
+    host.check().unwrap();
+    assert_eq!((host.as_slice::<i32>().unwrap(), values(&dst)), (&[0; 3][..], vec![7, 8, 9]));
+}
+
 fn keeps_versions_if_it_refuses_on_the_host(device: Device) {
     let mut host = zeros(&[4, 2]);
     let (mut near, mut far) = (on(CPU, &[1, 2]).view([1, 2]), on(device, &[1, 2]).view([1, 2]));
@@ -133,7 +152,7 @@ fn loses_nothing_to_bad_input(device: Device) {
 
 fn takes_no_snapshot_of_a_large_table(device: Device) {
     let (mut host, table) = (zeros(&[2]), Tensor::arange(1 << 24, (Kind::Int, CPU)));
-    served(CPU, || host.write_rows(&on(device, &[1, 0]), &table, &[3, 7]));
+    served(CPU, || host.write_rows(&[1, 0], &table, &on(device, &[3, 7])));
     assert_eq!(host.as_slice::<i32>().unwrap(), [7, 3]);
 }
 
@@ -207,4 +226,59 @@ fn chains_mask_indices_and_update_when_stalled() {
         host.write_rows(&rows, &table, &rows).unwrap();
     });
     assert_eq!(host.as_slice::<i32>().unwrap(), [0, 0, 2, 3, 0, 0, 6, 7]);
+}
+
+fn checks_without_waiting_when_stalled() {
+    let (mut host, mut dst, bad) = (zeros(&[3]), on(GPU, &[7]), on(GPU, &[3]));
+    host.read_rows(&bad, &mut dst, ..).unwrap();
+    synchronize();
+    let stall = Stall::start();
+    host.read_rows(&bad, &mut dst, ..).unwrap();
+    tk::set_sync_debug_mode(tk::SyncDebugMode::Error);
+    assert!(host.check().is_err(), "the first copy has finished");
+    assert!(host.check().is_ok() && stall.is_running(), "the second has not");
+    synchronize();
+    assert!(host.check().is_err());
+}
+
+fn snapshots_only_the_rows_it_copies_when_stalled() {
+    let (mut host, first) = (zeros(&[4, 256]), on(GPU, &[0_i64]));
+    let padded = tk::nonzero_padded(&on(GPU, &[0, 0, 0, 1]), 2).unwrap();
+    let mut table = random(&[1 << 15, 256], Kind::Int, CPU);
+    let expected = table.index_select(0, &on(CPU, &[9_i64, 70, 500, 0]));
+    let mut write = || {
+        host.write_rows(&first, &table, &[9]).unwrap();
+        host.write_rows(1..2, &table, 70..71).unwrap();
+        host.write_rows(&[2], &table, &on(CPU, &[500])).unwrap();
+        host.write_rows(&padded, &table, ..).unwrap();
+    };
+    write();
+    synchronize();
+    tk::memory::empty_cache();
+    let before = resident_bytes();
+    assert_does_not_wait(write);
+    let grown = resident_bytes() - before;
+    assert!(grown < 16 << 20, "{grown}");
+    let _ = table.zero_();
+    assert_same_bits(host.tensor().unwrap(), &expected, "rows");
+}
+
+fn check_range(length: i64) {
+    let mut host = HostTensor::new(tk::pinned_zeros([length], Kind::Uint8).unwrap()).unwrap();
+    let src = random(&[length], Kind::Uint8, GPU);
+    let mut fetched = src.zeros_like();
+    let ((), extra) = extra_gpu_bytes(|| {
+        served(GPU, || host.write_rows(1..length, &src, 0..length - 1));
+        served(GPU, || host.read_rows(.., &mut fetched, ..));
+    });
+    assert_eq!(extra, 0);
+    assert!(fetched.narrow(0, 1, length - 1).equal(&src.narrow(0, 0, length - 1)));
+}
+
+fn copies_ranges_with_no_scratch() {
+    check_range(100_000);
+}
+
+fn copies_a_huge_range() {
+    check_range((1 << 30) + 1);
 }

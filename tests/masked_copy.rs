@@ -11,6 +11,8 @@ on_each_device!(
     copies_every_layout,
     copies_between_all_places,
     copies_more_than_the_staging_holds,
+    copies_few_elements_of_pageable_tensors,
+    takes_host_inputs_in_any_order,
     applies_lazy_signs,
     rejects_bad_input,
     copies_between_interleaved_views,
@@ -75,6 +77,44 @@ fn copies_more_than_the_staging_holds(device: Device) {
     let view = View::new(&[3, 1_500_001], &[1_500_005, 1], 1);
     let src = random(&view.size, Kind::Int64, device);
     check(Kind::Int64, &view, Place::Pageable, &random_mask(&view.size, 0.3, CPU), &src);
+}
+
+fn copies_few_elements_of_pageable_tensors(device: Device) {
+    let near = *Place::all(device).last().unwrap();
+    let size = [40, 130, 101];
+    let layouts = [View::contiguous(&size, 1), View::new(&size, &[2, 8200, 81], 3)];
+    let masks = [
+        View::contiguous(&size, 0),
+        View::new(&size, &[1, 41, 5400], 1),
+        View::contiguous(&[40, 130, 1], 0),
+        View::contiguous(&[40, 1, 101], 0),
+        View::contiguous(&[101], 0),
+        View::contiguous(&[], 0),
+    ];
+    let mut kinds = ONE_KIND_PER_WIDTH.into_iter().cycle();
+    for (mask_view, density) in masks.iter().flat_map(|mask| [(mask, 0.0), (mask, 0.02)]) {
+        let mask = mask_view.random_mask(density, device);
+        for ((view, other), kind) in layouts.iter().zip(layouts.iter().rev()).zip(&mut kinds) {
+            check(kind, view, Place::Pageable, &mask, &other.random_at(kind, near));
+            check(kind, view, Place::Pageable, &mask, &random(&size[2..], kind, CPU));
+            check(kind, view, near, &mask.to(CPU), &other.random(kind, CPU));
+        }
+    }
+}
+
+/// The larger mask is uploaded in parts.
+fn takes_host_inputs_in_any_order(device: Device) {
+    let near = *Place::all(device).last().unwrap();
+    for (kind, rows, columns) in [(Kind::Int, 300, 70), (Kind::Uint8, 4200, 4100)] {
+        let view = View::contiguous(&[rows, columns], 1);
+        let mask = Place::Pinned.copy(&random_mask(&[columns, rows], 0.5, device)).tr();
+        let transposed = Place::Pinned.copy(&random(&[columns, rows], kind, device)).tr();
+        for place in [Place::Pinned, near] {
+            check(kind, &view, place, &mask, &view.random_at(kind, near));
+            check(kind, &view, place, &mask.select(1, 0).unsqueeze(1), &transposed);
+            check(kind, &view, place, &mask, &transposed.get(0));
+        }
+    }
 }
 
 fn applies_lazy_signs(device: Device) {

@@ -7,6 +7,7 @@ use common::*;
 on_each_device!(
     matches_aten_in_every_layout,
     matches_aten_at_tile_edges,
+    matches_aten_on_large_transposed_tensors,
     mixes_sparse_and_dense_tiles,
     knows_zero_in_every_dtype,
     keeps_degenerate_shapes,
@@ -38,6 +39,22 @@ fn matches_aten_in_every_layout(device: Device) {
     let repeating = View::new(&[70, 300], &[1, 0], 2);
     for kind in ONE_KIND_PER_WIDTH {
         for view in View::awkward().iter().chain([&repeating]) {
+            let buffer = random_mask(&[view.buffer_length()], density(), device).to_kind(kind);
+            check(&view.of(&buffer), (kind, view));
+        }
+    }
+}
+
+/// From 2^20 elements these are packed by a kernel of their own.
+fn matches_aten_on_large_transposed_tensors(device: Device) {
+    let views = [
+        View::new(&[1031, 1057], &[1, 1040], 3),
+        View::new(&[33_000, 33], &[2, 66_001], 0),
+        View::new(&[3, 70, 5003], &[360_000, 1, 71], 1),
+    ];
+    let mut density = densities();
+    for kind in ONE_KIND_PER_WIDTH {
+        for view in &views {
             let buffer = random_mask(&[view.buffer_length()], density(), device).to_kind(kind);
             check(&view.of(&buffer), (kind, view));
         }

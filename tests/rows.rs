@@ -10,13 +10,15 @@ on_each_device!(
     copies_every_dtype_between_all_places,
     gives_a_repeated_row_its_last_source,
     takes_every_form_of_rows,
+    copies_ranges_of_every_layout,
+    takes_indices_from_the_target,
     takes_a_count_from_the_device,
     writes_no_row_if_an_index_is_bad,
     stages_rows_larger_than_the_staging,
     applies_lazy_signs,
     rejects_bad_input,
 );
-on_gpu!(reaches_all_of_a_huge_table, takes_scratch_by_the_index);
+on_gpu!(queues_every_row_shape, reaches_all_of_a_huge_table, takes_scratch_by_the_index);
 
 /// Copies `count` random rows, repeats included, and checks the whole buffer under `view`.
 fn check(kind: Kind, (view, place): (&View, Place), src: &Tensor, count: i64, indices_on: Device) {
@@ -48,9 +50,8 @@ fn writes_the_target_itself(device: Device) {
     );
 }
 
-fn copies_every_row_shape(device: Device) {
-    let near = *Place::all(device).last().unwrap();
-    let views = [
+fn tables() -> [View; 11] {
+    [
         View::contiguous(&[9000], 0),
         View::new(&[5000], &[3], 1),
         View::contiguous(&[7000, 16], 0),
@@ -61,14 +62,69 @@ fn copies_every_row_shape(device: Device) {
         View::new(&[50, 40], &[1, 51], 0),
         View::new(&[40, 3, 300], &[1000, 310, 1], 4),
         View::contiguous(&[6, 0], 0),
-    ];
+        View::contiguous(&[3, 300_001], 1),
+    ]
+}
+
+fn copies_every_row_shape(device: Device) {
+    let near = *Place::all(device).last().unwrap();
     for kind in ONE_KIND_PER_WIDTH {
-        for view in &views {
+        for view in &tables() {
             let (other, count) = (View::contiguous(&view.size, 0), view.size[0] / 2 + 1);
             check(kind, (view, Place::Pinned), &other.random_at(kind, near), count, device);
             check(kind, (&other, near), &view.random_at(kind, Place::Pinned), count, device);
             check(kind, (view, Place::Pageable), &view.random_at(kind, near), count, CPU);
+            check(kind, (view, near), &view.random_at(kind, Place::Pageable), count, CPU);
+            check(kind, (view, near), &other.random_at(kind, near), count, device);
         }
+    }
+}
+
+/// A queued copy is never staged, however short its rows.
+fn queues_every_row_shape() {
+    for kind in ONE_KIND_PER_WIDTH {
+        for view in tables() {
+            let (src, rows) = (random(&view.size, kind, GPU), view.size[0]);
+            let mut host = HostTensor::new(view.random(kind, CPU)).unwrap();
+            let (order, mut fetched) =
+                (Tensor::randperm(rows, (Kind::Int64, GPU)), src.zeros_like());
+            served(GPU, || host.write_rows(&order, &src, &order));
+            served(GPU, || host.read_rows(&order, &mut fetched, &order));
+            assert_same_bits(host.tensor().unwrap(), &src, (kind, &view));
+            assert_same_bits(&fetched, &src, (kind, &view));
+        }
+    }
+}
+
+fn copies_ranges_of_every_layout(device: Device) {
+    let mut kinds = ONE_KIND_PER_WIDTH.into_iter().cycle();
+    for view in tables() {
+        let (other, rows) = (View::contiguous(&view.size, 1), view.size[0]);
+        for (to, from) in [(&view, &other), (&other, &view)] {
+            for &dst in Place::all(device) {
+                for (&src, kind) in Place::all(device).iter().zip(&mut kinds) {
+                    let buffer = dst.copy(&to.random_buffer(kind, dst.device()));
+                    let (expected, src) =
+                        (Place::Pageable.copy(&buffer), from.random_at(kind, src));
+                    bits(&to.of(&expected).slice(0, 1, rows, 1))
+                        .copy_(&bits(&src.slice(0, 0, -1, 1)));
+                    tk::copy_rows_(&mut to.of(&buffer), 1..rows, &src, 0..rows - 1).unwrap();
+                    assert_same_bits(&buffer, &expected, (kind, to, dst, src.device()));
+                }
+            }
+        }
+    }
+}
+
+/// The indices that count are those from before the first write.
+fn takes_indices_from_the_target(device: Device) {
+    let (rows, far) = (3000, 1_i64 << 40);
+    let src = Tensor::arange(rows, (Kind::Int64, device)) + far;
+    for &place in Place::all(device) {
+        let mut dst = place.copy(&(&src - far).flip([0]));
+        let indices = dst.shallow_clone();
+        tk::copy_rows_(&mut dst, &indices, &src, ..).unwrap();
+        assert_same_bits(&dst, &src.flip([0]), place);
     }
 }
 

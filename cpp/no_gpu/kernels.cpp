@@ -22,6 +22,7 @@ Status emit_scatter_by_address(const Compaction&, const Scatter&, void*, Stream)
 }
 Status find_changes(const Changes&, Stream) { return kNoDevice; }
 Status download(const Download*, int, Stream) { return kNoDevice; }
+Status copy_bytes(void*, const void*, size_t, Stream) { return kNoDevice; }
 Status copy_rows(const RowCopy&, Stream) { return kNoDevice; }
 Status move_rows(const RowTensors&, const TrustedPairs&, Stream) { return kNoDevice; }
 

@@ -2,14 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use xshell::{Shell, cmd};
 
+use crate::doc_examples;
+
+/// What cargo says as it builds.
 #[derive(Deserialize)]
-struct Artifact {
-    executable: PathBuf,
-    target: Target,
+#[serde(tag = "reason", rename_all = "kebab-case")]
+enum Message {
+    CompilerArtifact { target: Target, filenames: Vec<PathBuf>, executable: Option<PathBuf> },
+    BuildScriptExecuted { linked_paths: Vec<String> },
 }
 
 #[derive(Deserialize)]
@@ -23,18 +27,37 @@ pub fn build(shell: &Shell) -> Result<()> {
         shell,
         "cargo build --release --tests --examples --benches --message-format=json-render-diagnostics"
     );
-    let messages = build.read()?;
-    for artifact in messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok())
-    {
-        let Target { name, kind } = artifact.target;
-        if let Some(kind @ ("test" | "bench" | "example")) = kind.first().map(String::as_str) {
-            shell.copy_file(
-                artifact.executable,
-                shell.create_dir(format!("bundle/{kind}"))?.join(name),
-            )?;
+    let (mut library, mut search_paths) = (None, Vec::new());
+    for message in build.read()?.lines().filter_map(|line| serde_json::from_str(line).ok()) {
+        match message {
+            Message::BuildScriptExecuted { linked_paths } => search_paths.extend(linked_paths),
+            Message::CompilerArtifact { target: Target { name, kind }, filenames, executable } => {
+                match (kind.first().map(String::as_str), executable) {
+                    (Some(kind @ ("test" | "bench" | "example")), Some(executable)) => {
+                        let folder = shell.create_dir(format!("bundle/{kind}"))?;
+                        shell.copy_file(executable, folder.join(name))?;
+                    }
+                    (Some("lib"), None) if name == "tch_kernels" => {
+                        library = filenames.into_iter().next()
+                    }
+                    _ => {}
+                }
+            }
         }
     }
+    build_doc_examples(shell, library.context("cargo built no library")?, &search_paths)?;
     shell.copy_file("xtask/run-bundle.sh", "bundle/run")?;
     println!("Copy bundle/ to the GPU host, and run bundle/run there.");
     Ok(())
+}
+
+fn build_doc_examples(shell: &Shell, library: PathBuf, search_paths: &[String]) -> Result<()> {
+    let dependencies = library.parent().context("the library has no folder")?;
+    let search = search_paths.iter().flat_map(|path| ["-L", path]);
+    let rustc = cmd!(
+        shell,
+        "rustc - --edition=2024 -Copt-level=1 -Cstrip=symbols -Aunused -o bundle/doc-examples
+            --extern tch_kernels={library} -L dependency={dependencies} {search...}"
+    );
+    Ok(rustc.quiet().stdin(doc_examples::source(shell)?).run()?)
 }

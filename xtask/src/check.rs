@@ -19,11 +19,17 @@ pub fn test(shell: &Shell) -> Result<()> {
         diagnosis.lines().any(|line| line.starts_with("GPU 0:") && !line.contains("fall back"));
     let gpu_tests = has_gpu.then_some("--include-ignored");
     cmd!(shell, "cargo test -- {gpu_tests...}").run()?;
+    if has_gpu {
+        for setting in ["expandable_segments:True", "backend:cudaMallocAsync"] {
+            let tests = cmd!(shell, "cargo test --tests -- --ignored");
+            tests.env("PYTORCH_CUDA_ALLOC_CONF", setting).run()?;
+        }
+    }
 
     let listed = cmd!(shell, "cargo test --quiet --tests -- --list --ignored").quiet().read()?;
     let count = listed.lines().filter(|line| line.ends_with(": test")).count();
     match has_gpu {
-        true => println!("Ran the {count} GPU tests too, and left none out."),
+        true => println!("Ran the {count} GPU tests too, under three allocator settings."),
         false => println!("Left out {count} tests that need a GPU: no kernel has run here."),
     }
     Ok(())

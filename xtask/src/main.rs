@@ -5,6 +5,7 @@ mod bundle;
 mod check;
 mod compat;
 mod dependent;
+mod doc_examples;
 #[allow(dead_code, reason = "only the benchmark writes reports")]
 #[path = "../../benches/speed/report.rs"]
 mod report;

@@ -98,7 +98,9 @@ fn copy_rows(case: Plan, draw: &mut Draw, memory: &HostMemory) -> Result<Row> {
         let listed = || Tensor::randperm(size[0], (Kind::Int64, GPU)).narrow(0, 0, count);
         device.map_or(Chosen::Range(size[0] - count..size[0]), |at| Chosen::Listed(listed().to(at)))
     });
-    let case = case.described(&draw.description()).calls(calls_for(&size));
+    // Ours waits for its index check. In a loop, stock calls within the GPU would never wait.
+    let calls = if dst.device() == src.device() { 1 } else { calls_for(&size) };
+    let case = case.described(&draw.description()).calls(calls);
     recipes::copy_rows(case, (&dst, &targets), (&src, &sources))
 }
 

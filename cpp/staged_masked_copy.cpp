@@ -1,0 +1,123 @@
+// A masked copy with an operand that the kernel cannot reach. A dense mask takes whole parts of it
+// through pinned staging. A sparse one becomes a list of rows, and only those are staged.
+#include <numeric>
+
+#include "cpp/elements.h"
+#include "cpp/masked_copy.h"
+#include "cpp/nonzero.h"
+#include "cpp/parallel.h"
+#include "cpp/staged_rows.h"
+#include "cpp/views.h"
+#include "cuda/indexer.h"
+
+namespace tchk {
+namespace {
+
+// `t` itself if the kernel should take it where it lies, and otherwise a pinned copy.
+Tensor staged(const Tensor& t, c10::Device device) {
+  const Tensor distinct = unexpanded(t);
+  return is_worth_reaching(distinct, device) ? t : pinned_empty_like(distinct).copy_(distinct);
+}
+
+void stage_whole_parts(const MaskedCopy& copy, c10::Device device) {
+  for_each_part(copy, [&](const MaskedCopy& part) {
+    const Tensor dst = stored_bits(part.dst), target = staged(dst, device);
+    Launch launch(device);
+    launch_masked_copy(launch, {target, staged(part.mask, device),
+                                staged(bits_to_store(part.dst, part.src), device)});
+    launch.wait();
+    if (!target.is_same(dst)) dst.copy_(target);
+  });
+}
+
+// The bytes that the CPU copies in `stage_whole_parts`, the mask's aside.
+int64_t whole_part_bytes(const MaskedCopy& copy, c10::Device device) {
+  const auto bytes = [&](const Tensor& t) { return is_worth_reaching(t, device) ? 0 : t.nbytes(); };
+  return 2 * bytes(copy.dst) + bytes(unexpanded(copy.src));
+}
+
+// A tensor as rows, and the numbers of those that are selected.
+struct SelectedRows {
+  // The first `row_rank` dimensions of `t` make up a row. `positions` count along the others.
+  SelectedRows(const Tensor& t, int64_t row_rank, const Tensor& positions) : numbers(positions) {
+    const kernels::Layout<1> starts = layout_of(t.sizes(), {&t}, /*skipped_dims=*/row_rank);
+    int64_t pitch = 0;
+    for (int d = 0; d < starts.rank(); ++d) pitch = std::gcd(pitch, starts[d].strides[0]);
+    at::DimVector sizes(t.sizes().slice(0, row_rank)), strides(t.strides().slice(0, row_rank));
+    sizes.insert(sizes.begin(), pitch == 0 ? starts.numel() : starts.reach(0) / pitch + 1);
+    strides.insert(strides.begin(), pitch);
+    rows = stored_bits(t).as_strided(sizes, strides);
+    if (starts.rank() > 1) numbers = offsets_over(pitch, starts, positions);
+  }
+
+  HostRows list() const { return {numbers.const_data_ptr<int64_t>()}; }
+
+  static Tensor offsets_over(int64_t pitch, const kernels::Layout<1>& starts, const Tensor& positions) {
+    kernels::Layout<1> in_rows;
+    for (int d = 0; d < starts.rank(); ++d) in_rows.push(starts[d].size, {starts[d].strides[0] / pitch});
+    const kernels::WholeIndexer<1> indexer(in_rows);
+    const int64_t count = positions.size(0);
+    const Tensor offsets = pinned_empty({count}, at::kLong);
+    const int64_t* from = positions.const_data_ptr<int64_t>();
+    int64_t* to = offsets.mutable_data_ptr<int64_t>();
+    run_in_parallel(4 * positions.nbytes(), [&](Task task) {
+      for (int64_t i = task.begin(count), end = task.end(count); i < end; ++i) {
+        uint64_t offset[1];
+        indexer.locate(from[i], offset);
+        to[i] = static_cast<int64_t>(offset[0]);
+      }
+    });
+    return offsets;
+  }
+
+  Tensor rows;
+  Tensor numbers;
+};
+
+// The operands have one shape, and the mask repeats along just the first `row_rank` dimensions.
+void stage_slab(const MaskedCopy& slab, int64_t row_rank, c10::Device device) {
+  // Moving a run costs the CPU about as much as copying this many more bytes.
+  constexpr int64_t kRunOverheadBytes = 32;
+  constexpr int64_t kMostListedRows = 1 << 20;
+  const Tensor flags = unexpanded(slab.mask);
+  const Tensor& host = is_worth_reaching(slab.dst, device) ? slab.src : slab.dst;
+  const int64_t row_length = slab.dst.numel() / flags.numel();
+  const Tensor row = host.as_strided(host.sizes().slice(0, row_rank), host.strides().slice(0, row_rank));
+  const int64_t runs = row_length / layout_of(row).ordered_by(0).run_length(0);
+  const int64_t row_cost = row_length * width_of(host) + runs * kRunOverheadBytes;
+  const int64_t most = std::min(whole_part_bytes(slab, device) / row_cost, kMostListedRows);
+
+  const Tensor positions = few_true_positions_on_host(staged(flags, device), most, device);
+  if (!positions.defined()) return stage_whole_parts(slab, device);
+  const SelectedRows targets(slab.dst, row_rank, positions), sources(slab.src, row_rank, positions);
+  copy_host_pairs(targets.rows, sources.rows, {targets.list(), sources.list(), positions.size(0)});
+}
+
+}  // namespace
+
+void stage_masked_copy(const MaskedCopy& copy, c10::Device device) {
+  // Less than this takes no longer to stage than its mask takes to count.
+  constexpr int64_t kFewestBytesToCount = 512 << 10;
+  if (whole_part_bytes(copy, device) < kFewestBytesToCount || !have_same_signs(copy.dst, copy.src) ||
+      copy.dst.dim() > kernels::kMaxWholeRank) {
+    return stage_whole_parts(copy, device);
+  }
+
+  // The dimensions that the mask repeats along come first, and then its own in address order.
+  const Tensor mask = copy.mask.expand(copy.dst.sizes());
+  at::DimVector order(mask.dim());
+  std::iota(order.begin(), order.end(), 0);
+  const auto own = std::stable_partition(order.begin(), order.end(),
+                                         [&](int64_t d) { return mask.stride(d) == 0; });
+  std::stable_sort(own, order.end(), [&](auto a, auto b) { return mask.stride(a) > mask.stride(b); });
+  const int64_t row_rank = own - order.begin();
+  const auto arranged = [&](const Tensor& t) {
+    return stored_bits(t).expand(mask.sizes()).permute(order);
+  };
+  for_each_slab({mask.permute(order), arranged(copy.dst), arranged(copy.src)}, row_rank,
+                kOperandStagingBytes, [&](const std::vector<Tensor>& slab) {
+                  stage_slab({slab[1], slab[0], slab[2]}, row_rank, device);
+                });
+}
+
+}  // namespace tchk

@@ -1,0 +1,157 @@
+// Shares the moving of rows among threads and blocks.
+//
+// A row is a set of runs, and a run is cut into slots: what one thread moves with one store. A slot
+// is one unit, the widest access that every address allows. Where that is narrow, a slot is instead
+// an aligned chunk of the target, filled from wherever its elements lie in the source.
+#pragma once
+
+#include "cuda/row_move.h"
+
+namespace tchk::kernels {
+
+// The operand in whose address order a row is visited: the one in host memory, or else the target.
+inline int leader_of(const RowTensors& tensors) {
+  return tensors.host_side == HostSide::kSource ? RowTensors::kSource : RowTensors::kTarget;
+}
+
+// Offsets, steps and lengths count units.
+class RowSlots {
+ public:
+  static constexpr int kOperands = RowTensors::kOperands;
+
+  struct Place {
+    // Of the run, in its row.
+    uint32_t offsets[kOperands];
+    // Of the slot, in its run. The first and last slots may lie partly or wholly outside it.
+    int start;
+  };
+
+  // `tensors.row` is in the leader's order, and within `kPieceLimits`.
+  explicit RowSlots(const RowTensors& tensors) : leader_(leader_of(tensors)) {
+    using Dim = Layout<kOperands>::Dim;
+    const Layout<kOperands>& row = tensors.row;
+    const Dim run = row.rank() > 0 ? row[0] : Dim{1, {1, 1}};
+    const int64_t run_bytes = run.size * tensors.width;
+    const bool is_consecutive = run.strides[0] == 1 && (run.strides[1] == 1 || !tensors.source);
+    unit = is_consecutive
+               ? widest_access(tensors.address_bits(0) | tensors.address_bits(1) | run_bytes)
+               : tensors.width;
+    run_length = static_cast<int>(run_bytes / unit);
+    for (int i = 0; i < kOperands; ++i) steps[i] = static_cast<uint32_t>(run.strides[i]);
+
+    Layout<kOperands> runs;
+    for (int d = 1; d < row.rank(); ++d) {
+      const auto in_units = [&](int i) { return row[d].strides[i] * tensors.width / unit; };
+      runs.push(row[d].size, {in_units(0), in_units(1)});
+    }
+    runs_ = PieceIndexer<kOperands>(runs);
+
+    // The ends of a run take a store for each unit, and each of those crosses the link alone.
+    const bool on_link = tensors.host_side != HostSide::kNeither;
+    is_chunked = unit <= 4 && leader_ == RowTensors::kTarget && run.strides[0] == 1 &&
+                 run_bytes >= (on_link ? 8 * kLineBytes : 4 * kChunkBytes);
+    // Starting a long run's slots at a line wastes a few lanes and saves a request per access.
+    const bool starts_at_line =
+        run.strides[leader_] == 1 && run_bytes >= (on_link ? 2 : 8) * kLineBytes;
+    const int origin = starts_at_line ? kLineBytes : slot_bytes();
+    origin_mask_ = origin - 1;
+    const uint64_t address_bits = tensors.address_bits(leader_) | origin;
+    const auto longest_lead = static_cast<int>(origin - (address_bits & (~address_bits + 1)));
+    per_run_ = Divider<uint32_t>(round_up(longest_lead + run_bytes, origin) / slot_bytes());
+    per_row = static_cast<uint32_t>(per_run_.divisor() * runs.numel());
+  }
+
+  int slot_bytes() const { return is_chunked ? kChunkBytes : unit; }
+
+  // `rows` are the addresses of the row in both tensors. `Unit` and `IsChunked` repeat the fields.
+  template <int Unit, bool IsChunked>
+  TCHK_HOST_DEVICE Place locate(uint32_t slot, const uintptr_t (&rows)[kOperands]) const {
+    Place place = {};
+    const uint32_t in_run = per_run_.divide(slot);
+    if (slot > 0) runs_.locate(slot, place.offsets);
+    const auto address = static_cast<uint32_t>(leader_ == 0 ? rows[0] + place.offsets[0] * Unit
+                                                            : rows[1] + place.offsets[1] * Unit);
+    const uint32_t lead = (address & origin_mask_) / Unit;
+    place.start = static_cast<int>(in_run * (IsChunked ? kChunkBytes / Unit : 1) - lead);
+    return place;
+  }
+
+  int unit;
+  bool is_chunked;
+  int run_length;
+  uint32_t steps[kOperands];
+  uint32_t per_row;
+
+ private:
+  int leader_;
+  uint32_t origin_mask_;
+  Divider<uint32_t> per_run_;
+  PieceIndexer<kOperands> runs_;
+};
+
+// Gives each block a tile: the same segment of slots in several rows. The block first lists those
+// of its rows that move, so a row that does not costs one look at the mask.
+class RowTiles {
+ public:
+  static constexpr int kMostRows = 1024;
+
+  struct Tile {
+    // Entry k of the tile is row `row(k)`, for k under `rows`. It may be past the last row.
+    TCHK_HOST_DEVICE int64_t row(int k) const {
+      return first_row + k / kWarpSize * group_stride + k % kWarpSize;
+    }
+
+    int64_t first_row;
+    int64_t group_stride;
+    uint32_t first_slot;
+  };
+
+  RowTiles(const RowTensors& tensors, const RowSlots& slots, int64_t row_count) {
+    for (int i = 0; i < RowTensors::kOperands; ++i) {
+      const int64_t stride = tensors.row_strides[i];
+      down_columns |= stride > 0 && stride < slots.steps[i] && slots.run_length > 1;
+    }
+    // Enough blocks to fill the GPU, but not so many that starting the idle ones takes long.
+    constexpr int64_t kBlocksToFill = 1024, kMostBlocks = 16384;
+    constexpr int64_t kSmallest = 1024, kUsual = 4096, kLargest = 1 << 24;
+    const int64_t total = row_count * slots.per_row;
+    const int64_t size = std::clamp(
+        total / kMostBlocks, std::clamp(total / kBlocksToFill, kSmallest, kUsual), kLargest);
+
+    // Short segments spread a lone row over many blocks.
+    const int64_t longest = std::max(down_columns ? kWarpSize : kSmallest, size / kMostRows);
+    const int64_t even = ceil_div(slots.per_row, ceil_div(slots.per_row, longest));
+    const int64_t length = std::min<int64_t>(round_up(even, kWarpSize), slots.per_row);
+    const int64_t segments = ceil_div(slots.per_row, length);
+    segment = Divider<uint32_t>(length);
+    rows = std::min(1 << ceil_log2(size / length), kMostRows);
+    const int64_t row_blocks = ceil_div(row_count, rows);
+    blocks = row_blocks * segments;
+    fast_ = Divider<uint32_t>(down_columns ? row_blocks : segments);
+
+    // Large tiles take turns at groups of rows, so that no block is left alone with a cluster.
+    const bool interleaves = rows > kWarpSize && rows * length > 4 * kUsual;
+    block_stride_ = interleaves ? kWarpSize : rows;
+    group_stride_ = interleaves ? row_blocks * kWarpSize : kWarpSize;
+  }
+
+  TCHK_HOST_DEVICE Tile tile(uint32_t block) const {
+    const uint32_t fast = fast_.divide(block);
+    return {int64_t{down_columns ? fast : block} * block_stride_, group_stride_,
+            (down_columns ? block : fast) * segment.divisor()};
+  }
+
+  int64_t blocks;
+  int rows;
+  // The slots that a tile takes from each row.
+  Divider<uint32_t> segment;
+  // Whether adjacent threads take adjacent rows, for the sake of a column-major tensor.
+  bool down_columns = false;
+
+ private:
+  Divider<uint32_t> fast_;
+  int block_stride_;
+  int64_t group_stride_;
+};
+
+}  // namespace tchk::kernels
