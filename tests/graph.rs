@@ -10,11 +10,13 @@ on_gpu!(
     replays_our_ops_and_stock_ones_on_new_data,
     keeps_what_it_touched_alive,
     reuses_memory_within_a_capture,
+    replays_small_ops_in_every_layout,
     refuses_once_a_buffer_has_moved,
     refuses_ops_that_wait_or_touch_the_host,
     leaves_the_thread_usable_after_a_failure,
     follows_forks_and_backward_passes,
     lets_other_threads_work_and_free,
+    is_dropped_on_many_threads_at_once,
     outlives_its_replay_when_stalled,
     survives_a_resize_under_a_replay_when_stalled,
     keeps_a_fused_scripts_input_alive,
@@ -88,6 +90,24 @@ fn reuses_memory_within_a_capture() {
     graph.replay().unwrap();
     assert_eq!(result.double_value(&[5]), 50.0);
     assert!(extra < 5 * (4 << 20), "{extra}");
+}
+
+/// A capture has kernels of its own for small tensors, and leaves some compactions to aten.
+fn replays_small_ops_in_every_layout() {
+    let calls = |t: &Tensor, mask: &Tensor| {
+        let (mut filled, mut scattered) = (t.copy(), t.copy());
+        let _ = (filled.masked_fill_(mask, 3), scattered.masked_scatter_(mask, &t.flip([0])));
+        [filled, scattered, t.where_self(mask, &t.zeros_like()), mask.nonzero_static(50, -1)]
+    };
+    for view in View::awkward().iter().filter(|view| !view.size.is_empty()) {
+        let (t, mask) = (view.random(Kind::Int16, GPU), view.random_mask(0.5, GPU));
+        let expected = calls(&t, &mask);
+        tk::install().unwrap();
+        let (mut graph, results) = Graph::capture(GPU, || Ok(calls(&t, &mask))).unwrap();
+        tk::uninstall();
+        graph.replay().unwrap();
+        results.iter().zip(&expected).for_each(|(ours, aten)| assert_same(ours, aten, view));
+    }
 }
 
 fn refuses_once_a_buffer_has_moved() {
@@ -201,6 +221,23 @@ fn lets_other_threads_work_and_free() {
     .unwrap();
     graph.replay().unwrap();
     assert_eq!(values::<i32>(&filled), [6]);
+}
+
+fn is_dropped_on_many_threads_at_once() {
+    let capture = |_| Graph::capture(GPU, || Ok(())).unwrap().0;
+    for _ in 0..10 {
+        let batches: [Vec<_>; 8] = std::array::from_fn(|_| (0..30).map(capture).collect());
+        let start = &std::sync::Barrier::new(batches.len());
+        std::thread::scope(|scope| {
+            for graphs in batches {
+                scope.spawn(move || {
+                    start.wait();
+                    drop(graphs);
+                });
+            }
+        });
+    }
+    assert_capture_works();
 }
 
 fn outlives_its_replay_when_stalled() {

@@ -165,6 +165,9 @@ class CudaGraph final : public Graph {
   ~CudaGraph() override {
     capture_.reset();
     gpu::outside_capture([recording = recording_.release()] {
+      // libtorch strikes a graph off its generator's list with no lock of its own.
+      static std::mutex deleting;
+      const std::lock_guard lock(deleting);
       const c10::cuda::CUDAGuard guard(recording->stream.get().device_index());
       delete recording;
     });
