@@ -9,7 +9,8 @@ use crate::error::{InOp, Result};
 /// It covers `fill_`, `zero_` (and so `zeros`, `full` and `zeros_like`), `where`, `masked_fill`,
 /// `nonzero`, `nonzero_static`, `count_nonzero`, `masked_select`, `masked_scatter_`, and reading or
 /// assigning through one boolean mask. Results, strides, errors and gradients stay aten's, and so
-/// does the device-side assert for a `masked_scatter_` source that is too short.
+/// does the device-side assert for a `masked_scatter_` source that is too short. So do the
+/// elements that an op writes, the memory that a result holds, and the rules for streams.
 ///
 /// **Make the first call before other threads run ops**, because libtorch reads its table without
 /// a lock. From then on this and [`uninstall`] only flip a switch, and are safe at any time. With

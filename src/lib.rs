@@ -32,6 +32,7 @@
 //!
 //! - **A drop-in is aten.** It gives the same bits, shape, strides, dtype, version counter and
 //!   gradients. What a kernel does not cover goes to aten, and counts as a fall-back in [`stats`].
+//!   Under [`install`] it also writes no more than aten, and keeps aten's rules for streams.
 //! - **Only the target's elements are written.** An op owns its whole target while it runs, and
 //!   may write an unselected element back unchanged. It never writes in a view's gaps.
 //! - **An error changes nothing**, and the next call works.
@@ -39,7 +40,8 @@
 //!   dropped, forgotten, cancelled or sent to another thread. tch's own non-blocking calls are
 //!   outside this promise.
 //! - **No hidden wait or GPU memory.** Each op says whether it waits, whether a [`Graph`] can
-//!   capture it, and what scratch it takes from libtorch's allocator.
+//!   capture it, and what scratch it takes from libtorch's allocator. A drop neither waits nor holds
+//!   up other threads' work, unless it gives back [borrowed](pin_) memory, and is safe during exit.
 //! - **One API on every machine.** With no GPU, ops run through aten and a [`Pending`] is ready at
 //!   once.
 //!

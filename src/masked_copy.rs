@@ -10,11 +10,13 @@ use crate::error::{InOp, Result};
 /// `mask` and `src` broadcast to the shape of `dst`. Each selected element keeps its position,
 /// unlike in [`masked_scatter_`](crate::masked_scatter_). The kernel reads and writes
 /// [pinned](crate::pin_) tensors directly, and only the lines that the mask selects. Pageable
-/// tensors pass through at most 48 MiB of pinned staging.
+/// tensors pass through at most 48 MiB of pinned staging, and under a sparse mask only their
+/// selected elements do.
 ///
 /// Waits if the operands are not all on one device, so the host side is safe to use on return;
 /// [`HostTensor::masked_copy_`](crate::HostTensor::masked_copy_) does not. Can be captured if
-/// they are all on one GPU. No GPU scratch.
+/// they are all on one GPU. It takes no GPU scratch, but for up to 32 MiB to upload a host input that
+/// is broadcast or lies in another order than `dst`.
 ///
 /// # Errors
 ///
