@@ -13,6 +13,10 @@ kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef s
   return {launch.read(copy), layout_of(copy), width_of(t)};
 }
 
+bool is_quicker_in_aten(int64_t flags, c10::Device device) {
+  return flags > 2048 && flags <= (1 << 18) && runtime::is_capturing(device);
+}
+
 HostCount::HostCount(Launch& launch)
     : stream_(launch.stream()), word_(pinned_empty({}, at::kLong)) {
   *word_.mutable_data_ptr<int64_t>() = -1;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <numeric>
 
 #include "cpp/elements.h"
 #include "cpp/parallel.h"
@@ -15,17 +16,35 @@ struct RowPointers {
   const char* source;
 };
 
-// Copies one batch of rows. Its loops take the rows innermost, so that it works out each offset in
-// a row only once, and reads a column-major tensor along its columns.
-class BatchMover {
+// Copies rows in batches. Its loops take a batch's rows innermost, so that it works out each offset
+// in a row only once, and reads a column-major tensor along its columns.
+class HostMover {
  public:
-  BatchMover(const Tensor& dst, const Tensor& src)
+  HostMover(const Tensor& dst, const Tensor& src)
       : row_(layout_of(dst.sizes(), {&dst, &src}, /*skipped_dims=*/1).ordered_by(0)),
-        width_(width_of(dst)) {}
+        width_(width_of(dst)),
+        first_{static_cast<char*>(dst.mutable_data_ptr()),
+               static_cast<const char*>(src.const_data_ptr())},
+        row_strides_{dst.stride(0) * width_, src.stride(0) * width_} {}
 
-  void operator()(c10::ArrayRef<RowPointers> rows) const { move(rows, row_.rank() - 1, 0, 0); }
+  // Copies the pairs at `position(i)`, for i from `begin` up to `end` in turn.
+  template <class Position>
+  void copy(const HostPairs& pairs, int64_t begin, int64_t end, const Position& position) const {
+    constexpr int64_t kBatch = 256;
+    for (RowPointers rows[kBatch]; begin < end; begin += kBatch) {
+      const int64_t length = std::min(kBatch, end - begin);
+      for (int64_t k = 0; k < length; ++k) {
+        const int64_t at = position(begin + k);
+        rows[k] = {first_.target + pairs.targets[at] * row_strides_[0],
+                   first_.source + pairs.sources[at] * row_strides_[1]};
+      }
+      move({rows, rows + length}, row_.rank() - 1, 0, 0);
+    }
+  }
 
  private:
+  using Steps = std::array<int64_t, 2>;
+
   void move(c10::ArrayRef<RowPointers> rows, int dim, int64_t target, int64_t source) const {
     if (dim < 0) return move_runs(rows, target, source, width_, 1, {});
     const auto& [size, strides] = row_[dim];
@@ -45,8 +64,6 @@ class BatchMover {
     }
   }
 
-  using Steps = std::array<int64_t, 2>;
-
   // Copies `runs` runs of `bytes` in each row, `steps` apart.
   static void move_runs(c10::ArrayRef<RowPointers> rows, int64_t target, int64_t source,
                         int64_t bytes, int64_t runs, Steps steps) {
@@ -54,7 +71,8 @@ class BatchMover {
       for (const RowPointers& row : rows) {
         char* to = row.target + target;
         const char* from = row.source + source;
-        for (int64_t i = 0; i < runs; ++i) std::memcpy(to + i * steps[0], from + i * steps[1], size);
+        for (int64_t i = 0; i < runs; ++i)
+          std::memcpy(to + i * steps[0], from + i * steps[1], size);
       }
     };
     // A size that the compiler knows makes the copy one instruction.
@@ -68,31 +86,49 @@ class BatchMover {
 
   kernels::Layout<2> row_;
   int64_t width_;
+  RowPointers first_;
+  Steps row_strides_;
 };
 
-// Which task writes a target. Targets that share a page have one owner, and the pages are hashed so
-// that any pattern of targets is shared evenly.
-class Owners {
- public:
-  explicit Owners(int64_t row_stride_bytes)
-      : shift_(std::max(0, 12 - kernels::ceil_log2(row_stride_bytes))) {}
-
-  bool owns(Task task, int64_t target) const {
+// For targets that may repeat. Each is written by one task, its owner, in the order of the pairs.
+// First every task sorts its share of the positions by owner, and then each takes its own from all.
+void copy_by_owner(const HostMover& mover, const HostPairs& pairs, int64_t target_stride_bytes,
+                   int64_t tasks) {
+  // Targets in one page share an owner. Hashing the pages spreads any pattern of targets evenly.
+  const int page_shift = std::max(0, 12 - kernels::ceil_log2(target_stride_bytes));
+  const auto owner_at = [=](int64_t position) {
     constexpr uint32_t kGoldenRatio = 0x9e3779b9;
-    const int64_t hash = static_cast<uint32_t>(target >> shift_) * kGoldenRatio;
-    return hash * task.tasks >> 32 == task.number;
-  }
-
- private:
-  int shift_;
-};
+    const int64_t hash =
+        static_cast<uint32_t>(pairs.targets[position] >> page_shift) * kGoldenRatio;
+    return hash * tasks >> 32;
+  };
+  const std::unique_ptr<uint32_t[]> sorted(new uint32_t[pairs.count]);
+  // For each task, where each owner's positions begin in `sorted`, and where the last one's end.
+  std::vector<std::vector<int64_t>> bounds(tasks);
+  run_tasks(tasks, [&](Task task) {
+    const int64_t begin = task.begin(pairs.count), end = task.end(pairs.count);
+    std::vector<int64_t> next(tasks + 1);
+    next[0] = begin;
+    for (int64_t at = begin; at < end; ++at) ++next[owner_at(at) + 1];
+    std::partial_sum(next.begin(), next.end(), next.begin());
+    bounds[task.number] = next;
+    for (int64_t at = begin; at < end; ++at)
+      sorted[next[owner_at(at)]++] = static_cast<uint32_t>(at);
+  });
+  run_tasks(tasks, [&](Task owner) {
+    for (const std::vector<int64_t>& share : bounds) {
+      mover.copy(pairs, share[owner.number], share[owner.number + 1],
+                 [&](int64_t i) { return sorted[i]; });
+    }
+  });
+}
 
 }  // namespace
 
 bool are_within(HostRows rows, int64_t count, int64_t tensor_rows) {
   if (!rows.indices) return count == 0 || (rows.start >= 0 && count <= tensor_rows - rows.start);
   std::atomic<bool> are_valid = true;
-  run_in_parallel(count * sizeof(int64_t), [&](Task task) {
+  run_tasks(tasks_for(count * sizeof(int64_t)), [&](Task task) {
     const auto is_valid = [=](int64_t row) { return row >= 0 && row < tensor_rows; };
     if (!std::all_of(rows.indices + task.begin(count), rows.indices + task.end(count), is_valid)) {
       are_valid = false;
@@ -117,33 +153,17 @@ void move_rows_on_host(const Tensor& dst, const Tensor& src, const HostPairs& pa
     return;
   }
 
-  auto* const first_target = static_cast<char*>(dst.mutable_data_ptr());
-  const auto* const first_source = static_cast<const char*>(src.const_data_ptr());
-  const int64_t target_stride = dst.stride(0) * width_of(dst);
-  const int64_t source_stride = src.stride(0) * width_of(src);
-  const BatchMover move_batch(dst, src);
-  const Owners owners(target_stride);
-  run_in_parallel(count * (row_bytes + kernels::kHostLineBytes), [&](Task task) {
-    // Where targets may repeat, each task looks at every pair in order and takes its own.
-    const bool shares_by_target = pairs.may_repeat && task.tasks > 1;
-    const int64_t end = shares_by_target ? count : task.end(count);
-    constexpr size_t kBatch = 256;
-    for (int64_t i = shares_by_target ? 0 : task.begin(count); i < end;) {
-      int64_t taken[kBatch];
-      size_t length = 0;
-      // A branch here would be mispredicted.
-      for (; i < end && length < kBatch; ++i) {
-        taken[length] = i;
-        length += !shares_by_target || owners.owns(task, targets[i]);
-      }
-      RowPointers rows[kBatch];
-      for (size_t k = 0; k < length; ++k) {
-        rows[k] = {first_target + targets[taken[k]] * target_stride,
-                   first_source + sources[taken[k]] * source_stride};
-      }
-      move_batch({rows, length});
-    }
-  });
+  const HostMover mover(dst, src);
+  const int64_t tasks = tasks_for(count * (row_bytes + kernels::kHostLineBytes));
+  if (!pairs.may_repeat || tasks == 1) {
+    return run_tasks(tasks, [&](Task task) {
+      mover.copy(pairs, task.begin(count), task.end(count), [](int64_t i) { return i; });
+    });
+  }
+  constexpr int64_t kMostSorted = 1 << 20;
+  for (int64_t first = 0; first < count; first += kMostSorted) {
+    copy_by_owner(mover, pairs.slice(first, kMostSorted), dst.stride(0) * width_of(dst), tasks);
+  }
 }
 
 }  // namespace tchk

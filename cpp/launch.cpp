@@ -70,9 +70,7 @@ Launch::~Launch() {
   if (!host_memory_.empty()) static_cast<void>(runtime::synchronize(stream_));
 }
 
-const void* Launch::read(const Tensor& t) {
-  return t.is_cpu() ? hold_host(t) : t.const_data_ptr();
-}
+const void* Launch::read(const Tensor& t) { return t.is_cpu() ? hold_host(t) : t.const_data_ptr(); }
 
 void* Launch::write(const Tensor& t) {
   // This resolves copy-on-write, and so may move the storage.

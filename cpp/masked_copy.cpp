@@ -40,7 +40,9 @@ struct Uploads {
     const bool src_leads = copy.dst.is_cuda() && copy.src.is_cpu() && !src;
     const auto layout = layout_of(copy.dst.sizes(), {&copy.dst, &copy.mask, &copy.src})
                             .ordered_by(src_leads ? kSrc : kDst);
-    const auto streams = [&](Operand input) { return layout.rank() == 1 && layout.is_consecutive(input); };
+    // With both tensors on the GPU, a kernel may go down the columns of any other layout.
+    const bool keeps_order = layout.rank() == 1 || src_leads || copy.dst.is_cpu();
+    const auto streams = [&](Operand input) { return keeps_order && layout.is_consecutive(input); };
     src |= copy.src.is_cpu() && !src_leads && !streams(kSrc);
     mask = copy.mask.is_cpu() && !streams(kMask);
   }
@@ -92,6 +94,8 @@ void copy_and_wait(const MaskedCopy& copy) {
 
 }  // namespace
 
+bool fits_staging(const Tensor& t) { return unexpanded(t).nbytes() <= kOperandStagingBytes; }
+
 void for_each_part(const MaskedCopy& copy, const std::function<void(const MaskedCopy&)>& visit) {
   const at::IntArrayRef sizes = copy.dst.sizes();
   const auto expanded = [&](const Tensor& t) { return t.sizes() == sizes ? t : t.expand(sizes); };
@@ -107,9 +111,10 @@ void launch_masked_copy(Launch& launch, const MaskedCopy& copy) {
     const Tensor src = uploads.src ? upload(launch, part.src) : part.src;
     launch_update(launch, part.dst, mask, src);
   };
-  const auto fits = [](const Tensor& t) { return unexpanded(t).nbytes() <= kOperandStagingBytes; };
-  if ((!uploads.mask || fits(copy.mask)) && (!uploads.src || fits(copy.src))) return update(copy);
-  for_each_part(copy, update);
+  if ((uploads.mask && !fits_staging(copy.mask)) || (uploads.src && !fits_staging(copy.src))) {
+    return for_each_part(copy, update);
+  }
+  update(copy);
 }
 
 void masked_copy_(const Tensor& dst, const Tensor& mask, const Tensor& src) {

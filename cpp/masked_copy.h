@@ -5,7 +5,8 @@
 
 namespace tchk {
 
-// The most of one operand that is staged at a time. A power of two, as libtorch's pinned blocks are.
+// The most of one operand that is staged at a time. A power of two, as libtorch's pinned blocks
+// are.
 constexpr int64_t kOperandStagingBytes = 16 << 20;
 
 // `mask` and `src` broadcast to `dst`.
@@ -15,6 +16,7 @@ struct MaskedCopy {
   Tensor src;
 };
 
+bool fits_staging(const Tensor& t);
 // Visits parts of the copy that fit the staging. In each, all three have one shape.
 void for_each_part(const MaskedCopy& copy, const std::function<void(const MaskedCopy&)>& visit);
 

@@ -52,14 +52,18 @@ bool try_masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& sour
   const bool may_be_short = source.numel() < t.numel();
   const bool waits = exact || (may_be_short && rule == SourceRule::kThrowIfShort);
   if (waits) runtime::announce_wait();
+  if (!waits && is_quicker_in_aten(t.numel(), t.device())) return false;
 
   Launch launch(t.device());
   std::optional<HostCount> total;
   if (waits) total.emplace(launch);
   Tensor source_copy;
-  const kernels::Scatter scatter = {
-      launch.write(t), layout, sequence_of(launch, source, source.sizes(), source_copy),
-      /*assert_long_enough=*/may_be_short && !waits, /*needs_exact_length=*/exact, /*writes_only_selected=*/exact};
+  const kernels::Scatter scatter = {launch.write(t),
+                                    layout,
+                                    sequence_of(launch, source, source.sizes(), source_copy),
+                                    /*assert_long_enough=*/may_be_short && !waits,
+                                    /*needs_exact_length=*/exact,
+                                    /*writes_only_selected=*/exact};
   launch_scatter(launch, scatter, mask, t.sizes(), waits ? total->device_address() : nullptr);
   const int64_t selected = waits ? total->await() : 0;
   launch.forget_host_memory();

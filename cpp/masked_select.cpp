@@ -154,8 +154,7 @@ BoxedTensors masked_select_padded(const Tensor& t, const Tensor& mask, int64_t c
   SelectGroup group;
   group.shape = *broadcast_shape(t.sizes(), mask.sizes());
   group.add(source, values);
-  const auto form =
-      Compactor::form_for(capacity, width_of(t), Compactor::Form::kMayBeSingleLaunch);
+  const auto form = Compactor::form_for(capacity, width_of(t), Compactor::Form::kMayBeSingleLaunch);
   const Compactor compactor(launch, mask, group.shape, form, launch.write_as<int64_t>(count));
   group.emit(launch, compactor, {capacity, /*padded=*/true});
   return boxed({std::move(values), std::move(count)});

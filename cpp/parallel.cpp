@@ -6,9 +6,12 @@
 
 namespace tchk {
 
-void run_in_parallel(int64_t bytes, c10::function_ref<void(Task)> run) {
+int64_t tasks_for(int64_t bytes) {
   constexpr int64_t kLeastTaskBytes = 256 << 10;
-  const int64_t tasks = std::min<int64_t>(bytes / kLeastTaskBytes, at::get_num_threads());
+  return std::clamp<int64_t>(bytes / kLeastTaskBytes, 1, at::get_num_threads());
+}
+
+void run_tasks(int64_t tasks, c10::function_ref<void(Task)> run) {
   if (tasks <= 1) return run({0, 1});
   // at::parallel_for is a template that runs on one thread unless its caller is built with OpenMP.
   // An iterator's loop is compiled into libtorch.

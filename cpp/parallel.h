@@ -17,7 +17,9 @@ struct Task {
   int64_t tasks;
 };
 
-// Cuts a job that touches about `bytes` of memory into as many tasks as pay, and runs them.
-void run_in_parallel(int64_t bytes, c10::function_ref<void(Task)> run);
+// How many tasks pay for a job that touches about `bytes` of memory.
+int64_t tasks_for(int64_t bytes);
+// Returns when all have run.
+void run_tasks(int64_t tasks, c10::function_ref<void(Task)> run);
 
 }  // namespace tchk

@@ -1,5 +1,5 @@
 // dst[dst_rows] = src[src_rows], with the tensors and the indices on any devices.
-#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
 
 #include "cpp/checks.h"
 #include "cpp/elements.h"
@@ -37,18 +37,18 @@ int64_t checked_rows(const RowEnd& dst, const RowEnd& src) {
   return dst.tensor.size(0);
 }
 
-Tensor report_of(const kernels::RowFault& fault) {
-  const Tensor words = at::detail::empty_cpu({kFaultWords}, at::kLong);
-  std::memcpy(words.mutable_data_ptr(), &fault, sizeof(fault));
-  return words;
-}
+// A copy's report is one tensor that holds a RowFault. One that is known to be sound has none.
+using Report = std::vector<Tensor>;
 
 Queued finished(const kernels::RowFault& fault) {
-  return {nullptr, boxed(std::vector{report_of(fault)})};
+  if (fault.kind == kernels::RowFault::kNone) return {nullptr, boxed(Report())};
+  const Tensor words = at::empty({kFaultWords}, at::kLong);
+  std::memcpy(words.mutable_data_ptr(), &fault, sizeof(fault));
+  return {nullptr, boxed(Report{words})};
 }
 
-bool has_fault(const Queued& done) {
-  return *done.tensors->front().const_data_ptr<int64_t>() != kernels::RowFault::kNone;
+bool has_fault(const Report& report) {
+  return !report.empty() && *report[0].const_data_ptr<int64_t>() != kernels::RowFault::kNone;
 }
 
 enum class RowMode {
@@ -84,9 +84,10 @@ class RowJob {
   Queued run_and_wait() {
     if (any_device().is_cuda()) runtime::announce_wait();
     if (const auto fault = range_fault()) return finished(*fault);
-    const bool is_direct = can_queue_on(tensor_device(), RowMode::kBlocking) && !is_quicker_staged();
+    const bool is_direct =
+        can_queue_on(tensor_device(), RowMode::kBlocking) && !is_quicker_staged();
     Queued done = is_direct ? run_kernels() : run_from_host();
-    if (!has_fault(done)) bump_version(dst_);
+    if (!has_fault(*done.tensors)) bump_version(dst_);
     return done;
   }
 
@@ -100,10 +101,10 @@ class RowJob {
     }
     Launch launch(device);
     if (after) runtime::make_stream_wait(device, *after);
-    const Tensor fault = queue(launch, mode);
+    Report report = queue(launch, mode);
     // The GPU has yet to check the indices, so `dst_` has to count as changed.
     bump_version(dst_);
-    return {launch.record(), boxed(std::vector{fault})};
+    return {launch.record(), boxed(std::move(report))};
   }
 
  private:
@@ -156,7 +157,9 @@ class RowJob {
   bool is_quicker_staged() const {
     if (dst_.is_cuda() && src_.is_cuda()) return false;
     const Tensor& host = dst_.is_cpu() ? dst_ : src_;
-    if (is_plain_copy()) return !is_worth_reaching(range_of(host, dst_.is_cpu() ? targets_ : sources_), tensor_device());
+    if (is_plain_copy())
+      return !is_worth_reaching(range_of(host, dst_.is_cpu() ? targets_ : sources_),
+                                tensor_device());
     const kernels::Layout<1> row = layout_of(host.sizes(), {&host}, /*skipped_dims=*/1);
     // The CPU checks a few indices of its own sooner than a kernel can be launched to.
     constexpr int64_t kFewBytes = 64 << 10;
@@ -169,13 +172,12 @@ class RowJob {
     return row.ordered_by(0).run_length(0) * width_of(host) < kShortestLinkRunBytes;
   }
 
-  // Returns the tensor that receives the fault.
-  Tensor queue(Launch& launch, RowMode mode) {
+  Report queue(Launch& launch, RowMode mode) {
     const Tensor src = mode == RowMode::kQueuedWrite ? launch.snapshot(src_) : src_;
     tally(true);
     if (is_plain_copy()) {
       launch_copy(launch, range_of(dst_, targets_), range_of(src, sources_));
-      return report_of({});
+      return {};
     }
     const Tensor fault = pinned_empty({kFaultWords}, at::kLong);
     std::memset(fault.mutable_data_ptr(), 0, sizeof(kernels::RowFault));
@@ -185,14 +187,14 @@ class RowJob {
     copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
     copy.fault = launch.write_as<kernels::RowFault>(fault);
     runtime::check(kernels::copy_rows(copy, launch.stream()));
-    return fault;
+    return {fault};
   }
 
   Queued run_kernels() {
     Launch launch(tensor_device());
-    const Tensor fault = queue(launch, RowMode::kBlocking);
+    Report report = queue(launch, RowMode::kBlocking);
     launch.wait();
-    return {nullptr, boxed(std::vector{fault})};
+    return {nullptr, boxed(std::move(report))};
   }
 
   Queued run_from_host() {

@@ -110,7 +110,8 @@ void require_condition(const Tensor& condition) {
 
 }  // namespace
 
-void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected, Unselected unselected) {
+void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected,
+                   Unselected unselected) {
   run_select(launch, target, &mask, selected, nullptr, unselected);
 }
 

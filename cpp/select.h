@@ -25,7 +25,8 @@ enum class Unselected {
 // signs must be within a `sign_flip` of the target's.
 
 // target = mask ? selected : target
-void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected, Unselected unselected = Unselected::kMayBeRewritten);
+void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected,
+                   Unselected unselected = Unselected::kMayBeRewritten);
 void launch_copy(Launch& launch, const Tensor& target, const Tensor& source);
 
 // Allocates `out` if it is undefined. See fill.h for what try_* means.

@@ -20,14 +20,20 @@ Tensor staged(const Tensor& t, c10::Device device) {
 }
 
 void stage_whole_parts(const MaskedCopy& copy, c10::Device device) {
-  for_each_part(copy, [&](const MaskedCopy& part) {
+  const auto stage = [&](const MaskedCopy& part) {
     const Tensor dst = stored_bits(part.dst), target = staged(dst, device);
     Launch launch(device);
     launch_masked_copy(launch, {target, staged(part.mask, device),
                                 staged(bits_to_store(part.dst, part.src), device)});
     launch.wait();
     if (!target.is_same(dst)) dst.copy_(target);
-  });
+  };
+  const auto fits = [&](const Tensor& t) {
+    return is_worth_reaching(t, device) || fits_staging(t);
+  };
+  const bool fits_whole =
+      have_same_signs(copy.dst, copy.src) && fits(copy.dst) && fits(copy.mask) && fits(copy.src);
+  fits_whole ? stage(copy) : for_each_part(copy, stage);
 }
 
 // The bytes that the CPU copies in `stage_whole_parts`, the mask's aside.
@@ -52,15 +58,17 @@ struct SelectedRows {
 
   HostRows list() const { return {numbers.const_data_ptr<int64_t>()}; }
 
-  static Tensor offsets_over(int64_t pitch, const kernels::Layout<1>& starts, const Tensor& positions) {
+  static Tensor offsets_over(int64_t pitch, const kernels::Layout<1>& starts,
+                             const Tensor& positions) {
     kernels::Layout<1> in_rows;
-    for (int d = 0; d < starts.rank(); ++d) in_rows.push(starts[d].size, {starts[d].strides[0] / pitch});
+    for (int d = 0; d < starts.rank(); ++d)
+      in_rows.push(starts[d].size, {starts[d].strides[0] / pitch});
     const kernels::WholeIndexer<1> indexer(in_rows);
     const int64_t count = positions.size(0);
     const Tensor offsets = pinned_empty({count}, at::kLong);
     const int64_t* from = positions.const_data_ptr<int64_t>();
     int64_t* to = offsets.mutable_data_ptr<int64_t>();
-    run_in_parallel(4 * positions.nbytes(), [&](Task task) {
+    run_tasks(tasks_for(4 * positions.nbytes()), [&](Task task) {
       for (int64_t i = task.begin(count), end = task.end(count); i < end; ++i) {
         uint64_t offset[1];
         indexer.locate(from[i], offset);
@@ -82,7 +90,8 @@ void stage_slab(const MaskedCopy& slab, int64_t row_rank, c10::Device device) {
   const Tensor flags = unexpanded(slab.mask);
   const Tensor& host = is_worth_reaching(slab.dst, device) ? slab.src : slab.dst;
   const int64_t row_length = slab.dst.numel() / flags.numel();
-  const Tensor row = host.as_strided(host.sizes().slice(0, row_rank), host.strides().slice(0, row_rank));
+  const Tensor row =
+      host.as_strided(host.sizes().slice(0, row_rank), host.strides().slice(0, row_rank));
   const int64_t runs = row_length / layout_of(row).ordered_by(0).run_length(0);
   const int64_t row_cost = row_length * width_of(host) + runs * kRunOverheadBytes;
   const int64_t most = std::min(whole_part_bytes(slab, device) / row_cost, kMostListedRows);
@@ -98,8 +107,8 @@ void stage_slab(const MaskedCopy& slab, int64_t row_rank, c10::Device device) {
 void stage_masked_copy(const MaskedCopy& copy, c10::Device device) {
   // Less than this takes no longer to stage than its mask takes to count.
   constexpr int64_t kFewestBytesToCount = 512 << 10;
-  if (whole_part_bytes(copy, device) < kFewestBytesToCount || !have_same_signs(copy.dst, copy.src) ||
-      copy.dst.dim() > kernels::kMaxWholeRank) {
+  if (whole_part_bytes(copy, device) < kFewestBytesToCount ||
+      !have_same_signs(copy.dst, copy.src) || copy.dst.dim() > kernels::kMaxWholeRank) {
     return stage_whole_parts(copy, device);
   }
 
@@ -109,7 +118,8 @@ void stage_masked_copy(const MaskedCopy& copy, c10::Device device) {
   std::iota(order.begin(), order.end(), 0);
   const auto own = std::stable_partition(order.begin(), order.end(),
                                          [&](int64_t d) { return mask.stride(d) == 0; });
-  std::stable_sort(own, order.end(), [&](auto a, auto b) { return mask.stride(a) > mask.stride(b); });
+  std::stable_sort(own, order.end(),
+                   [&](auto a, auto b) { return mask.stride(a) > mask.stride(b); });
   const int64_t row_rank = own - order.begin();
   const auto arranged = [&](const Tensor& t) {
     return stored_bits(t).expand(mask.sizes()).permute(order);

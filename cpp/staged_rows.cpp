@@ -1,11 +1,11 @@
 #include "cpp/staged_rows.h"
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/from_blob.h>
 
 #include <numeric>
 
 #include "cpp/elements.h"
+#include "cpp/parallel.h"
 #include "cpp/row_move.h"
 #include "cpp/select.h"
 #include "cpp/views.h"
@@ -18,12 +18,18 @@ constexpr int64_t kRowStagingBytes = 16 << 20;
 constexpr int64_t kMostStagedRows = 1 << 20;
 
 Tensor pinned_list(HostRows rows, int64_t count) {
-  const Tensor list = at::from_blob(const_cast<int64_t*>(rows.indices), {count}, at::kLong);
-  return pinned_empty({count}, at::kLong).copy_(list);
+  const Tensor list = pinned_empty({count}, at::kLong);
+  int64_t* copy = list.mutable_data_ptr<int64_t>();
+  run_tasks(tasks_for(list.nbytes()), [&](Task task) {
+    std::copy(rows.indices + task.begin(count), rows.indices + task.end(count),
+              copy + task.begin(count));
+  });
+  return list;
 }
 
 // dst[targets] = staged, where the targets are valid but may repeat.
-void scatter_staged(Launch& launch, const Tensor& dst, const Tensor& targets, const Tensor& staged) {
+void scatter_staged(Launch& launch, const Tensor& dst, const Tensor& targets,
+                    const Tensor& staged) {
   kernels::RowCopy copy = {row_tensors(launch, dst, staged), {}, {}};
   copy.target_rows.indices = launch.read(targets);
   copy.target_rows.index_width = sizeof(int64_t);
@@ -49,7 +55,8 @@ void upload_batch(const Tensor& dst, const Tensor& src, const HostPairs& batch) 
   } else if (batch.may_repeat && batch.count > 1) {
     scatter_staged(launch, dst, pinned_list(batch.targets, batch.count), staged);
   } else {
-    move_listed_rows(launch, dst, staged, pinned_list(batch.targets, batch.count), Listed::kTargets);
+    move_listed_rows(launch, dst, staged, pinned_list(batch.targets, batch.count),
+                     Listed::kTargets);
   }
   launch.wait();
 }
@@ -60,7 +67,8 @@ void download_batch(const Tensor& dst, const Tensor& src, const HostPairs& batch
   if (!batch.sources.indices) {
     launch_copy(launch, staged, src.narrow(0, batch.sources.start, batch.count));
   } else {
-    move_listed_rows(launch, staged, src, pinned_list(batch.sources, batch.count), Listed::kSources);
+    move_listed_rows(launch, staged, src, pinned_list(batch.sources, batch.count),
+                     Listed::kSources);
   }
   launch.wait();
   move_rows_on_host(dst, staged, {batch.targets, {}, batch.count, batch.may_repeat});
@@ -72,7 +80,8 @@ void copy_batch_with_aten(const Tensor& dst, const Tensor& src, const HostPairs&
   std::iota(kept.rbegin(), kept.rend(), 0);
   if (batch.may_repeat) {
     const HostRows targets = batch.targets;
-    std::stable_sort(kept.begin(), kept.end(), [&](auto a, auto b) { return targets[a] < targets[b]; });
+    std::stable_sort(kept.begin(), kept.end(),
+                     [&](auto a, auto b) { return targets[a] < targets[b]; });
     const auto is_repeat = [&](auto a, auto b) { return targets[a] == targets[b]; };
     kept.erase(std::unique(kept.begin(), kept.end(), is_repeat), kept.end());
   }
@@ -103,15 +112,14 @@ void copy_host_pairs(const Tensor& dst, const Tensor& src, const HostPairs& pair
     if (!stages || are_dense_alike(target, source)) return static_cast<void>(target.copy_(source));
   }
 
-  const auto copy_batch =
-      !stages ? copy_batch_with_aten : dst.is_cuda() ? upload_batch : download_batch;
+  const auto copy_batch = !stages         ? copy_batch_with_aten
+                          : dst.is_cuda() ? upload_batch
+                                          : download_batch;
   const auto copy_slab = [&](const std::vector<Tensor>& slab) {
     const int64_t row_bytes = slab[0].nbytes() / slab[0].size(0);
     const int64_t most = std::min(kMostStagedRows, kRowStagingBytes / row_bytes);
     for (int64_t first = 0; first < pairs.count; first += most) {
-      copy_batch(slab[0], slab[1],
-                 {pairs.targets.from(first), pairs.sources.from(first),
-                  std::min(most, pairs.count - first), pairs.may_repeat});
+      copy_batch(slab[0], slab[1], pairs.slice(first, most));
     }
   };
   for_each_slab({dst, src}, /*first_dim=*/1, kRowStagingBytes / width_of(dst), copy_slab);

@@ -93,10 +93,13 @@ __global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
 template <class Launch>
 Status with_flags(const Compaction& compaction, const TilePlan& plan, const Launch& launch) {
   return with_bits(compaction.flags.width, [&](auto element) {
-    return with_indexer(plan.consecutive, [&](auto indexer) {
+    const auto launch_with = [&](auto indexer) {
       launch(element, Flags<decltype(indexer)>(compaction, plan));
       return launched();
-    });
+    };
+    // Packing strided flags is bound by the arithmetic of finding them.
+    const bool is_narrow = !plan.consecutive && NarrowIndexer::fits(compaction.flags.layout);
+    return is_narrow ? launch_with(NarrowIndexer()) : with_indexer(plan.consecutive, launch_with);
   });
 }
 

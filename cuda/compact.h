@@ -73,7 +73,8 @@ inline bool is_transposed(const Sequence& flags) {
   };
   if (layout.numel() < kFewestElements || layout[0].size < 32 || is_near(layout[0])) return false;
   const Layout<1> rows = layout.with_size(0, 1).ordered_by(0);
-  return rows.rank() > 0 && rows[0].strides[0] > 0 && is_near(rows[0]) && rows[0].size >= kFewestRows;
+  return rows.rank() > 0 && rows[0].strides[0] > 0 && is_near(rows[0]) &&
+         rows[0].size >= kFewestRows;
 }
 
 struct Compaction {

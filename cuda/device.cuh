@@ -23,6 +23,14 @@ constexpr int kMostResidentThreads = 1536;
 
 inline Status launched() { return {cudaGetLastError()}; }
 
+// In a graph a launch costs the CPU nothing, so the latency on the GPU decides.
+inline bool is_capturing(Stream stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  // The default stream cannot capture. After an error here, the launch reports it.
+  if (stream != nullptr) cudaStreamIsCapturing(stream, &status);
+  return status != cudaStreamCaptureStatusNone;
+}
+
 // Saturates, so that a grid that is too large fails to launch.
 inline unsigned blocks_for(int64_t items, int64_t per_block) {
   return static_cast<unsigned>(std::min<int64_t>(ceil_div(items, per_block), UINT32_MAX));
@@ -93,7 +101,8 @@ __device__ __forceinline__ uint32_t nonzero_bytes(uint32_t word) {
   return tops * 0x00204081u >> 28;
 }
 
-// Stores a word that the host may be polling. A plain store need not reach it before the kernel ends.
+// Stores a word that the host may be polling. A plain store need not reach it before the kernel
+// ends.
 __device__ __forceinline__ void publish(int64_t* word, int64_t value) {
   asm volatile("st.relaxed.sys.b64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }

@@ -67,8 +67,7 @@ Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Strea
   } else {
     const bool prefetches = splits_every_sector(piece, sizeof(T));
     fill_elements<<<blocks_for(piece.numel(), kThreads * kStoresPerThread), kThreads, 0, stream>>>(
-        target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), prefetches,
-        value);
+        target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), prefetches, value);
   }
   return launched();
 }
@@ -76,14 +75,6 @@ Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Strea
 bool is_one_byte_repeated(const Pattern& value) {
   const uint32_t repeated = (value.words[0] & 0xffu) * 0x01010101u;
   return std::all_of(value.words, value.words + 4, [&](uint32_t w) { return w == repeated; });
-}
-
-// A memset is quicker to launch than a kernel, but as a node of a graph it is slower to run.
-bool prefers_memset(Stream stream) {
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  // The default stream cannot capture. After an error here, the launch reports it.
-  if (stream != nullptr) cudaStreamIsCapturing(stream, &status);
-  return status == cudaStreamCaptureStatusNone;
 }
 
 }  // namespace
@@ -95,7 +86,8 @@ Status fill(void* target, const Layout<1>& layout, int width, const Pattern& val
   if (const int last = ordered.rank() - 1; last >= 0 && ordered[last].strides[0] == 0) {
     ordered = ordered.with_size(last, 1);
   }
-  if (ordered.is_consecutive(0) && is_one_byte_repeated(value) && prefers_memset(stream)) {
+  // A memset is quicker to launch than a kernel, but as a node of a graph it is slower to run.
+  if (ordered.is_consecutive(0) && is_one_byte_repeated(value) && !is_capturing(stream)) {
     return {cudaMemsetAsync(target, value.words[0] & 0xff, ordered.numel() * width, stream)};
   }
   return with_bits(width, [&](auto bits) {

@@ -126,6 +126,31 @@ struct ConsecutiveIndexer {
   }
 };
 
+// Stands in for WholeIndexer<1> on a layout that `fits`, with a third of the instructions.
+class NarrowIndexer {
+ public:
+  static bool fits(const Layout<1>& layout) {
+    return std::max(layout.numel(), layout.reach(0)) <= INT32_MAX;
+  }
+
+  NarrowIndexer() = default;
+  explicit NarrowIndexer(const Layout<1>& layout) : indexer_(layout) {}
+
+  template <int Count>
+  TCHK_HOST_DEVICE void locate(const uint64_t (&positions)[Count],
+                               uint64_t (&offsets)[Count][1]) const {
+    uint32_t narrow[Count], located[Count][1];
+    TCHK_UNROLL
+    for (int k = 0; k < Count; ++k) narrow[k] = static_cast<uint32_t>(positions[k]);
+    indexer_.locate(narrow, located);
+    TCHK_UNROLL
+    for (int k = 0; k < Count; ++k) offsets[k][0] = located[k][0];
+  }
+
+ private:
+  Indexer<uint32_t, 1, kMaxWholeRank> indexer_;
+};
+
 // Calls `visit` with a value of the cheapest indexer type that will do.
 template <class Visit>
 auto with_indexer(bool consecutive, const Visit& visit) {

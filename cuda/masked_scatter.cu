@@ -15,7 +15,8 @@ struct ScatterSink {
 
   __device__ __forceinline__ void consume(const WarpSpan& span) const {
     if (!supply.suits(span.total)) return;
-    if (writes_only_selected || span.steps == 0 || span.selected * kBlendSparsity < span.steps * kStepElements) {
+    if (writes_only_selected || span.steps == 0 ||
+        span.selected * kBlendSparsity < span.steps * kStepElements) {
       store_singly(span);
     } else {
       blend(span);
@@ -98,7 +99,8 @@ ScatterSink<T, Indexer> scatter_sink(const Scatter& scatter) {
   return {static_cast<T*>(scatter.target),
           static_cast<const T*>(scatter.source.data),
           static_cast<uint64_t>(scatter.target_layout.numel()),
-          Supply(scatter), scatter.writes_only_selected,
+          Supply(scatter),
+          scatter.writes_only_selected,
           Indexer(scatter.target_layout),
           Indexer(scatter.source.layout)};
 }

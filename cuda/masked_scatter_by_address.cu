@@ -73,9 +73,10 @@ Status emit_scatter_by_address(const Compaction& compaction, const Scatter& scat
   if (const Status status = launched(); !status.ok()) return status;
 
   const Layout<1>& target = scatter.target_layout;
-  const Walk walk = {static_cast<uint64_t>(target.numel()),
-                     WholeIndexer<Walk::kOperands>(target.with_positions().ordered_by(Walk::kTarget)),
-                     WholeIndexer<1>(scatter.source.layout), scatter.writes_only_selected};
+  const Walk walk = {
+      static_cast<uint64_t>(target.numel()),
+      WholeIndexer<Walk::kOperands>(target.with_positions().ordered_by(Walk::kTarget)),
+      WholeIndexer<1>(scatter.source.layout), scatter.writes_only_selected};
   return with_bits(scatter.source.width, [&](auto bits) {
     using T = decltype(bits);
     scatter_by_address<<<blocks_for(target.numel(), kTileThreads), kTileThreads, 0, stream>>>(

@@ -62,7 +62,8 @@ __device__ __forceinline__ int list_rows(const RowMove& move, const Finder& find
 #pragma unroll
   for (int k = 0; k < kPerThread; ++k) {
     const int entry = (warp_id() * kPerThread + k) * kWarpSize + lane_id();
-    moves[k] = entry < rows && tile.row(entry) < length && finder.find(move, tile.row(entry), found[k]);
+    moves[k] =
+        entry < rows && tile.row(entry) < length && finder.find(move, tile.row(entry), found[k]);
   }
   int places[kPerThread], in_warp = 0;
 #pragma unroll
@@ -115,7 +116,8 @@ Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Str
   const RowMove move(tensors);
   const RowTiles tiles(tensors, move.slots, rows);
   return with_slot(move.slots, [&](auto slot) {
-    move_tiles<decltype(slot)><<<blocks_for(tiles.blocks, 1), kThreads, 0, stream>>>(move, finder, tiles);
+    move_tiles<decltype(slot)>
+        <<<blocks_for(tiles.blocks, 1), kThreads, 0, stream>>>(move, finder, tiles);
     return launched();
   });
 }
@@ -166,8 +168,9 @@ Status launch(const RowTensors& tensors, const TrustedPairs& pairs, Stream strea
   const RowMove move(tensors);
   const int writers = tensors.in_background ? kBlocksToWriteHostInBackground : kBlocksToWriteHost;
   const int narrowness = kChunkBytes / move.slots.unit;
-  const int64_t most_blocks = (tensors.host_side == HostSide::kTarget ? writers : kBlocksToReadHost) *
-                              (tensors.in_background ? std::min(narrowness, 4) : narrowness);
+  const int64_t most_blocks =
+      (tensors.host_side == HostSide::kTarget ? writers : kBlocksToReadHost) *
+      (tensors.in_background ? std::min(narrowness, 4) : narrowness);
   const auto blocks = static_cast<unsigned>(
       std::min(most_blocks, ceil_div(pairs.length * move.slots.per_row, kThreads * kAtOnce)));
   return with_slot(move.slots, [&](auto slot) {

@@ -106,20 +106,18 @@ class RowTiles {
     uint32_t first_slot;
   };
 
-  RowTiles(const RowTensors& tensors, const RowSlots& slots, int64_t row_count) {
-    for (int i = 0; i < RowTensors::kOperands; ++i) {
-      const int64_t stride = tensors.row_strides[i];
-      down_columns |= stride > 0 && stride < slots.steps[i] && slots.run_length > 1;
-    }
+  RowTiles(const RowTensors& tensors, const RowSlots& slots, int64_t row_count)
+      : down_columns(is_column_major(tensors, 0) || is_column_major(tensors, 1)) {
     // Enough blocks to fill the GPU, but not so many that starting the idle ones takes long.
-    constexpr int64_t kBlocksToFill = 1024, kMostBlocks = 16384;
+    constexpr int64_t kBlocksToFill = 1024, kMostBlocks = 4096;
     constexpr int64_t kSmallest = 1024, kUsual = 4096, kLargest = 1 << 24;
     const int64_t total = row_count * slots.per_row;
-    const int64_t size = std::clamp(
-        total / kMostBlocks, std::clamp(total / kBlocksToFill, kSmallest, kUsual), kLargest);
+    const int64_t size = std::clamp(total / kMostBlocks,
+                                    std::clamp(total / kBlocksToFill, kSmallest, kUsual), kLargest);
 
     // Short segments spread a lone row over many blocks.
-    const int64_t longest = std::max(down_columns ? kWarpSize : kSmallest, size / kMostRows);
+    const int64_t longest = std::max(down_columns ? kWarpSize : kSmallest,
+                                     size / std::min<int64_t>(row_count, kMostRows));
     const int64_t even = ceil_div(slots.per_row, ceil_div(slots.per_row, longest));
     const int64_t length = std::min<int64_t>(round_up(even, kWarpSize), slots.per_row);
     const int64_t segments = ceil_div(slots.per_row, length);
@@ -146,9 +144,20 @@ class RowTiles {
   // The slots that a tile takes from each row.
   Divider<uint32_t> segment;
   // Whether adjacent threads take adjacent rows, for the sake of a column-major tensor.
-  bool down_columns = false;
+  bool down_columns;
 
  private:
+  // Whether the next row is nearer than the rest of this row's first sector.
+  static bool is_column_major(const RowTensors& tensors, int operand) {
+    const int64_t to_next_row = tensors.row_strides[operand];
+    int64_t bytes = tensors.width;
+    for (int d = 0; d < tensors.row.rank() && bytes < kSectorBytes;
+         bytes *= tensors.row[d++].size) {
+      if (to_next_row > 0 && to_next_row < tensors.row[d].strides[operand]) return true;
+    }
+    return false;
+  }
+
   Divider<uint32_t> fast_;
   int block_stride_;
   int64_t group_stride_;

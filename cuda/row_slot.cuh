@@ -42,7 +42,8 @@ class UnitSlot {
  public:
   static constexpr int kAtOnce = 4;
 
-  __device__ __forceinline__ void load(const RowMove& move, const RowAddresses& row, uint32_t slot) {
+  __device__ __forceinline__ void load(const RowMove& move, const RowAddresses& row,
+                                       uint32_t slot) {
     const RowSlots& slots = move.slots;
     const RowSlots::Place place = slots.locate<sizeof(T), false>(slot, row.of);
     if (place.start < 0 || place.start >= slots.run_length) return;
@@ -68,13 +69,12 @@ class ChunkSlot {
  public:
   static constexpr int kAtOnce = 2;
 
-  __device__ __forceinline__ void load(const RowMove& move, const RowAddresses& row, uint32_t slot) {
+  __device__ __forceinline__ void load(const RowMove& move, const RowAddresses& row,
+                                       uint32_t slot) {
     const RowSlots& slots = move.slots;
     const RowSlots::Place place = slots.locate<sizeof(T), true>(slot, row.of);
     const int start = place.start;
-    const auto run = [&](int i) {
-      return row.as<T>(i) + place.offsets[i];
-    };
+    const auto run = [&](int i) { return row.as<T>(i) + place.offsets[i]; };
     inside_ = Chunk::within(start, slots.run_length);
     target_ = run(RowTensors::kTarget) + start;
     if (inside_ == 0 || !move.has_source()) return;

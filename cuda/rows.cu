@@ -96,7 +96,8 @@ __device__ void claim_target(const Workspace& work, uint32_t position, int64_t t
 }
 
 // Reports a fault and cancels the move, or else drops all but the last pair of each target.
-__device__ __forceinline__ void settle_position(const Workspace& work, uint32_t position, RowFault* report) {
+__device__ __forceinline__ void settle_position(const Workspace& work, uint32_t position,
+                                                RowFault* report) {
   Header& header = *work.header();
   if (header.first_bad == 0 && header.fault.kind == RowFault::kNone) {
     if (work.plan.claim_bits == 0 || position >= work.plan.pairs) return;
@@ -152,7 +153,8 @@ Status check_and_settle(const Workspace& work, RowFault* report, Stream stream) 
   // Counts are checked even where there is room for no pair.
   const int64_t threads = std::max<int64_t>(work.plan.pairs, 1);
   if (threads <= kMostPairsInOneBlock) {
-    prepare_in_one_block<<<1, static_cast<unsigned>(round_up(threads, kWarpSize)), 0, stream>>>(work, report);
+    prepare_in_one_block<<<1, static_cast<unsigned>(round_up(threads, kWarpSize)), 0, stream>>>(
+        work, report);
     return launched();
   }
   Status status = {cudaMemsetAsync(work.scratch, 0, work.plan.zeroed_bytes, stream)};

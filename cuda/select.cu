@@ -63,7 +63,9 @@ Status launch_chunks(const Select& op, const SelectOperands& operands, const Sel
   // An in-place select skips or writes whole lines of the host, and whole sectors of the GPU.
   TileShape shape = {kBatch, op.host_side == HostSide::kTarget ? kHostLineChunks : kSectorChunks};
   if (across > 0) shape = {kBatch, kColumnLanes, /*down_columns=*/true};
-  auto kernel = blends ? select_chunks_in_place<T, kBatch> : op.in_place ? store_selected_chunks<T> : select_chunks<T>;
+  auto kernel = blends        ? select_chunks_in_place<T, kBatch>
+                : op.in_place ? store_selected_chunks<T>
+                              : select_chunks<T>;
   // Fewer, busier threads pay only where rows fill them and there are still enough of them.
   constexpr int64_t kWarpsToFill = 32768;
   constexpr int64_t kWarpElements = kLongRowChunks<T> * kWarpSize * kChunkBytes / sizeof(T);
@@ -105,12 +107,18 @@ bool suits_chunks(const Select& op, const SelectOperands& operands, const Select
 template <class T>
 Status select_piece(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
                     Stream stream) {
-  if (follows_host_runs(op, operands, piece)) return launch_host_runs<T>(op, operands, piece, stream);
-  if (suits_chunks<T>(op, operands, piece)) return launch_chunks<T>(op, operands, piece, stream);
+  if (follows_host_runs(op, operands, piece))
+    return launch_host_runs<T>(op, operands, piece, stream);
+  // Too few to fill the GPU, so they finish soonest with few elements to a thread.
+  constexpr int64_t kFewElements = 1 << 17;
+  const bool is_bound_by_latency = piece.numel() <= kFewElements && is_capturing(stream);
+  if (!is_bound_by_latency && suits_chunks<T>(op, operands, piece))
+    return launch_chunks<T>(op, operands, piece, stream);
   using namespace elementwise;
   const bool shares_sectors = op.host_side != HostSide::kTarget && piece.rank() > 0 &&
                               piece[0].strides[Select::kTarget] * sizeof(T) <= kChunkBytes;
-  const Unselected kept = shares_sectors && !op.writes_only_selected ? Unselected::kBlend : Unselected::kSkip;
+  const Unselected kept =
+      shares_sectors && !op.writes_only_selected ? Unselected::kBlend : Unselected::kSkip;
   select_elements<T><<<blocks_for(piece.numel(), kThreads * kBatch), kThreads, 0, stream>>>(
       operands, PieceIndexer<Select::kOperands>(piece), static_cast<uint32_t>(piece.numel()),
       op.in_place ? kept : Unselected::kTakeOtherwise);
@@ -127,11 +135,10 @@ Status select(const Select& op, Stream stream) {
   }
   return with_bits(op.width, [&](auto bits) {
     using T = decltype(bits);
-    return for_each_piece(layout, kPieceLimits,
-                          [&](const SelectLayout& piece, const auto& offsets) {
-                            return select_piece<T>(op, advanced<T>(op.operands, offsets), piece,
-                                                   stream);
-                          });
+    return for_each_piece(
+        layout, kPieceLimits, [&](const SelectLayout& piece, const auto& offsets) {
+          return select_piece<T>(op, advanced<T>(op.operands, offsets), piece, stream);
+        });
   });
 }
 

@@ -50,7 +50,8 @@ struct Share {
     uint32_t at[Select::kOperands];
     params.indexer.locate(run_start, at);
     const auto address = reinterpret_cast<uintptr_t>(static_cast<const T*>(host) + at[Host]);
-    const auto start = static_cast<int>(chunk * kCount - (address & params.origin_mask) / sizeof(T));
+    const auto start =
+        static_cast<int>(chunk * kCount - (address & params.origin_mask) / sizeof(T));
     host_offset = static_cast<int>(at[Host]) + start;
     inside = exists ? Packed<T>::within(start, params.run_length) : 0;
 
@@ -113,7 +114,8 @@ __global__ void __launch_bounds__(kThreads) read_host(const __grid_constant__ Pa
   selected.flip(operands.sign_flip);
 #pragma unroll
   for (int i = 0; i < share.kCount; ++i) {
-    if (share.chosen >> i & 1) static_cast<T*>(operands.target)[share.other_offsets[i]] = selected[i];
+    if (share.chosen >> i & 1)
+      static_cast<T*>(operands.target)[share.other_offsets[i]] = selected[i];
   }
 }
 

@@ -6,7 +6,7 @@ use std::{fmt, mem, slice};
 use cxx::SharedPtr;
 use tch::Tensor;
 
-use crate::bridge::{exactly, ffi, kind_code, owned_all, raw};
+use crate::bridge::{ffi, kind_code, owned_all, raw};
 use crate::error::{Error, InOp, Refused, Result};
 use crate::rows::check_report;
 use crate::{Pending, Rows, watcher};
@@ -189,9 +189,11 @@ impl HostTensor {
     fn track_rows(&mut self, op: &'static str, queued: ffi::Queued) {
         // Settling old checks here keeps the list short for a caller that never waits.
         self.settle_finished_checks();
-        let [report] = exactly(owned_all(queued.tensors));
         self.last = queued.event;
-        self.unchecked.push_back(RowCheck { op, event: self.last.clone(), report });
+        // A copy that is known to be sound has no report.
+        for report in owned_all(queued.tensors) {
+            self.unchecked.push_back(RowCheck { op, event: self.last.clone(), report });
+        }
     }
 
     fn settle_finished_checks(&mut self) {

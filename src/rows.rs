@@ -6,7 +6,7 @@ use tch::Tensor;
 
 use crate::Padded;
 use crate::bridge::ffi::{self, RowsArg, RowsKind};
-use crate::bridge::{exactly, owned_all, raw};
+use crate::bridge::{owned_all, raw};
 use crate::error::{Error, InOp, Result};
 
 /// Which rows of a tensor to copy, along its first dimension.
@@ -95,8 +95,9 @@ impl<'a> Rows<'a> {
 /// `dst[dst_rows] = src[src_rows]` along the first dimension, with each on any device.
 ///
 /// The kernel reads and writes [pinned](crate::pin_) tensors directly, in the order of their
-/// addresses, on a few multiprocessors. A pageable tensor passes through at most 40 MiB of pinned
-/// staging. A row that `dst_rows` repeats gets the last of its sources, whole.
+/// addresses, on a few multiprocessors. A pageable tensor passes through at most 24 MiB of pinned
+/// staging. Two ranges are a plain copy. A row that `dst_rows` repeats gets the last of its
+/// sources, whole.
 ///
 /// Waits, so the host side is safe to use on return; [`HostTensor`](crate::HostTensor)'s
 /// `write_rows` and `read_rows` do not. Cannot be captured. GPU scratch is at most 56 bytes per
@@ -125,8 +126,7 @@ pub fn copy_rows_<'a>(
     const OP: &str = "copy_rows_";
     let (dst_rows, src_rows) = (dst_rows.into().to_bridge(src), src_rows.into().to_bridge(src));
     let done = ffi::copy_rows_(raw(dst), &dst_rows, raw(src), &src_rows).in_op(OP)?;
-    let [report] = exactly(owned_all(done.tensors));
-    check_report(OP, &report)
+    owned_all(done.tensors).iter().try_for_each(|report| check_report(OP, report))
 }
 
 /// Reads the `RowFault` of cuda/rows.h that a finished copy left in `report`.

@@ -75,7 +75,7 @@ fn while_another_thread_drops() {
 fn right_after_dropping_work_in_flight_when_stalled() {
     assert_exits_cleanly(|| {
         let t = on(GPU, &[1, 2]);
-        let (mut graph, _) = Graph::capture(GPU, || tk::count_nonzero(&t, None)).unwrap();
+        let (mut graph, _) = Graph::capture(GPU, || tk::fill_(&mut t.shallow_clone(), 3)).unwrap();
         let mut download = assert_does_not_wait(|| {
             graph.replay().unwrap();
             tk::to_host(&t).unwrap()

@@ -147,7 +147,7 @@ fn exits_cleanly_when_stalled() {
     let child = || {
         let t = on(GPU, &[1, 2]);
         let mut host = HostTensor::new(on(CPU, &[0, 0])).unwrap();
-        let (mut graph, _) = Graph::capture(GPU, || tk::count_nonzero(&t, None)).unwrap();
+        let (mut graph, _) = Graph::capture(GPU, || tk::fill_(&mut t.shallow_clone(), 3)).unwrap();
         let _unread = assert_does_not_wait(|| {
             host.write_rows(.., &t, ..).unwrap();
             graph.replay().unwrap();

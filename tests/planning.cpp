@@ -130,13 +130,15 @@ void threads_cover_each_row_once_in_aligned_chunks() {
 }
 
 template <int Unit, bool IsChunked>
-void visit_slots(const RowTensors& tensors, const RowSlots& slots, std::map<int64_t, int64_t>& moved) {
+void visit_slots(const RowTensors& tensors, const RowSlots& slots,
+                 std::map<int64_t, int64_t>& moved) {
   const uintptr_t rows[] = {reinterpret_cast<uintptr_t>(tensors.target),
                             reinterpret_cast<uintptr_t>(tensors.source)};
   for (uint32_t slot = 0; slot < slots.per_row; ++slot) {
     const auto place = slots.locate<Unit, IsChunked>(slot, rows);
     const auto byte = [&](int operand, int64_t at) {
-      return static_cast<int64_t>(rows[operand]) + (place.offsets[operand] + at * slots.steps[operand]) * Unit;
+      return static_cast<int64_t>(rows[operand]) +
+             (place.offsets[operand] + at * slots.steps[operand]) * Unit;
     };
     CHECK(byte(0, place.start) % slots.slot_bytes() == 0 && byte(1, place.start) % Unit == 0);
     const int end = std::min(place.start + slots.slot_bytes() / Unit, slots.run_length);
@@ -151,7 +153,8 @@ void slots_move_each_byte_of_a_row_once() {
     RowTensors tensors;
     const int width = tensors.width = 1 << below(3);
     const int64_t scale = int64_t{1} << below(5), length = scale * (1 + below(2 << below(7)));
-    const int64_t target = 4096 + below(40) * scale * width, source = 4096 + below(40) * scale * width;
+    const int64_t target = 4096 + below(40) * scale * width,
+                  source = 4096 + below(40) * scale * width;
     const int64_t runs = 1 + below(3), steps[] = {1 + below(4) / 3, below(3) ? 1 : below(3)};
     const int64_t strides[] = {2 * length + below(3) * scale, below(99) * scale};
     tensors.target = const_cast<void*>(address(target));
@@ -163,12 +166,15 @@ void slots_move_each_byte_of_a_row_once() {
     std::map<int64_t, int64_t> moved, expected;
     for (int64_t i = 0; i < runs * length * width; ++i) {
       const int64_t element = i / width % length, run = i / width / length;
-      const auto offset = [&](int n) { return (run * strides[n] + element * steps[n]) * width + i % width; };
+      const auto offset = [&](int n) {
+        return (run * strides[n] + element * steps[n]) * width + i % width;
+      };
       expected[target + offset(0)] = source + offset(1);
     }
     const RowSlots slots(tensors);
     constexpr decltype(&visit_slots<1, false>) kVisitors[2][5] = {
-        {visit_slots<1, false>, visit_slots<2, false>, visit_slots<4, false>, visit_slots<8, false>, visit_slots<16, false>},
+        {visit_slots<1, false>, visit_slots<2, false>, visit_slots<4, false>, visit_slots<8, false>,
+         visit_slots<16, false>},
         {visit_slots<1, true>, visit_slots<2, true>, visit_slots<4, true>}};
     kVisitors[slots.is_chunked][ceil_log2(slots.unit)](tensors, slots, moved);
     CHECK(moved == expected);
@@ -178,7 +184,8 @@ void slots_move_each_byte_of_a_row_once() {
 void tiles_take_each_segment_of_each_row_once() {
   for (int trial = 0; trial < 100; ++trial) {
     const int row_bits = static_cast<int>(below(18));
-    const int64_t rows = 1 + below(int64_t{1} << row_bits), length = 1 + below(int64_t{2} << below(31 - row_bits) % 30);
+    const int64_t rows = 1 + below(int64_t{1} << row_bits),
+                  length = 1 + below(int64_t{2} << below(31 - row_bits) % 30);
     RowTensors tensors;
     tensors.width = 16;
     tensors.row_strides[0] = trial % 2 ? 1 : length;
@@ -192,7 +199,8 @@ void tiles_take_each_segment_of_each_row_once() {
     for (uint32_t block = 0; block < tiles.blocks; ++block) {
       const RowTiles::Tile tile = tiles.tile(block);
       for (int k = 0; k < tiles.rows; ++k) {
-        if (tile.row(k) < rows) ++taken.at(tile.row(k) * segments + tile.first_slot / tiles.segment.divisor());
+        if (tile.row(k) < rows)
+          ++taken.at(tile.row(k) * segments + tile.first_slot / tiles.segment.divisor());
       }
     }
     CHECK(std::all_of(taken.begin(), taken.end(), [](int times) { return times == 1; }));
@@ -265,7 +273,8 @@ int main() {
                       collapses_dense_dimensions,
                       pieces_cover_a_layout_once,
                       threads_cover_each_row_once_in_aligned_chunks,
-slots_move_each_byte_of_a_row_once, tiles_take_each_segment_of_each_row_once,
+                      slots_move_each_byte_of_a_row_once,
+                      tiles_take_each_segment_of_each_row_once,
                       overlap_is_exact_across_widths,
                       finds_planes_only_where_their_chunks_line_up,
                       scratch_stays_within_its_documented_bounds};

@@ -155,6 +155,9 @@ fn gives_a_repeated_row_its_last_source(device: Device) {
         assert_eq!(values::<i32>(&table), [0, 0, 5, 6]);
         let view = View::contiguous(&[3, 40], 0);
         check(Kind::Int, (&view, place), &random(&[999, 40], Kind::Int, device), 50_000, device);
+        // Enough for several CPU threads, and for more than one batch.
+        let view = View::contiguous(&[70_000], 0);
+        check(Kind::Int, (&view, place), &random(&[999], Kind::Int, CPU), 1_100_000, CPU);
     }
 }
 

@@ -47,9 +47,8 @@ fn assigns_only_what_the_mask_selects_when_stalled() {
                     scope.spawn(move || {
                         let stream = Stream::new(GPU).unwrap();
                         stream.wait(start).unwrap();
-                        served(GPU, || {
-                            Ok(stream.scope(|| drop(t.index_put_(&[Some(&mask)], &values, false))))
-                        });
+                        let assign = || t.index_put_(&[Some(&mask)], &values, false);
+                        let _ = served(GPU, || Ok(stream.scope(assign)));
                         stream.synchronize().unwrap();
                     });
                 }

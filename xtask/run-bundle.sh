@@ -33,6 +33,8 @@ run_tests() {
 run_allocators() {
   for setting in expandable_segments:True backend:cudaMallocAsync; do
     for name in $(test_files); do
+      # That allocator aborts the process if a tensor is freed in a capture that has failed.
+      [[ $name,$setting != graph,backend:cudaMallocAsync ]] || continue
       attempt "$name,$setting" env PYTORCH_CUDA_ALLOC_CONF=$setting \
         "$bundle/test/$name" --ignored --quiet "$@"
     done
@@ -49,8 +51,11 @@ run_sanitizer() {
   # initcheck has to see aten's writes too. The others would only be slowed by its kernels.
   [[ $1 == initcheck ]] || options+=(--kernel-name kns=tchk)
   for name in $(test_files); do
-    # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a block.
-    attempt "$name" env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer "${options[@]}" \
+    # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
+    # block. But a capture can allocate only from the cache.
+    local uncached=PYTORCH_NO_CUDA_MEMORY_CACHING=1
+    [[ $name != graph && $name != stress ]] || uncached=
+    attempt "$name" env $uncached compute-sanitizer "${options[@]}" \
       "$bundle/test/$name" --ignored --quiet "${skipped[@]}" "${@:2}"
   done
 }

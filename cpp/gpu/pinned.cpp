@@ -41,9 +41,8 @@ void* ask_driver(void* first, size_t bytes) {
                                  CU_POINTER_ATTRIBUTE_ACCESS_FLAGS};
   void* answers[] = {&start, &size, &access};
   const auto mapped = reinterpret_cast<CUdeviceptr>(found.devicePointer);
-  const bool whole =
-      get_attributes(std::size(asked), asked, answers, mapped) == CUDA_SUCCESS &&
-      start <= mapped && mapped + bytes <= start + size;
+  const bool whole = get_attributes(std::size(asked), asked, answers, mapped) == CUDA_SUCCESS &&
+                     start <= mapped && mapped + bytes <= start + size;
   return whole && access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE ? found.devicePointer
                                                                        : nullptr;
 }
