@@ -14,7 +14,7 @@ kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef s
 }
 
 bool is_quicker_in_aten(int64_t flags, c10::Device device) {
-  return flags > 2048 && flags <= (1 << 18) && runtime::is_capturing(device);
+  return flags > 512 && flags <= (1 << 18) && runtime::is_capturing(device);
 }
 
 HostCount::HostCount(Launch& launch)

@@ -27,6 +27,25 @@ class HostMover {
                static_cast<const char*>(src.const_data_ptr())},
         row_strides_{dst.stride(0) * width_, src.stride(0) * width_} {}
 
+  // Whether tasks should each take a part of every row, and not whole rows: in a column-major
+  // target they would fight over the cache lines, and long rows may be fewer than the tasks.
+  bool splits_rows(int64_t tasks) const {
+    if (row_.rank() == 0 || row_[longest_dim()].size < tasks) return false;
+    constexpr int64_t kLongPartBytes = 4096;
+    const int64_t part_span = row_[longest_dim()].size / tasks * row_[longest_dim()].strides[0] * width_;
+    return row_.numel() * width_ >= tasks * kLongPartBytes ||
+           (row_strides_[0] < kernels::kHostLineBytes && part_span >= kernels::kHostLineBytes);
+  }
+
+  HostMover part_for(Task task) const {
+    const auto& [size, strides] = row_[longest_dim()];
+    HostMover part = *this;
+    part.row_ = row_.with_size(longest_dim(), task.end(size) - task.begin(size));
+    part.first_.target += task.begin(size) * strides[0] * width_;
+    part.first_.source += task.begin(size) * strides[1] * width_;
+    return part;
+  }
+
   // Copies the pairs at `position(i)`, for i from `begin` up to `end` in turn.
   template <class Position>
   void copy(const HostPairs& pairs, int64_t begin, int64_t end, const Position& position) const {
@@ -44,6 +63,12 @@ class HostMover {
 
  private:
   using Steps = std::array<int64_t, 2>;
+
+  int longest_dim() const {
+    int longest = 0;
+    for (int d = 1; d < row_.rank(); ++d) longest = row_[d].size >= row_[longest].size ? d : longest;
+    return longest;
+  }
 
   void move(c10::ArrayRef<RowPointers> rows, int dim, int64_t target, int64_t source) const {
     if (dim < 0) return move_runs(rows, target, source, width_, 1, {});
@@ -145,20 +170,15 @@ void move_rows_on_host(const Tensor& dst, const Tensor& src, const HostPairs& pa
     dst.narrow(0, targets.start, count).copy_(src.narrow(0, sources.start, count));
     return;
   }
-  // aten shares a long row among the threads itself.
-  constexpr int64_t kLongRowBytes = 256 << 10;
-  const int64_t row_bytes = dst.nbytes() / dst.size(0);
-  if (row_bytes >= kLongRowBytes) {
-    for (int64_t i = 0; i < count; ++i) dst[targets[i]].copy_(src[sources[i]]);
-    return;
-  }
-
   const HostMover mover(dst, src);
-  const int64_t tasks = tasks_for(count * (row_bytes + kernels::kHostLineBytes));
-  if (!pairs.may_repeat || tasks == 1) {
-    return run_tasks(tasks, [&](Task task) {
-      mover.copy(pairs, task.begin(count), task.end(count), [](int64_t i) { return i; });
-    });
+  const int64_t tasks = tasks_for(count * (dst.nbytes() / dst.size(0) + kernels::kHostLineBytes));
+  const auto in_order = [](int64_t i) { return i; };
+  if (tasks == 1) return mover.copy(pairs, 0, count, in_order);
+  if (mover.splits_rows(tasks)) {
+    return run_tasks(tasks, [&](Task task) { mover.part_for(task).copy(pairs, 0, count, in_order); });
+  }
+  if (!pairs.may_repeat) {
+    return run_tasks(tasks, [&](Task task) { mover.copy(pairs, task.begin(count), task.end(count), in_order); });
   }
   constexpr int64_t kMostSorted = 1 << 20;
   for (int64_t first = 0; first < count; first += kMostSorted) {

@@ -11,16 +11,19 @@ namespace {
 
 // `total` may be null.
 void launch_scatter(Launch& launch, const kernels::Scatter& scatter, const Tensor& mask,
-                    at::IntArrayRef shape, int64_t* total) {
+                    at::IntArrayRef shape, const HostCount* total) {
   const kernels::Layout<1>& target = scatter.target_layout;
   // Logical order would jump about in a transposed target, which matters once it is not small.
-  const bool by_address = target.numel() > kernels::kMaxSingleLaunchElements &&
-                          target.ordered_by(0)[0].strides != target[0].strides;
+  const bool is_transposed = target.numel() > kernels::kMaxSingleLaunchElements &&
+                             target.ordered_by(0)[0].strides != target[0].strides;
   using Form = Compactor::Form;
-  const Compactor compactor(
-      launch, mask, shape, by_address ? Form::kTilesWithEveryBit : Form::kMayBeSingleLaunch, total);
+  const Compactor compactor(launch, mask, shape,
+                            is_transposed ? Form::kTilesWithEveryBit : Form::kMayBeSingleLaunch,
+                            total ? total->device_address() : nullptr);
   const kernels::Compaction& compaction = compactor.compaction();
-  if (by_address) {
+  // Address order visits every element, which a few jumps are not worth.
+  constexpr int64_t kSparsity = 16;
+  if (is_transposed && (!total || total->await() * kSparsity >= target.numel())) {
     void* word_ranks = launch.scratch(kernels::TilePlan(compaction.flags).word_rank_bytes());
     runtime::check(
         kernels::emit_scatter_by_address(compaction, scatter, word_ranks, launch.stream()));
@@ -64,7 +67,7 @@ bool try_masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& sour
                                     /*assert_long_enough=*/may_be_short && !waits,
                                     /*needs_exact_length=*/exact,
                                     /*writes_only_selected=*/exact};
-  launch_scatter(launch, scatter, mask, t.sizes(), waits ? total->device_address() : nullptr);
+  launch_scatter(launch, scatter, mask, t.sizes(), waits ? &*total : nullptr);
   const int64_t selected = waits ? total->await() : 0;
   launch.forget_host_memory();
   if (exact) return selected == source.numel();

@@ -86,7 +86,7 @@ class RowJob {
     if (const auto fault = range_fault()) return finished(*fault);
     const bool is_direct =
         can_queue_on(tensor_device(), RowMode::kBlocking) && !is_quicker_staged();
-    Queued done = is_direct ? run_kernels() : run_from_host();
+    Queued done = is_direct ? run_kernels() : can_stage_range() ? run_with_range_staged() : run_from_host();
     if (!has_fault(*done.tensors)) bump_version(dst_);
     return done;
   }
@@ -115,6 +115,10 @@ class RowJob {
 
   int64_t most_pairs() const { return kernels::most_pairs(targets_.outline(), sources_.outline()); }
   bool is_plain_copy() const { return targets_.is_range() && sources_.is_range(); }
+
+  // The side that is on the host, if just one is.
+  const Tensor& host_tensor() const { return dst_.is_cpu() ? dst_ : src_; }
+  const RowChoice& host_rows() const { return dst_.is_cpu() ? targets_ : sources_; }
 
   // The rows that a range picks.
   Tensor range_of(const Tensor& t, const RowChoice& range) const {
@@ -156,10 +160,8 @@ class RowJob {
   // For a copy that waits anyway, whether the CPU should move the rows of the pinned tensor.
   bool is_quicker_staged() const {
     if (dst_.is_cuda() && src_.is_cuda()) return false;
-    const Tensor& host = dst_.is_cpu() ? dst_ : src_;
-    if (is_plain_copy())
-      return !is_worth_reaching(range_of(host, dst_.is_cpu() ? targets_ : sources_),
-                                tensor_device());
+    const Tensor& host = host_tensor();
+    if (is_plain_copy()) return !is_worth_reaching(range_of(host, host_rows()), tensor_device());
     const kernels::Layout<1> row = layout_of(host.sizes(), {&host}, /*skipped_dims=*/1);
     // The CPU checks a few indices of its own sooner than a kernel can be launched to.
     constexpr int64_t kFewBytes = 64 << 10;
@@ -167,8 +169,7 @@ class RowJob {
         row.numel() * width_of(host) <= kFewBytes / std::max<int64_t>(most_pairs(), 1)) {
       return true;
     }
-    const bool takes_rows_in_order = (dst_.is_cpu() ? targets_ : sources_).is_range();
-    if (takes_rows_in_order && host.is_contiguous()) return false;
+    if (host_rows().is_range() && host.is_contiguous()) return false;
     return row.ordered_by(0).run_length(0) * width_of(host) < kShortestLinkRunBytes;
   }
 
@@ -197,6 +198,28 @@ class RowJob {
     return {nullptr, boxed(std::move(report))};
   }
 
+  // Whether the host's side is a range that fits the staging, and the other's indices are on a GPU.
+  bool can_stage_range() const {
+    const RowChoice& gpu_rows = dst_.is_cpu() ? sources_ : targets_;
+    return gpu_rows.device().is_cuda() && host_rows().is_range() && host_rows().known_length() &&
+           can_stage_rows(dst_, src_) && have_same_signs(dst_, src_) &&
+           most_pairs() <= kernels::RowCopy::kMaxPairs &&
+           range_of(host_tensor(), host_rows()).nbytes() <= kRowStagingBytes;
+  }
+
+  // The indices stay where they are, which saves the wait for their download.
+  Queued run_with_range_staged() const {
+    const Tensor range = stored_bits(range_of(host_tensor(), host_rows()));
+    const Tensor staged = pinned_empty(range.sizes(), range.scalar_type());
+    RowJob job = *this;
+    job.dst_ = dst_.is_cpu() ? staged : stored_bits(dst_);
+    job.src_ = dst_.is_cpu() ? stored_bits(src_) : staged.copy_(range);
+    (dst_.is_cpu() ? job.targets_ : job.sources_).become_first_rows(range.size(0));
+    Queued done = job.run_kernels();
+    if (dst_.is_cpu() && !has_fault(*done.tensors)) range.copy_(staged);
+    return done;
+  }
+
   Queued run_from_host() {
     kernels::RowFault fault;
     const auto pairs = pair_on_host(targets_, sources_, dst_, fault);
@@ -205,7 +228,7 @@ class RowJob {
     return finished(fault);
   }
 
-  const Tensor& dst_;
+  Tensor dst_;
   Tensor src_;
   RowChoice targets_;
   RowChoice sources_;

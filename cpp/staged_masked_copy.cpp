@@ -83,7 +83,8 @@ struct SelectedRows {
 };
 
 // The operands have one shape, and the mask repeats along just the first `row_rank` dimensions.
-void stage_slab(const MaskedCopy& slab, int64_t row_rank, c10::Device device) {
+// Does nothing, and returns false, if it selects too many rows.
+bool try_stage_rows(const MaskedCopy& slab, int64_t row_rank, c10::Device device) {
   // Moving a run costs the CPU about as much as copying this many more bytes.
   constexpr int64_t kRunOverheadBytes = 32;
   constexpr int64_t kMostListedRows = 1 << 20;
@@ -97,9 +98,22 @@ void stage_slab(const MaskedCopy& slab, int64_t row_rank, c10::Device device) {
   const int64_t most = std::min(whole_part_bytes(slab, device) / row_cost, kMostListedRows);
 
   const Tensor positions = few_true_positions_on_host(staged(flags, device), most, device);
-  if (!positions.defined()) return stage_whole_parts(slab, device);
+  if (!positions.defined()) return false;
   const SelectedRows targets(slab.dst, row_rank, positions), sources(slab.src, row_rank, positions);
   copy_host_pairs(targets.rows, sources.rows, {targets.list(), sources.list(), positions.size(0)});
+  return true;
+}
+
+// Every count of the mask is a wait, so long slabs are tried first. One that fails may be dense in
+// one place only, or just have more rows than a list holds.
+void stage_slabs(const MaskedCopy& copy, int64_t row_rank, int64_t most_flags, c10::Device device) {
+  const auto stage = [&](const std::vector<Tensor>& tensors) {
+    const MaskedCopy slab = {tensors[1], tensors[0], tensors[2]};
+    if (try_stage_rows(slab, row_rank, device)) return;
+    if (fits_staging(slab.mask)) return stage_whole_parts(slab, device);
+    stage_slabs(slab, row_rank, kOperandStagingBytes, device);
+  };
+  for_each_slab({copy.mask, copy.dst, copy.src}, row_rank, most_flags, stage);
 }
 
 }  // namespace
@@ -124,10 +138,9 @@ void stage_masked_copy(const MaskedCopy& copy, c10::Device device) {
   const auto arranged = [&](const Tensor& t) {
     return stored_bits(t).expand(mask.sizes()).permute(order);
   };
-  for_each_slab({mask.permute(order), arranged(copy.dst), arranged(copy.src)}, row_rank,
-                kOperandStagingBytes, [&](const std::vector<Tensor>& slab) {
-                  stage_slab({slab[1], slab[0], slab[2]}, row_rank, device);
-                });
+  // Counting takes a bit for each flag, and a mask that is staged a byte.
+  const int64_t most_flags = kOperandStagingBytes * (is_worth_reaching(copy.mask, device) ? 7 : 1);
+  stage_slabs({arranged(copy.dst), mask.permute(order), arranged(copy.src)}, row_rank, most_flags, device);
 }
 
 }  // namespace tchk

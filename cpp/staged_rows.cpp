@@ -14,7 +14,6 @@
 namespace tchk {
 namespace {
 
-constexpr int64_t kRowStagingBytes = 16 << 20;
 constexpr int64_t kMostStagedRows = 1 << 20;
 
 Tensor pinned_list(HostRows rows, int64_t count) {

@@ -5,6 +5,8 @@
 
 namespace tchk {
 
+constexpr int64_t kRowStagingBytes = 16 << 20;
+
 // Whether a kernel takes part: it moves the GPU's rows, and the CPU the host's.
 bool can_stage_rows(const Tensor& dst, const Tensor& src);
 

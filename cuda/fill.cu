@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     fill_elements(T* target, const __grid_constant__ PieceIndexer<1> indexer, uint32_t numel,
-                  bool prefetches, const Pattern value) {
+                  const Pattern value) {
   uint32_t positions[kStoresPerThread];
   uint32_t offsets[kStoresPerThread][1];
 #pragma unroll
@@ -36,24 +36,10 @@ __global__ void __launch_bounds__(kThreads)
     positions[k] = (blockIdx.x * kStoresPerThread + k) * kThreads + threadIdx.x;
   }
   indexer.locate(positions, offsets);
-  // The cache has to read a partly written sector sooner or later, and sooner is a quarter faster.
-#pragma unroll
-  for (int k = 0; k < kStoresPerThread; ++k) {
-    if (prefetches && positions[k] < numel) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(target + offsets[k][0]));
-    }
-  }
 #pragma unroll
   for (int k = 0; k < kStoresPerThread; ++k) {
     if (positions[k] < numel) target[offsets[k][0]] = from_pattern<T>(value);
   }
-}
-
-// Whether every sector in the target's span is written in part. Prefetching sectors that lie
-// further apart costs more than it saves.
-bool splits_every_sector(const Layout<1>& piece, int width) {
-  const int gapped = piece.rank() > 0 && piece[0].strides[0] == 1 ? 1 : 0;
-  return gapped < piece.rank() && piece[gapped].strides[0] * width <= kSectorBytes;
 }
 
 template <class T>
@@ -65,9 +51,8 @@ Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Strea
     fill_chunks<<<blocks_for(tiling.threads(), kThreads), kThreads, 0, stream>>>(target, tiling,
                                                                                  value);
   } else {
-    const bool prefetches = splits_every_sector(piece, sizeof(T));
     fill_elements<<<blocks_for(piece.numel(), kThreads * kStoresPerThread), kThreads, 0, stream>>>(
-        target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), prefetches, value);
+        target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), value);
   }
   return launched();
 }

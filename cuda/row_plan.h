@@ -147,13 +147,14 @@ class RowTiles {
   bool down_columns;
 
  private:
-  // Whether the next row is nearer than the rest of this row's first sector.
+  // Whether the next row lies in the same sector, and the next elements of this row do not.
   static bool is_column_major(const RowTensors& tensors, int operand) {
     const int64_t to_next_row = tensors.row_strides[operand];
     int64_t bytes = tensors.width;
+    if (to_next_row == 0 || to_next_row * bytes > kSectorBytes) return false;
     for (int d = 0; d < tensors.row.rank() && bytes < kSectorBytes;
          bytes *= tensors.row[d++].size) {
-      if (to_next_row > 0 && to_next_row < tensors.row[d].strides[operand]) return true;
+      if (to_next_row < tensors.row[d].strides[operand]) return true;
     }
     return false;
   }

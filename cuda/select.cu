@@ -97,8 +97,9 @@ bool suits_chunks(const Select& op, const SelectOperands& operands, const Select
   // Wide elements coalesce well one at a time, and better than a few chunks of a short row do.
   ShortestRow shortest = sizeof(T) >= 8 ? ShortestRow{4 * kLineBytes, 4 * kLineBytes}
                                         : ShortestRow{2 * kChunkBytes, 4 * kChunkBytes};
-  // Going down columns takes several chunks from each row.
-  if (sizeof(T) < 8 && op.host_side == HostSide::kNeither && transposed_dim(piece) > 0) {
+  // Going down columns takes several chunks from each row. With shorter rows, a block that takes
+  // elements in order covers enough of them to use whole sectors of the transposed input.
+  if (sizeof(T) < 8 && op.host_side == HostSide::kNeither && transposed_dim(piece) == 1) {
     shortest = {kLineBytes, kLineBytes};
   }
   return RowTiling<Select::kOperands>::suits(piece, operands.target, sizeof(T), shortest);

@@ -45,7 +45,8 @@ inline std::optional<RowUpdate> as_row_update(const Select& op, const SelectLayo
       tensors.row_strides[1] = std::gcd(tensors.row_strides[1], source);
     }
   }
-  if (tensors.row.rank() == 0 || update.rows.layout.rank() > kMaxWholeRank) return std::nullopt;
+  // Listing a row costs about as much as looking at a few elements.
+  if (tensors.row.numel() <= 2 || update.rows.layout.rank() > kMaxWholeRank) return std::nullopt;
   update.rows.mask = operands.mask;
   tensors.target = operands.target;
   tensors.source = operands.selected.data;

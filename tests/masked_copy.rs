@@ -12,6 +12,7 @@ on_each_device!(
     copies_between_all_places,
     copies_more_than_the_staging_holds,
     copies_few_elements_of_pageable_tensors,
+    copies_a_dense_patch_of_a_pageable_tensor,
     takes_host_inputs_in_any_order,
     applies_lazy_signs,
     rejects_bad_input,
@@ -100,6 +101,14 @@ fn copies_few_elements_of_pageable_tensors(device: Device) {
             check(kind, view, near, &mask.to(CPU), &other.random(kind, CPU));
         }
     }
+}
+
+/// The mask is too long to stage, dense at one end and sparse elsewhere.
+fn copies_a_dense_patch_of_a_pageable_tensor(device: Device) {
+    let view = View::contiguous(&[20_000_000], 1);
+    let mask = random_mask(&view.size, 0.001, device);
+    let _ = mask.narrow(0, 0, 3_000_000).fill_(1);
+    check(Kind::Uint8, &view, Place::Pageable, &mask, &random(&view.size, Kind::Uint8, device));
 }
 
 /// The larger mask is uploaded in parts.

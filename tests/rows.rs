@@ -12,6 +12,7 @@ on_each_device!(
     takes_every_form_of_rows,
     copies_ranges_of_every_layout,
     takes_indices_from_the_target,
+    pairs_a_range_with_a_list,
     takes_a_count_from_the_device,
     writes_no_row_if_an_index_is_bad,
     stages_rows_larger_than_the_staging,
@@ -50,7 +51,7 @@ fn writes_the_target_itself(device: Device) {
     );
 }
 
-fn tables() -> [View; 11] {
+fn tables() -> [View; 12] {
     [
         View::contiguous(&[9000], 0),
         View::new(&[5000], &[3], 1),
@@ -63,6 +64,7 @@ fn tables() -> [View; 11] {
         View::new(&[40, 3, 300], &[1000, 310, 1], 4),
         View::contiguous(&[6, 0], 0),
         View::contiguous(&[3, 300_001], 1),
+        View::new(&[400, 3000], &[1, 401], 0),
     ]
 }
 
@@ -112,6 +114,24 @@ fn copies_ranges_of_every_layout(device: Device) {
                     assert_same_bits(&buffer, &expected, (kind, to, dst, src.device()));
                 }
             }
+        }
+    }
+}
+
+fn pairs_a_range_with_a_list(device: Device) {
+    let near = *Place::all(device).last().unwrap();
+    for (view, kind) in tables().iter().zip(ONE_KIND_PER_WIDTH.into_iter().cycle()) {
+        let rows = view.size[0];
+        let order = Tensor::randperm(rows, (Kind::Int64, device)).slice(0, 1, rows, 1);
+        for place in [Place::Pageable, Place::Pinned] {
+            let (src, mut host) = (view.random_at(kind, near), view.random_at(kind, place));
+            let (first, mut back) = (host.get(0).copy(), src.zeros_like());
+            served(device, || tk::copy_rows_(&mut host, 1..rows, &src, &order));
+            served(device, || tk::copy_rows_(&mut back, &order, &host, 1..rows));
+            let picked = |t: &Tensor| bits(t).index_select(0, &order);
+            assert_same_bits(&bits(&host.slice(0, 1, rows, 1)), &picked(&src), (view, place));
+            assert_same_bits(&picked(&back), &picked(&src), (view, place));
+            assert_same_bits(&host.get(0), &first, (view, place));
         }
     }
 }

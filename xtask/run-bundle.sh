@@ -42,7 +42,7 @@ run_allocators() {
 }
 
 run_sanitizer() {
-  local options=(--tool "$1" --error-exitcode 1 --report-api-errors no)
+  local options=(--tool "$1" --error-exitcode 1 --report-api-errors no --require-cuda-init no)
   # A sanitizer runs one kernel at a time and slowly, so nothing overlaps a stall, and gigabytes
   # take hours. The other two read the allocator's statistics, which need its cache.
   local skipped=(--skip stalled --skip huge --skip memory --skip scratch)
@@ -54,7 +54,7 @@ run_sanitizer() {
     # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
     # block. But a capture can allocate only from the cache.
     local uncached=PYTORCH_NO_CUDA_MEMORY_CACHING=1
-    [[ $name != graph && $name != stress ]] || uncached=
+    case $name in dispatch | graph | stress) uncached= ;; esac
     attempt "$name" env $uncached compute-sanitizer "${options[@]}" \
       "$bundle/test/$name" --ignored --quiet "${skipped[@]}" "${@:2}"
   done
