@@ -37,6 +37,8 @@ class Event {
   virtual bool is_done() const = 0;
   // Refuses during capture, and honours the sync debug mode if it has to wait.
   virtual void synchronize() const = 0;
+  // For a drop: it is never refused, and leaves a device fault for the next op to report.
+  virtual void drain() const = 0;
   virtual double milliseconds_since(const Event& start) const = 0;
 };
 // Null for work that was finished on return.
@@ -117,7 +119,7 @@ void pin_(const Tensor& t);
 
 // host_tensor.cpp
 void adopt_host_tensor(const Tensor& t);
-bool borrows_memory(const Tensor& host);
+void prepare_to_drop(const Tensor& host, const EventPtr& last);
 const uint8_t* lend_elements(const Tensor& host, int32_t kind);
 
 // op.cpp

@@ -36,7 +36,11 @@ c10::Device queue_device(c10::Device operands, const EventPtr& after) {
   return operands.is_cpu() && after && !after->is_done() ? after->device() : operands;
 }
 
-bool borrows_memory(const Tensor& host) { return runtime::is_borrowed(host.storage()); }
+void prepare_to_drop(const Tensor& host, const EventPtr& last) {
+  if (!runtime::is_borrowed(host.storage())) return runtime::unpin_in_background(host.storage());
+  // Its lender may free the memory next.
+  if (last) last->drain();
+}
 
 const uint8_t* lend_elements(const Tensor& host, int32_t kind) {
   require_data(host, "self");

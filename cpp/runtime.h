@@ -38,5 +38,7 @@ void* mapped_address(const Tensor& host);
 bool is_borrowed(const c10::Storage& storage);
 // Pins a host tensor's storage until it is freed, if it is not pinned already.
 void pin(const Tensor& host);
+// Spares the thread that frees a storage the unpinning, even if the GPUs are idle then.
+void unpin_in_background(const c10::Storage& storage);
 
 }  // namespace tchk::runtime

@@ -184,7 +184,7 @@ pub(crate) mod ffi {
         fn cuda_facts() -> Result<CudaFacts>;
 
         // These cannot throw.
-        fn borrows_memory(host: &Tensor) -> bool;
+        fn prepare_to_drop(host: &Tensor, last: &SharedPtr<Event>);
         fn delay_exit() -> bool;
         fn allow_exit();
         fn empty_cache();

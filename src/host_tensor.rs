@@ -218,10 +218,7 @@ impl Drop for HostTensor {
         if !self.tensor.defined() {
             return;
         }
-        // Its lender may free the memory next. If the wait is refused, the drop is put off.
-        if ffi::borrows_memory(raw(&self.tensor)) {
-            let _ = self.wait("HostTensor::drop");
-        }
+        ffi::prepare_to_drop(raw(&self.tensor), &self.last);
         let in_use = (mem::take(&mut self.tensor), mem::take(&mut self.unchecked));
         watcher::drop_after(&self.last, in_use);
     }

@@ -40,8 +40,8 @@
 //!   dropped, forgotten, cancelled or sent to another thread. tch's own non-blocking calls are
 //!   outside this promise.
 //! - **No hidden wait or GPU memory.** Each op says whether it waits, whether a [`Graph`] can
-//!   capture it, and what scratch it takes from libtorch's allocator. A drop neither waits nor holds
-//!   up other threads' work, unless it gives back [borrowed](pin_) memory, and is safe during exit.
+//!   capture it, and what scratch it takes from libtorch's allocator. A drop does not wait for
+//!   the GPU, unless it gives back [borrowed](pin_) memory, and is safe while the process exits.
 //! - **One API on every machine.** With no GPU, ops run through aten and a [`Pending`] is ready at
 //!   once.
 //!

@@ -21,7 +21,8 @@ pub fn pinned_zeros(size: impl AsRef<[i64]>, kind: Kind) -> Result<Tensor> {
 /// Dropping the tensor does not wait: its memory is freed when the GPUs are next idle. If over
 /// 1 GiB is waiting for that, pinning more first waits for them. The exception is memory that is
 /// only borrowed, as by [`Tensor::from_blob`]. Its lender may free it right after the drop, so
-/// that drop waits for the GPUs.
+/// that drop waits for the GPUs. While any thread captures a graph it cannot, and the lender has to
+/// keep the memory until the capture ends.
 ///
 /// # Errors
 ///

@@ -24,7 +24,7 @@ static WAKER: Watcher = Watcher::new("tchk-waker");
 /// Freeing a graph or much memory takes milliseconds, which must not delay the waking of futures.
 static REAPER: Watcher = Watcher::new("tchk-reaper");
 
-/// Where a future keeps its latest waker. Dropping it cancels the watch.
+/// Where a future keeps its latest waker. Dropping it cancels the wake.
 pub(crate) type WakerSlot = Arc<Mutex<Waker>>;
 
 /// Whether the work before `event` has finished. Once the process is exiting, none ever does.
@@ -92,7 +92,13 @@ struct Timelines(HashMap<u64, Timeline>);
 impl Timelines {
     fn add(&mut self, Watch { event, action }: Watch) {
         let timeline = self.0.entry(event.stream_key()).or_default();
-        timeline.entry(event.position()).or_insert((event, Vec::new())).1.push(action);
+        let (_, actions) = timeline.entry(event.position()).or_insert((event, Vec::new()));
+        // A loop of timeouts on one long event must not pile its cancelled futures up.
+        if actions.len() == actions.capacity() {
+            actions
+                .retain(|action| !matches!(action, Action::Wake(slot) if slot.strong_count() == 0));
+        }
+        actions.push(action);
     }
 
     /// Finishes the actions whose events are over, and returns the wakers to wake.

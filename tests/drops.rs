@@ -105,12 +105,17 @@ fn is_not_held_up_by_emptying_the_cache_when_stalled() {
 
 /// The lender may free or reuse the memory at once, and CUDA must not then take it for pinned.
 fn unpins_borrowed_memory_before_it_returns_when_stalled() {
-    let (mut lent, src) = (vec![0_u8; 4096], Tensor::ones([4096], (Kind::Uint8, GPU)));
-    // SAFETY: the tensor is dropped before `lent` is read or freed.
-    let borrowed = unsafe { Tensor::from_blob(lent.as_mut_ptr(), &[4096], &[1], Kind::Uint8, CPU) };
-    let mut host = HostTensor::new(borrowed).unwrap();
-    let _stall = Stall::start();
-    host.write_rows(.., &src, ..).unwrap();
-    drop(host);
-    assert_eq!(lent, [1; 4096]);
+    let src = Tensor::ones([4096], (Kind::Uint8, GPU));
+    for mode in [tk::SyncDebugMode::Off, tk::SyncDebugMode::Error] {
+        let mut lent = vec![0_u8; 4096];
+        // SAFETY: the tensor is dropped before `lent` is read or freed.
+        let borrowed =
+            unsafe { Tensor::from_blob(lent.as_mut_ptr(), &[4096], &[1], Kind::Uint8, CPU) };
+        let mut host = HostTensor::new(borrowed).unwrap();
+        let _stall = Stall::start();
+        tk::set_sync_debug_mode(mode);
+        host.write_rows(.., &src, ..).unwrap();
+        drop(host);
+        assert_eq!(lent, [1; 4096]);
+    }
 }

@@ -95,7 +95,8 @@ fn our_functions_keep_their_operands_alive_when_stalled() {
         let mut copy = t.empty_like();
         host.write_rows(.., t, ..).and(host.read_rows(.., &mut copy, ..)).map(|()| copy)
     };
-    let ops: [&mut dyn FnMut(&Tensor) -> tk::Result<Tensor>; 4] = [
+    type Op<'a> = &'a mut dyn FnMut(&Tensor) -> tk::Result<Tensor>;
+    let ops: [Op; 4] = [
         &mut |t| tk::masked_fill(t, &mask, 0),
         &mut |t| tk::where_self(t, &mask, t),
         // A lazy negation sends this to aten.

@@ -11,7 +11,10 @@ use std::time::{Duration, Instant};
 use common::*;
 use futures_executor::block_on;
 
-on_gpu!(keeps_results_right_and_leaks_nothing, recovers_from_a_full_gpu_of_huge_tensors);
+on_gpu!(
+    keeps_results_right_and_leaks_nothing_on_many_threads,
+    recovers_from_a_full_gpu_of_huge_tensors
+);
 
 /// Data that differs with `round`. libtorch's GPU generator is off limits during any capture.
 fn operands(round: i64) -> (Tensor, Tensor) {
@@ -104,7 +107,7 @@ fn settled_memory() -> (u64, i64) {
     (tk::memory::allocated(GPU).unwrap(), resident_bytes())
 }
 
-fn keeps_results_right_and_leaks_nothing() {
+fn keeps_results_right_and_leaks_nothing_on_many_threads() {
     let seconds =
         std::env::var("TCH_KERNELS_STRESS_SECONDS").map_or(3, |text| text.parse().unwrap());
     tk::install().unwrap();

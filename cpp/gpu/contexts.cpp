@@ -25,13 +25,16 @@ bool is_current_gpu_idle(cudaEvent_t& probe) {
       driver_function<CUresult(CUcontext, CUevent)>("cuCtxRecordEvent", 12050);
   const auto has_ended = [&] { return cudaEventQuery(probe) != cudaErrorNotReady; };
 
-  if (!probe) C10_CUDA_CHECK(cudaEventCreateWithFlags(&probe, cudaEventDisableTiming));
+  if (!probe && cudaEventCreateWithFlags(&probe, cudaEventDisableTiming) != cudaSuccess) {
+    cudaGetLastError();
+    return true;
+  }
   // The query also binds the context to this thread.
   if (!has_ended()) return false;
   CUcontext context = nullptr;
   current_context(&context);
   const CUresult recorded = record_context(context, probe);
-  // That is a capture which other code began.
+  // That means a capture which other code began, and which this has spoilt.
   return recorded != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && has_ended();
 }
 

@@ -115,6 +115,18 @@ class CudaEvent final : public Event {
     known_done_.store(true);
   }
 
+  void drain() const override {
+    const ExitDelay delay;
+    if (!delay) return;
+    try {
+      const c10::cuda::CUDAGuard guard(device_);
+      const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+      C10_CUDA_CHECK(cudaEventSynchronize(event_));
+    } catch (const std::exception&) {
+      // After a fault the work is over too.
+    }
+  }
+
   double milliseconds_since(const Event& start) const override {
     if (start.device() != device()) {
       invalid("`start` must be on this event's device, ", device(), ", but is on ", start.device());

@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kMostRetiredBytes = size_t{1} << 30;
 
 // Null unless we pinned the memory in place.
-const gpu::Registration* registration_of(const c10::DataPtr& memory) {
+gpu::Registration* registration_of(const c10::DataPtr& memory) {
   return memory.cast_context<gpu::Registration>(gpu::release_registration);
 }
 
@@ -66,6 +66,10 @@ void* mapped_address(const Tensor& host) {
 bool is_borrowed(const c10::Storage& storage) {
   const auto* ours = registration_of(storage.data_ptr());
   return ours ? !ours->owner : storage.data_ptr().get_context() == nullptr;
+}
+
+void unpin_in_background(const c10::Storage& storage) {
+  if (auto* ours = registration_of(storage.data_ptr())) ours->is_always_retired = true;
 }
 
 void pin(const Tensor& host) {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <chrono>
+#include <deque>
 #include <mutex>
 #include <thread>
 
@@ -14,22 +15,26 @@ namespace {
 
 // Registrations are raw pointers here, because one that cannot be unpinned has to leak.
 struct Retired {
+  // Null tells the background thread to end.
+  Registration* next_for_thread() {
+    const std::lock_guard lock(mutex);
+    has_thread = !registrations.empty();
+    return has_thread ? registrations.front() : nullptr;
+  }
+
+  // False if another thread has taken it.
+  bool take(Registration* oldest) {
+    const std::lock_guard lock(mutex);
+    if (registrations.empty() || registrations.front() != oldest) return false;
+    registrations.pop_front();
+    bytes -= oldest->bytes;
+    return true;
+  }
+
   std::mutex mutex;
-  std::vector<Registration*> registrations;
+  std::deque<Registration*> registrations;
   size_t bytes = 0;
   bool has_thread = false;
-
-  void push(Registration* registration) {
-    registrations.push_back(registration);
-    bytes += registration->bytes;
-  }
-
-  Registration* pop() {
-    Registration* last = registrations.back();
-    registrations.pop_back();
-    bytes -= last->bytes;
-    return last;
-  }
 };
 
 // Never destroyed: tensors can be freed while the process exits.
@@ -44,39 +49,34 @@ void unpin_and_free(Registration* registration) {
   delete registration;
 }
 
-bool free_if_idle(Registration* registration) {
-  bool is_idle = false;
+// Returns whether it ran `cleanup`.
+bool if_gpus_are_idle(const Cleanup& cleanup) {
+  bool are_idle = false;
   unless_capturing([&] {
-    is_idle = are_gpus_idle();
-    if (is_idle) unpin_and_free(registration);
+    are_idle = are_gpus_idle();
+    if (are_idle) cleanup();
   });
-  return is_idle;
+  return are_idle;
 }
 
-// The background thread. It ends when nothing is left.
+// The background thread.
 void free_retired_when_idle() {
   constexpr std::chrono::milliseconds kPause(1);
   pthread_setname_np(pthread_self(), "tchk-unpinner");
-  Retired& state = retired();
-  std::unique_lock lock(state.mutex);
-  while (!state.registrations.empty()) {
-    Registration* registration = state.pop();
-    lock.unlock();
-    const bool is_freed = free_if_idle(registration);
-    lock.lock();
-    if (is_freed) continue;
-    state.push(registration);
-    lock.unlock();
-    std::this_thread::sleep_for(kPause);
-    lock.lock();
+  // A registration stays listed until it can be freed, so that `wait_and_free_retired` finds it.
+  while (Registration* registration = retired().next_for_thread()) {
+    const auto free = [&] {
+      if (retired().take(registration)) unpin_and_free(registration);
+    };
+    if (!if_gpus_are_idle(free)) std::this_thread::sleep_for(kPause);
   }
-  state.has_thread = false;
 }
 
 void retire(Registration* registration) {
   Retired& state = retired();
   const std::lock_guard lock(state.mutex);
-  state.push(registration);
+  state.registrations.push_back(registration);
+  state.bytes += registration->bytes;
   try {
     if (!state.has_thread) std::thread(free_retired_when_idle).detach();
     state.has_thread = true;
@@ -95,7 +95,9 @@ void release_registration(void* context) {
       unpin_and_free(registration);
     });
   }
-  if (!free_if_idle(registration)) retire(registration);
+  if (registration->is_always_retired || !if_gpus_are_idle([&] { unpin_and_free(registration); })) {
+    retire(registration);
+  }
 }
 
 size_t retired_bytes() {

@@ -16,6 +16,7 @@ struct Registration {
   size_t bytes;
   // Frees the memory. Null if it is only borrowed.
   std::unique_ptr<void, c10::DeleterFnPtr> owner;
+  bool is_always_retired = false;
 };
 
 // The deleter of such a storage. It waits only for borrowed memory, which its lender may free as

@@ -36,6 +36,7 @@ void keep_for_stream(const Tensor&, c10::Device) {}
 void refuse_in_capture(const char*) {}
 void announce_wait() {}
 bool is_borrowed(const c10::Storage&) { return false; }
+void unpin_in_background(const c10::Storage&) {}
 void* mapped_address(const Tensor&) { return nullptr; }
 
 void check(kernels::Status) { needs_cuda(); }
