@@ -27,6 +27,13 @@ inline bool have_same_signs(const Tensor& a, const Tensor& b) {
   return a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg();
 }
 
+// Gives a new tensor the lazy signs of `model`, so that a copy between them changes no bit.
+inline Tensor with_signs_of(const Tensor& model, Tensor t) {
+  t._set_conj(model.is_conj());
+  t._set_neg(model.is_neg());
+  return t;
+}
+
 // The bits to flip so that what `src` stores reads the same through `dst`, which may differ in
 // its lazy conjugation or negation. Nothing if no flip does that, as for negated integers.
 std::optional<kernels::Pattern> sign_flip(const Tensor& dst, const Tensor& src);

@@ -32,7 +32,8 @@ class HostMover {
   bool splits_rows(int64_t tasks) const {
     if (row_.rank() == 0 || row_[longest_dim()].size < tasks) return false;
     constexpr int64_t kLongPartBytes = 4096;
-    const int64_t part_span = row_[longest_dim()].size / tasks * row_[longest_dim()].strides[0] * width_;
+    const int64_t part_span =
+        row_[longest_dim()].size / tasks * row_[longest_dim()].strides[0] * width_;
     return row_.numel() * width_ >= tasks * kLongPartBytes ||
            (row_strides_[0] < kernels::kHostLineBytes && part_span >= kernels::kHostLineBytes);
   }
@@ -66,7 +67,9 @@ class HostMover {
 
   int longest_dim() const {
     int longest = 0;
-    for (int d = 1; d < row_.rank(); ++d) longest = row_[d].size >= row_[longest].size ? d : longest;
+    for (int d = 1; d < row_.rank(); ++d) {
+      longest = row_[d].size >= row_[longest].size ? d : longest;
+    }
     return longest;
   }
 
@@ -96,8 +99,9 @@ class HostMover {
       for (const RowPointers& row : rows) {
         char* to = row.target + target;
         const char* from = row.source + source;
-        for (int64_t i = 0; i < runs; ++i)
+        for (int64_t i = 0; i < runs; ++i) {
           std::memcpy(to + i * steps[0], from + i * steps[1], size);
+        }
       }
     };
     // A size that the compiler knows makes the copy one instruction.
@@ -137,8 +141,9 @@ void copy_by_owner(const HostMover& mover, const HostPairs& pairs, int64_t targe
     for (int64_t at = begin; at < end; ++at) ++next[owner_at(at) + 1];
     std::partial_sum(next.begin(), next.end(), next.begin());
     bounds[task.number] = next;
-    for (int64_t at = begin; at < end; ++at)
+    for (int64_t at = begin; at < end; ++at) {
       sorted[next[owner_at(at)]++] = static_cast<uint32_t>(at);
+    }
   });
   run_tasks(tasks, [&](Task owner) {
     for (const std::vector<int64_t>& share : bounds) {
@@ -175,10 +180,12 @@ void move_rows_on_host(const Tensor& dst, const Tensor& src, const HostPairs& pa
   const auto in_order = [](int64_t i) { return i; };
   if (tasks == 1) return mover.copy(pairs, 0, count, in_order);
   if (mover.splits_rows(tasks)) {
-    return run_tasks(tasks, [&](Task task) { mover.part_for(task).copy(pairs, 0, count, in_order); });
+    return run_tasks(tasks,
+                     [&](Task task) { mover.part_for(task).copy(pairs, 0, count, in_order); });
   }
   if (!pairs.may_repeat) {
-    return run_tasks(tasks, [&](Task task) { mover.copy(pairs, task.begin(count), task.end(count), in_order); });
+    return run_tasks(
+        tasks, [&](Task task) { mover.copy(pairs, task.begin(count), task.end(count), in_order); });
   }
   constexpr int64_t kMostSorted = 1 << 20;
   for (int64_t first = 0; first < count; first += kMostSorted) {

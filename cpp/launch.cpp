@@ -5,6 +5,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 
+#include "cpp/elements.h"
 #include "cpp/views.h"
 
 namespace tchk {
@@ -39,6 +40,11 @@ bool share_gpu(TensorPtrs tensors) {
   return runtime::has_kernels(device) &&
          std::all_of(tensors.begin(), tensors.end(),
                      [&](const Tensor* t) { return t->device() == device && is_aligned(*t); });
+}
+
+void wait_if_pinned(TensorPtrs tensors, c10::Device device) {
+  const auto is_pinned = [](const Tensor* t) { return t->is_cpu() && runtime::mapped_address(*t); };
+  if (std::any_of(tensors.begin(), tensors.end(), is_pinned)) Launch(device).wait();
 }
 
 void expect_aten_to_wait(const Tensor& t) {
@@ -102,7 +108,7 @@ void* Launch::scratch(size_t bytes) {
 
 Tensor Launch::snapshot(const Tensor& t) {
   if (t.is_cuda()) return t.to(device_);
-  return snapshots_.emplace_back(pinned_empty_like(t).copy_(t));
+  return snapshots_.emplace_back(with_signs_of(t, pinned_empty_like(t)).copy_(t));
 }
 
 void Launch::wait() {

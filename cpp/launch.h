@@ -18,6 +18,10 @@ bool is_worth_reaching(const Tensor& t, c10::Device device);
 // Whether the tensors are all on one GPU that we have kernels for, with their elements aligned.
 bool share_gpu(TensorPtrs tensors);
 
+// Comes before the CPU reads these in place of a kernel. Like the kernel, it has to see what
+// earlier work on the device's current stream writes to pinned memory.
+void wait_if_pinned(TensorPtrs tensors, c10::Device device);
+
 // Comes before a fall-back that waits if `t` is on a GPU. aten honours the sync debug mode itself,
 // but would spoil a capture.
 void expect_aten_to_wait(const Tensor& t);
@@ -53,8 +57,10 @@ class Launch {
   Tensor empty(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) const;
   // Freed in stream order when the launch ends.
   void* scratch(size_t bytes);
-  // A reachable tensor with the present value of `t`, which may be anywhere.
+  // A reachable tensor with the present bits and lazy signs of `t`, which may be anywhere.
   Tensor snapshot(const Tensor& t);
+  // Looks after a `pinned_empty` tensor as if it were one.
+  void adopt_snapshot(const Tensor& t) { snapshots_.push_back(t); }
 
   // Work that touches host memory ends in one of these three.
   void wait();

@@ -55,9 +55,8 @@ struct Uploads {
 Tensor upload(Launch& launch, const Tensor& t) {
   const Tensor distinct = unexpanded(t);
   const auto strides = at::infer_dense_strides(distinct.sizes(), distinct.strides());
-  const Tensor uploaded = launch.empty(distinct.sizes(), strides, t.scalar_type());
-  uploaded._set_conj(t.is_conj());
-  uploaded._set_neg(t.is_neg());
+  const Tensor uploaded =
+      with_signs_of(t, launch.empty(distinct.sizes(), strides, t.scalar_type()));
   launch_copy(launch, uploaded, distinct);
   return uploaded;
 }

@@ -82,8 +82,9 @@ bool try_nonzero(const Tensor& t, Tensor& out) {
 }
 
 bool try_nonzero_static(const Tensor& t, int64_t size, int64_t padding, Tensor& out) {
-  if (!covers_nonzero(t, out) || size < 0 || is_quicker_in_aten(t.numel(), t.device()))
+  if (!covers_nonzero(t, out) || size < 0 || is_quicker_in_aten(t.numel(), t.device())) {
     return false;
+  }
   // aten's own treatment of an `out` of the wrong shape is not the same as for `nonzero`.
   if (out.defined() && !out.sizes().equals({size, t.dim()})) return false;
   Launch launch(t.device());
@@ -114,8 +115,9 @@ Tensor few_true_positions_on_host(const Tensor& mask, int64_t most, c10::Device 
   const int64_t count = total.await();
   Tensor positions;
   if (count <= most) positions = pinned_empty({count, 1}, at::kLong);
-  if (count <= most && count > 0)
+  if (count <= most && count > 0) {
     emit_into(launch, compactor, {mask.numel()}, {count}, 0, positions);
+  }
   launch.wait();
   return positions;
 }

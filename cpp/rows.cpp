@@ -86,7 +86,10 @@ class RowJob {
     if (const auto fault = range_fault()) return finished(*fault);
     const bool is_direct =
         can_queue_on(tensor_device(), RowMode::kBlocking) && !is_quicker_staged();
-    Queued done = is_direct ? run_kernels() : can_stage_range() ? run_with_range_staged() : run_from_host();
+    if (!is_direct && dst_.is_cuda()) wait_if_pinned({&src_}, dst_.device());
+    Queued done = is_direct           ? run_kernels()
+                  : can_stage_range() ? run_with_range_staged()
+                                      : run_from_host();
     if (!has_fault(*done.tensors)) bump_version(dst_);
     return done;
   }
@@ -138,9 +141,8 @@ class RowJob {
       sizes[0] = most_pairs();
       const Tensor gathered = pinned_empty(sizes, src_.scalar_type());
       move_rows_on_host(stored_bits(gathered), stored_bits(src_), {{}, *rows, sizes[0]});
-      gathered._set_conj(src_.is_conj());
-      gathered._set_neg(src_.is_neg());
-      src_ = gathered;
+      src_ = with_signs_of(src_, gathered);
+      is_source_a_snapshot_ = true;
     }
     sources_.become_first_rows(src_.size(0));
   }
@@ -159,7 +161,8 @@ class RowJob {
 
   // For a copy that waits anyway, whether the CPU should move the rows of the pinned tensor.
   bool is_quicker_staged() const {
-    if (dst_.is_cuda() && src_.is_cuda()) return false;
+    // Only the kernel applies a lazy sign without a copy of the whole source.
+    if ((dst_.is_cuda() && src_.is_cuda()) || !have_same_signs(dst_, src_)) return false;
     const Tensor& host = host_tensor();
     if (is_plain_copy()) return !is_worth_reaching(range_of(host, host_rows()), tensor_device());
     const kernels::Layout<1> row = layout_of(host.sizes(), {&host}, /*skipped_dims=*/1);
@@ -174,7 +177,9 @@ class RowJob {
   }
 
   Report queue(Launch& launch, RowMode mode) {
-    const Tensor src = mode == RowMode::kQueuedWrite ? launch.snapshot(src_) : src_;
+    if (is_source_a_snapshot_) launch.adopt_snapshot(src_);
+    const bool takes_snapshot = mode == RowMode::kQueuedWrite && !is_source_a_snapshot_;
+    const Tensor src = takes_snapshot ? launch.snapshot(src_) : src_;
     tally(true);
     if (is_plain_copy()) {
       launch_copy(launch, range_of(dst_, targets_), range_of(src, sources_));
@@ -232,6 +237,7 @@ class RowJob {
   Tensor src_;
   RowChoice targets_;
   RowChoice sources_;
+  bool is_source_a_snapshot_ = false;
 };
 
 }  // namespace

@@ -61,8 +61,9 @@ struct SelectedRows {
   static Tensor offsets_over(int64_t pitch, const kernels::Layout<1>& starts,
                              const Tensor& positions) {
     kernels::Layout<1> in_rows;
-    for (int d = 0; d < starts.rank(); ++d)
+    for (int d = 0; d < starts.rank(); ++d) {
       in_rows.push(starts[d].size, {starts[d].strides[0] / pitch});
+    }
     const kernels::WholeIndexer<1> indexer(in_rows);
     const int64_t count = positions.size(0);
     const Tensor offsets = pinned_empty({count}, at::kLong);
@@ -119,6 +120,7 @@ void stage_slabs(const MaskedCopy& copy, int64_t row_rank, int64_t most_flags, c
 }  // namespace
 
 void stage_masked_copy(const MaskedCopy& copy, c10::Device device) {
+  wait_if_pinned({&copy.dst, &copy.mask, &copy.src}, device);
   // Less than this takes no longer to stage than its mask takes to count.
   constexpr int64_t kFewestBytesToCount = 512 << 10;
   if (whole_part_bytes(copy, device) < kFewestBytesToCount ||
@@ -140,7 +142,8 @@ void stage_masked_copy(const MaskedCopy& copy, c10::Device device) {
   };
   // Counting takes a bit for each flag, and a mask that is staged a byte.
   const int64_t most_flags = kOperandStagingBytes * (is_worth_reaching(copy.mask, device) ? 7 : 1);
-  stage_slabs({arranged(copy.dst), mask.permute(order), arranged(copy.src)}, row_rank, most_flags, device);
+  stage_slabs({arranged(copy.dst), mask.permute(order), arranged(copy.src)}, row_rank, most_flags,
+              device);
 }
 
 }  // namespace tchk

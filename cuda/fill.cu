@@ -25,19 +25,23 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// With fewer, narrow elements make so many short blocks that starting them is the limit.
+template <class T>
+constexpr int kElementsPerThread = sizeof(T) <= 2 ? 2 * kStoresPerThread : kStoresPerThread;
+
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     fill_elements(T* target, const __grid_constant__ PieceIndexer<1> indexer, uint32_t numel,
                   const Pattern value) {
-  uint32_t positions[kStoresPerThread];
-  uint32_t offsets[kStoresPerThread][1];
+  uint32_t positions[kElementsPerThread<T>];
+  uint32_t offsets[kElementsPerThread<T>][1];
 #pragma unroll
-  for (int k = 0; k < kStoresPerThread; ++k) {
-    positions[k] = (blockIdx.x * kStoresPerThread + k) * kThreads + threadIdx.x;
+  for (int k = 0; k < kElementsPerThread<T>; ++k) {
+    positions[k] = (blockIdx.x * kElementsPerThread<T> + k) * kThreads + threadIdx.x;
   }
   indexer.locate(positions, offsets);
 #pragma unroll
-  for (int k = 0; k < kStoresPerThread; ++k) {
+  for (int k = 0; k < kElementsPerThread<T>; ++k) {
     if (positions[k] < numel) target[offsets[k][0]] = from_pattern<T>(value);
   }
 }
@@ -51,8 +55,9 @@ Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Strea
     fill_chunks<<<blocks_for(tiling.threads(), kThreads), kThreads, 0, stream>>>(target, tiling,
                                                                                  value);
   } else {
-    fill_elements<<<blocks_for(piece.numel(), kThreads * kStoresPerThread), kThreads, 0, stream>>>(
-        target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()), value);
+    fill_elements<<<blocks_for(piece.numel(), kThreads * kElementsPerThread<T>), kThreads, 0,
+                    stream>>>(target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()),
+                              value);
   }
   return launched();
 }

@@ -134,7 +134,7 @@ constexpr int kBlocksToReadHost = 8;
 constexpr int kBlocksToWriteHost = 6;
 // Writes that fill the link queue up inside the GPU and slow every other kernel by half. This many
 // blocks stay just short of that.
-constexpr int kBlocksToWriteHostInBackground = 4;
+constexpr int kBlocksToWriteHostInBackground = 3;
 
 template <class Slot>
 __global__ void __launch_bounds__(kThreads)

@@ -108,13 +108,15 @@ bool suits_chunks(const Select& op, const SelectOperands& operands, const Select
 template <class T>
 Status select_piece(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
                     Stream stream) {
-  if (follows_host_runs(op, operands, piece))
+  if (follows_host_runs(op, operands, piece)) {
     return launch_host_runs<T>(op, operands, piece, stream);
+  }
   // Too few to fill the GPU, so they finish soonest with few elements to a thread.
-  constexpr int64_t kFewElements = 1 << 17;
+  constexpr int64_t kFewElements = 1 << 19;
   const bool is_bound_by_latency = piece.numel() <= kFewElements && is_capturing(stream);
-  if (!is_bound_by_latency && suits_chunks<T>(op, operands, piece))
+  if (!is_bound_by_latency && suits_chunks<T>(op, operands, piece)) {
     return launch_chunks<T>(op, operands, piece, stream);
+  }
   using namespace elementwise;
   const bool shares_sectors = op.host_side != HostSide::kTarget && piece.rank() > 0 &&
                               piece[0].strides[Select::kTarget] * sizeof(T) <= kChunkBytes;

@@ -114,8 +114,9 @@ __global__ void __launch_bounds__(kThreads) read_host(const __grid_constant__ Pa
   selected.flip(operands.sign_flip);
 #pragma unroll
   for (int i = 0; i < share.kCount; ++i) {
-    if (share.chosen >> i & 1)
+    if (share.chosen >> i & 1) {
       static_cast<T*>(operands.target)[share.other_offsets[i]] = selected[i];
+    }
   }
 }
 

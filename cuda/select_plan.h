@@ -21,8 +21,8 @@ struct RowUpdate {
   MaskedRows rows;
 };
 
-// The other kernels look at the mask for every chunk, however few rows it picks. Nothing where that
-// costs less than listing the rows.
+// The select kernels look at the mask for every chunk, however few rows it picks. This returns
+// nothing where that still costs less than listing the rows.
 inline std::optional<RowUpdate> as_row_update(const Select& op, const SelectLayout& layout) {
   constexpr int64_t kFewestBytes = 32 << 20;
   constexpr int64_t kShortestRunBytes = 2 * kLineBytes;
@@ -80,7 +80,7 @@ inline bool follows_host_runs(const Select& op, const SelectOperands& operands,
   if (op.host_side == HostSide::kTarget) {
     return run_length > piece[0].size && piece[0].size * op.width < kLongRowBytes;
   }
-  // The row kernels align their chunks on the target.
+  // The chunk kernels align their chunks on the target.
   const auto skew = reinterpret_cast<uintptr_t>(operands.target) ^
                     reinterpret_cast<uintptr_t>(operands.selected.data);
   return piece.rank() > 1 || piece[0].strides[Select::kTarget] != 1 || skew % kChunkBytes != 0;

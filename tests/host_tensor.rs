@@ -13,6 +13,7 @@ on_each_device!(
     reports_a_bad_index_to_a_loop_that_never_waits,
     keeps_versions_if_it_refuses_on_the_host,
     loses_nothing_to_bad_input,
+    takes_lazy_signs_on_both_sides,
     takes_no_snapshot_of_a_large_table,
 );
 on_gpu!(
@@ -148,6 +149,15 @@ fn loses_nothing_to_bad_input(device: Device) {
     let mut outgrown = zeros(&[2]);
     assert!(outgrown.tensor().unwrap().shallow_clone().f_resize_([1 << 55]).is_err());
     assert!(outgrown.as_slice::<i32>().map_or(true, |elements| elements.len() == 2));
+}
+
+fn takes_lazy_signs_on_both_sides(device: Device) {
+    let mut host = HostTensor::new(on(CPU, &[0, 0, 0]).internal_neg_view().detach()).unwrap();
+    let src = on(CPU, &[1, 2, 3]).internal_neg_view();
+    host.masked_copy_(&on(device, &[true, false, false]), &src).unwrap();
+    host.write_rows(&on(device, &[1]), &src, &[2]).unwrap();
+    host.write_rows(&on(device, &[2]), &src, 1..2).unwrap();
+    assert_eq!(values::<i32>(&host.tensor().unwrap().resolve_neg()), [-1, -3, -2]);
 }
 
 fn takes_no_snapshot_of_a_large_table(device: Device) {

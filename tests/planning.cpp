@@ -199,8 +199,9 @@ void tiles_take_each_segment_of_each_row_once() {
     for (uint32_t block = 0; block < tiles.blocks; ++block) {
       const RowTiles::Tile tile = tiles.tile(block);
       for (int k = 0; k < tiles.rows; ++k) {
-        if (tile.row(k) < rows)
+        if (tile.row(k) < rows) {
           ++taken.at(tile.row(k) * segments + tile.first_slot / tiles.segment.divisor());
+        }
       }
     }
     CHECK(std::all_of(taken.begin(), taken.end(), [](int times) { return times == 1; }));

@@ -19,7 +19,12 @@ on_each_device!(
     applies_lazy_signs,
     rejects_bad_input,
 );
-on_gpu!(queues_every_row_shape, reaches_all_of_a_huge_table, takes_scratch_by_the_index);
+on_gpu!(
+    sees_an_earlier_download_when_stalled,
+    queues_every_row_shape,
+    reaches_all_of_a_huge_table,
+    takes_scratch_by_the_index
+);
 
 /// Copies `count` random rows, repeats included, and checks the whole buffer under `view`.
 fn check(kind: Kind, (view, place): (&View, Place), src: &Tensor, count: i64, indices_on: Device) {
@@ -314,6 +319,25 @@ fn rejects_bad_input(device: Device) {
     assert_eq!(values::<i32>(&x), [0, 1, 2, 3]);
 }
 
+/// These pinned operands are small or gapped, so the CPU reads them and not a kernel.
+fn sees_an_earlier_download_when_stalled() {
+    let (every, first) = (Tensor::ones([1], (Kind::Bool, GPU)), on(GPU, &[0_i64]));
+    type Transfer<'a> = &'a dyn Fn(&mut Tensor, &Tensor) -> tk::Result<()>;
+    let copies: [Transfer; 4] = [
+        &|dst, src| tk::copy_rows_(dst, &[0], src, &[1]),
+        &|dst, src| tk::copy_rows_(dst, &first, src, 1..2),
+        &|dst, src| tk::copy_rows_(dst, .., src, ..),
+        &|dst, src| tk::masked_copy_(dst, &every, src),
+    ];
+    for (value, copy) in (1_i64..).zip(copies.iter().flat_map(|copy| [copy; 2])) {
+        let (fresh, mut dst) = (Tensor::full([2, 2], value, (Kind::Int, GPU)), on(GPU, &[0, 0]));
+        let _stall = Stall::start();
+        let download = fresh.to_device_(CPU, Kind::Int, true, false);
+        copy(&mut dst, &download.select(1, 0)).unwrap();
+        assert_eq!(dst.int64_value(&[0]), value);
+    }
+}
+
 fn reaches_all_of_a_huge_table() {
     let rows = (1 << 24) + 4096;
     let mut table = tk::pinned_zeros([rows, 64], Kind::Int).unwrap();
@@ -336,4 +360,8 @@ fn takes_scratch_by_the_index() {
             extra_gpu_bytes(|| tk::copy_rows_(&mut table, &indices, &src, ..).unwrap());
         assert!(extra <= 56 * 4097 + (65 << 10), "{extra}");
     }
+    let conjugated = Tensor::ones([4097, 64], (Kind::ComplexFloat, GPU)).conj();
+    let mut row = tk::pinned_zeros([1, 64], Kind::ComplexFloat).unwrap();
+    let ((), extra) = extra_gpu_bytes(|| tk::copy_rows_(&mut row, .., &conjugated, &[7]).unwrap());
+    assert!(extra <= 65 << 10, "{extra}");
 }
