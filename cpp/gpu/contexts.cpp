@@ -18,24 +18,30 @@ void for_each_gpu_in_use(const Visit& visit) {
 }
 
 // CUDA has no query for a whole device, but an event can stand for all the work of a context.
-bool is_current_gpu_idle(cudaEvent_t& probe) {
+bool is_idle(c10::DeviceIndex device, cudaEvent_t& probe) {
   static auto* const current_context =
       driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent", 12000);
   static auto* const record_context =
       driver_function<CUresult(CUcontext, CUevent)>("cuCtxRecordEvent", 12050);
-  const auto has_ended = [&] { return cudaEventQuery(probe) != cudaErrorNotReady; };
 
-  if (!probe && cudaEventCreateWithFlags(&probe, cudaEventDisableTiming) != cudaSuccess) {
-    cudaGetLastError();
-    return true;
+  // A new thread has no current context until this, even if `device` is its current GPU.
+  cudaError_t state = cudaSetDevice(device);
+  if (state == cudaSuccess && !probe) {
+    state = cudaEventCreateWithFlags(&probe, cudaEventDisableTiming);
   }
-  // The query also binds the context to this thread.
-  if (!has_ended()) return false;
-  CUcontext context = nullptr;
-  current_context(&context);
-  const CUresult recorded = record_context(context, probe);
-  // That means a capture which other code began, and which this has spoilt.
-  return recorded != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && has_ended();
+  if (state == cudaSuccess) state = cudaEventQuery(probe);
+  if (state == cudaSuccess) {
+    CUcontext context = nullptr;
+    if (current_context(&context) != CUDA_SUCCESS ||
+        record_context(context, probe) != CUDA_SUCCESS) {
+      return false;
+    }
+    state = cudaEventQuery(probe);
+  }
+  if (state == cudaErrorNotReady) return false;
+  // The next op reports a fault.
+  if (state != cudaSuccess) cudaGetLastError();
+  return true;
 }
 
 }  // namespace
@@ -46,7 +52,7 @@ bool are_gpus_idle() {
   const std::lock_guard lock(mutex);
   bool are_idle = true;
   for_each_gpu_in_use(
-      [&](c10::DeviceIndex device) { are_idle = are_idle && is_current_gpu_idle(probes[device]); });
+      [&](c10::DeviceIndex device) { are_idle = are_idle && is_idle(device, probes[device]); });
   return are_idle;
 }
 
