@@ -140,7 +140,9 @@ fn ends_in_an_error_after_a_fault_when_stalled() {
         assert!(tk::copy_rows_(&mut pinned, &[1], &faulted, ..).is_err());
         assert!(waited.is_ready() && waited.wait().is_err() && counter.join().unwrap());
     };
-    in_new_process(child, |output| assert!(output.status.success(), "{output:?}"));
+    // libtorch's cudaMallocAsync backend aborts when any tensor is freed after a fault.
+    let allocator = [("PYTORCH_CUDA_ALLOC_CONF", "backend:native")];
+    in_new_process_with(&allocator, child, |output| assert!(output.status.success(), "{output:?}"));
 }
 
 fn exits_cleanly_when_stalled() {

@@ -2,6 +2,7 @@
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDAGuard.h>
 
+#include "cpp/gpu/contexts.h"
 #include "cpp/gpu/footprint.h"
 #include "cpp/gpu/gpu.h"
 #include "cpp/gpu/warnings.h"
@@ -63,6 +64,9 @@ std::atomic<bool> has_dead_pools = false;
 // of memory cannot do. Called with the CaptureTurn held.
 void reclaim_dead_pools() {
   if (!has_dead_pools.exchange(false)) return;
+  // With expandable segments libtorch waits only for the stream that allocated the memory. A dead
+  // graph's may still be in use on another, as the seed that a failed capture wrote is.
+  gpu::wait_for_gpus();
   c10::cuda::CUDACachingAllocator::emptyCache();
   // A host pool is only its bookkeeping, and the pinned cache is slow to fill again.
   constexpr int kReclaimsPerHostReclaim = 64;
