@@ -104,11 +104,17 @@ void copy_host_pairs(const Tensor& dst, const Tensor& src, const HostPairs& pair
   if (pairs.count == 0 || dst.numel() == 0) return;
   if (dst.is_cpu() && src.is_cpu()) return move_rows_on_host(dst, src, pairs);
   const bool stages = can_stage_rows(dst, src);
-  if (!pairs.targets.indices && !pairs.sources.indices) {
+  const bool has_list = pairs.targets.indices || pairs.sources.indices;
+  if (!has_list) {
     const Tensor target = dst.narrow(0, pairs.targets.start, pairs.count);
     const Tensor source = src.narrow(0, pairs.sources.start, pairs.count);
-    // For any other layouts aten would take a temporary as large as the copy.
-    if (!stages || are_dense_alike(target, source)) return static_cast<void>(target.copy_(source));
+    // CUDA stages a block of bytes itself, but on one thread. For any other layout aten would take
+    // a temporary as large as the copy.
+    const bool gains_from_threads = tasks_for(target.nbytes() / 4) >= 4;
+    if (!stages || (are_dense_alike(target, source) && !gains_from_threads)) {
+      target.copy_(source);
+      return;
+    }
   }
 
   const auto copy_batch = !stages         ? copy_batch_with_aten
@@ -116,7 +122,8 @@ void copy_host_pairs(const Tensor& dst, const Tensor& src, const HostPairs& pair
                                           : download_batch;
   const auto copy_slab = [&](const std::vector<Tensor>& slab) {
     const int64_t row_bytes = slab[0].nbytes() / slab[0].size(0);
-    const int64_t most = std::min(kMostStagedRows, kRowStagingBytes / row_bytes);
+    const int64_t most =
+        std::min(has_list ? kMostStagedRows : pairs.count, kRowStagingBytes / row_bytes);
     for (int64_t first = 0; first < pairs.count; first += most) {
       copy_batch(slab[0], slab[1], pairs.slice(first, most));
     }

@@ -25,6 +25,15 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// The cache has to read a partly written sector sooner or later, and on an H200 sooner is up to a
+// quarter faster. That pays only if every sector is written, and with few prefetches for each.
+TCHK_HOST_DEVICE constexpr bool may_prefetch(int width) { return width == 4 || width == 8; }
+
+bool gains_from_prefetch(const Layout<1>& piece, int width) {
+  const int gapped = piece.rank() > 0 && piece[0].strides[0] == 1 ? 1 : 0;
+  return gapped < piece.rank() && piece[gapped].strides[0] * width <= kSectorBytes;
+}
+
 // With fewer, narrow elements make so many short blocks that starting them is the limit.
 template <class T>
 constexpr int kElementsPerThread = sizeof(T) <= 2 ? 2 * kStoresPerThread : kStoresPerThread;
@@ -32,7 +41,7 @@ constexpr int kElementsPerThread = sizeof(T) <= 2 ? 2 * kStoresPerThread : kStor
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     fill_elements(T* target, const __grid_constant__ PieceIndexer<1> indexer, uint32_t numel,
-                  const Pattern value) {
+                  bool prefetches, const Pattern value) {
   uint32_t positions[kElementsPerThread<T>];
   uint32_t offsets[kElementsPerThread<T>][1];
 #pragma unroll
@@ -40,6 +49,12 @@ __global__ void __launch_bounds__(kThreads)
     positions[k] = (blockIdx.x * kElementsPerThread<T> + k) * kThreads + threadIdx.x;
   }
   indexer.locate(positions, offsets);
+#pragma unroll
+  for (int k = 0; k < kElementsPerThread<T>; ++k) {
+    if (may_prefetch(sizeof(T)) && prefetches && positions[k] < numel) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(target + offsets[k][0]));
+    }
+  }
 #pragma unroll
   for (int k = 0; k < kElementsPerThread<T>; ++k) {
     if (positions[k] < numel) target[offsets[k][0]] = from_pattern<T>(value);
@@ -57,7 +72,7 @@ Status fill_piece(T* target, const Layout<1>& piece, const Pattern& value, Strea
   } else {
     fill_elements<<<blocks_for(piece.numel(), kThreads * kElementsPerThread<T>), kThreads, 0,
                     stream>>>(target, PieceIndexer<1>(piece), static_cast<uint32_t>(piece.numel()),
-                              value);
+                              gains_from_prefetch(piece, sizeof(T)), value);
   }
   return launched();
 }

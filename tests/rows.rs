@@ -105,7 +105,8 @@ fn queues_every_row_shape() {
 
 fn copies_ranges_of_every_layout(device: Device) {
     let mut kinds = ONE_KIND_PER_WIDTH.into_iter().cycle();
-    for view in tables() {
+    // The last is more than the staging holds, but for bytes.
+    for view in tables().into_iter().chain([View::contiguous(&[8_400_000], 0)]) {
         let (other, rows) = (View::contiguous(&view.size, 1), view.size[0]);
         for (to, from) in [(&view, &other), (&other, &view)] {
             for &dst in Place::all(device) {

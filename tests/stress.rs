@@ -142,7 +142,7 @@ fn recovers_from_a_full_gpu_of_huge_tensors() {
         tk::masked_select(&t, &mask).err(),
         tk::where_self(&t, &mask, &t).err(),
         tk::masked_scatter_(&mut t, &mask, &ones).err(),
-        tk::copy_rows_(&mut host, &rows, &ones, &rows).err(),
+        tk::copy_rows_(&mut host.view([-1, 64]), &rows, &ones.view([-1, 64]), &rows).err(),
     ];
     errors
         .iter()
