@@ -168,11 +168,10 @@ bool are_within(HostRows rows, int64_t count, int64_t tensor_rows) {
 }
 
 void move_rows_on_host(const Tensor& dst, const Tensor& src, const HostPairs& pairs) {
-  const HostRows targets = pairs.targets, sources = pairs.sources;
   const int64_t count = pairs.count;
   if (count == 0 || dst.numel() == 0) return;
-  if (!targets.indices && !sources.indices) {
-    dst.narrow(0, targets.start, count).copy_(src.narrow(0, sources.start, count));
+  if (!pairs.has_list()) {
+    dst.narrow(0, pairs.targets.start, count).copy_(src.narrow(0, pairs.sources.start, count));
     return;
   }
   const HostMover mover(dst, src);

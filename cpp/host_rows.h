@@ -20,6 +20,8 @@ struct HostRows {
 
 // dst[targets[i]] = src[sources[i]] for i under `count`. All the row numbers are valid.
 struct HostPairs {
+  bool has_list() const { return targets.indices || sources.indices; }
+
   // Up to `most` pairs, from position `first` on.
   HostPairs slice(int64_t first, int64_t most) const {
     return {targets.from(first), sources.from(first), std::min(most, count - first), may_repeat};

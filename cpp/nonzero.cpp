@@ -114,9 +114,9 @@ Tensor few_true_positions_on_host(const Tensor& mask, int64_t most, c10::Device 
                             total.device_address());
   const int64_t count = total.await();
   Tensor positions;
-  if (count <= most) positions = pinned_empty({count, 1}, at::kLong);
-  if (count <= most && count > 0) {
-    emit_into(launch, compactor, {mask.numel()}, {count}, 0, positions);
+  if (count <= most) {
+    positions = pinned_empty({count, 1}, at::kLong);
+    if (count > 0) emit_into(launch, compactor, {mask.numel()}, {count}, 0, positions);
   }
   launch.wait();
   return positions;

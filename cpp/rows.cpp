@@ -137,10 +137,8 @@ class RowJob {
     if (sources_.is_range()) {
       src_ = range_of(src_, sources_);
     } else {
-      at::DimVector sizes(src_.sizes());
-      sizes[0] = most_pairs();
-      const Tensor gathered = pinned_empty(sizes, src_.scalar_type());
-      move_rows_on_host(stored_bits(gathered), stored_bits(src_), {{}, *rows, sizes[0]});
+      const Tensor gathered = staging_for(src_, most_pairs());
+      move_rows_on_host(stored_bits(gathered), stored_bits(src_), {{}, *rows, most_pairs()});
       src_ = with_signs_of(src_, gathered);
       is_source_a_snapshot_ = true;
     }

@@ -42,7 +42,7 @@ int64_t whole_part_bytes(const MaskedCopy& copy, c10::Device device) {
   return 2 * bytes(copy.dst) + bytes(unexpanded(copy.src));
 }
 
-// A tensor as rows, and the numbers of those that are selected.
+// Stored bits as rows, and the numbers of those that are selected.
 struct SelectedRows {
   // The first `row_rank` dimensions of `t` make up a row. `positions` count along the others.
   SelectedRows(const Tensor& t, int64_t row_rank, const Tensor& positions) : numbers(positions) {
@@ -52,7 +52,7 @@ struct SelectedRows {
     at::DimVector sizes(t.sizes().slice(0, row_rank)), strides(t.strides().slice(0, row_rank));
     sizes.insert(sizes.begin(), pitch == 0 ? starts.numel() : starts.reach(0) / pitch + 1);
     strides.insert(strides.begin(), pitch);
-    rows = stored_bits(t).as_strided(sizes, strides);
+    rows = t.as_strided(sizes, strides);
     if (starts.rank() > 1) numbers = offsets_over(pitch, starts, positions);
   }
 

@@ -39,12 +39,6 @@ void scatter_staged(Launch& launch, const Tensor& dst, const Tensor& targets,
   runtime::check(kernels::copy_rows(copy, launch.stream()));
 }
 
-Tensor staging_for(const Tensor& t, int64_t rows) {
-  at::DimVector sizes(t.sizes());
-  sizes[0] = rows;
-  return pinned_empty(sizes, t.scalar_type());
-}
-
 void upload_batch(const Tensor& dst, const Tensor& src, const HostPairs& batch) {
   const Tensor staged = staging_for(src, batch.count);
   move_rows_on_host(staged, src, {{}, batch.sources, batch.count});
@@ -96,6 +90,12 @@ void copy_batch_with_aten(const Tensor& dst, const Tensor& src, const HostPairs&
 
 }  // namespace
 
+Tensor staging_for(const Tensor& t, int64_t rows) {
+  at::DimVector sizes(t.sizes());
+  sizes[0] = rows;
+  return pinned_empty(sizes, t.scalar_type());
+}
+
 bool can_stage_rows(const Tensor& dst, const Tensor& src) {
   return dst.is_cpu() != src.is_cpu() && share_gpu({dst.is_cpu() ? &src : &dst});
 }
@@ -104,8 +104,7 @@ void copy_host_pairs(const Tensor& dst, const Tensor& src, const HostPairs& pair
   if (pairs.count == 0 || dst.numel() == 0) return;
   if (dst.is_cpu() && src.is_cpu()) return move_rows_on_host(dst, src, pairs);
   const bool stages = can_stage_rows(dst, src);
-  const bool has_list = pairs.targets.indices || pairs.sources.indices;
-  if (!has_list) {
+  if (!pairs.has_list()) {
     const Tensor target = dst.narrow(0, pairs.targets.start, pairs.count);
     const Tensor source = src.narrow(0, pairs.sources.start, pairs.count);
     // CUDA stages a block of bytes itself, but on one thread. For any other layout aten would take
@@ -123,7 +122,7 @@ void copy_host_pairs(const Tensor& dst, const Tensor& src, const HostPairs& pair
   const auto copy_slab = [&](const std::vector<Tensor>& slab) {
     const int64_t row_bytes = slab[0].nbytes() / slab[0].size(0);
     const int64_t most =
-        std::min(has_list ? kMostStagedRows : pairs.count, kRowStagingBytes / row_bytes);
+        std::min(pairs.has_list() ? kMostStagedRows : pairs.count, kRowStagingBytes / row_bytes);
     for (int64_t first = 0; first < pairs.count; first += most) {
       copy_batch(slab[0], slab[1], pairs.slice(first, most));
     }

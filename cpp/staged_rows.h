@@ -7,6 +7,9 @@ namespace tchk {
 
 constexpr int64_t kRowStagingBytes = 16 << 20;
 
+// Uninitialised pinned memory for `rows` rows of `t`.
+Tensor staging_for(const Tensor& t, int64_t rows);
+
 // Whether a kernel takes part: it moves the GPU's rows, and the CPU the host's.
 bool can_stage_rows(const Tensor& dst, const Tensor& src);
 

@@ -56,10 +56,14 @@ TCHK_HOST_DEVICE constexpr int64_t round_up(int64_t n, int64_t d) { return ceil_
 // The smallest `bits` with 2^bits >= n.
 inline int ceil_log2(uint64_t n) { return n <= 1 ? 0 : 64 - __builtin_clzll(n - 1); }
 
-// The widest access, up to a chunk, that divides every address and size ORed into `combined`.
-TCHK_HOST_DEVICE int widest_access(uint64_t combined) {
-  combined |= kChunkBytes;
+// The largest power of two, up to `most`, that divides every address and size ORed into `combined`.
+TCHK_HOST_DEVICE int alignment_of(uint64_t combined, int most) {
+  combined |= most;
   return static_cast<int>(combined & (~combined + 1));
+}
+
+TCHK_HOST_DEVICE int widest_access(uint64_t combined) {
+  return alignment_of(combined, kChunkBytes);
 }
 
 // Succeeds if this build holds code that the current device can run.

@@ -43,14 +43,15 @@ class Layout {
     return last;
   }
 
-  // Whether walking the layout in order visits consecutive elements of the operand.
-  bool is_consecutive(int operand) const {
-    int64_t expected = 1;
-    for (int d = 0; d < rank_; expected *= dims_[d++].size) {
-      if (dims_[d].strides[operand] != expected) return false;
-    }
-    return true;
+  // How many elements, from the first on, are consecutive in an operand.
+  int64_t run_length(int operand) const {
+    int64_t length = 1;
+    for (int d = 0; d < rank_ && dims_[d].strides[operand] == length; ++d) length *= dims_[d].size;
+    return length;
   }
+
+  // Whether walking the layout in order visits consecutive elements of the operand.
+  bool is_consecutive(int operand) const { return run_length(operand) == numel_; }
 
   // The same elements, visited in the address order of one operand. Its repeats come last.
   Layout ordered_by(int operand) const {
@@ -93,13 +94,6 @@ class Layout {
       extended.push(dims_[d].size, strides);
     }
     return extended;
-  }
-
-  // How many elements, from the first on, are consecutive in an operand.
-  int64_t run_length(int operand) const {
-    int64_t length = 1;
-    for (int d = 0; d < rank_ && dims_[d].strides[operand] == length; ++d) length *= dims_[d].size;
-    return length;
   }
 
  private:

@@ -55,8 +55,7 @@ class RowSlots {
         run.strides[leader_] == 1 && run_bytes >= (on_link ? 2 : 8) * kLineBytes;
     const int origin = starts_at_line ? kLineBytes : slot_bytes();
     origin_mask_ = origin - 1;
-    const uint64_t address_bits = tensors.address_bits(leader_) | origin;
-    const auto longest_lead = static_cast<int>(origin - (address_bits & (~address_bits + 1)));
+    const int longest_lead = origin - alignment_of(tensors.address_bits(leader_), origin);
     per_run_ = Divider<uint32_t>(round_up(longest_lead + run_bytes, origin) / slot_bytes());
     per_row = static_cast<uint32_t>(per_run_.divisor() * runs.numel());
   }

@@ -79,7 +79,7 @@ template <class T, int Chunks>
 class Choices {
  public:
   static constexpr int kPerChunk = kChunkBytes / sizeof(T);
-  static constexpr uint32_t kAll = (1u << kPerChunk) - 1;
+  static constexpr uint32_t kAll = Packed<T>::kAll;
 
   __device__ __forceinline__ Choices(const ChunkParams& params, const SelectShare& share) {
     const auto in_row = [&](int k) { return share.has_chunk(k); };

@@ -109,9 +109,9 @@ class RowTiling {
  private:
   // The largest power of two, up to a line, that divides the address of every row.
   static int start_alignment(const Layout<N>& layout, const void* target, int width) {
-    uint64_t combined = reinterpret_cast<uintptr_t>(target) | kLineBytes;
+    uint64_t combined = reinterpret_cast<uintptr_t>(target);
     for (int d = 1; d < layout.rank(); ++d) combined |= layout[d].strides[0] * width;
-    return static_cast<int>(combined & (~combined + 1));
+    return alignment_of(combined, kLineBytes);
   }
 
   static int row_alignment(const Layout<N>& layout, const void* target, int width) {

@@ -97,6 +97,8 @@ impl Timelines {
         if actions.len() == actions.capacity() {
             actions
                 .retain(|action| !matches!(action, Action::Wake(slot) if slot.strong_count() == 0));
+            // Otherwise a list that stays nearly full would be searched for every new future.
+            actions.reserve(actions.len());
         }
         actions.push(action);
     }

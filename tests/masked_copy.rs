@@ -40,7 +40,7 @@ fn keeps_positions(device: Device) {
 }
 
 fn copies_every_layout(device: Device) {
-    let near = *Place::all(device).last().unwrap();
+    let near = Place::near(device);
     let mut density = densities();
     for kind in ONE_KIND_PER_WIDTH {
         for view in View::awkward() {
@@ -81,7 +81,7 @@ fn copies_more_than_the_staging_holds(device: Device) {
 }
 
 fn copies_few_elements_of_pageable_tensors(device: Device) {
-    let near = *Place::all(device).last().unwrap();
+    let near = Place::near(device);
     let size = [40, 130, 101];
     let layouts = [View::contiguous(&size, 1), View::new(&size, &[2, 8200, 81], 3)];
     let masks = [
@@ -113,7 +113,7 @@ fn copies_a_dense_patch_of_a_pageable_tensor(device: Device) {
 
 /// The larger mask is uploaded in parts.
 fn takes_host_inputs_in_any_order(device: Device) {
-    let near = *Place::all(device).last().unwrap();
+    let near = Place::near(device);
     for (kind, rows, columns) in [(Kind::Int, 300, 70), (Kind::Uint8, 4200, 4100)] {
         let view = View::contiguous(&[rows, columns], 1);
         let mask = Place::Pinned.copy(&random_mask(&[columns, rows], 0.5, device)).tr();

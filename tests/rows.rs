@@ -74,7 +74,7 @@ fn tables() -> [View; 12] {
 }
 
 fn copies_every_row_shape(device: Device) {
-    let near = *Place::all(device).last().unwrap();
+    let near = Place::near(device);
     for kind in ONE_KIND_PER_WIDTH {
         for view in &tables() {
             let (other, count) = (View::contiguous(&view.size, 0), view.size[0] / 2 + 1);
@@ -125,7 +125,7 @@ fn copies_ranges_of_every_layout(device: Device) {
 }
 
 fn pairs_a_range_with_a_list(device: Device) {
-    let near = *Place::all(device).last().unwrap();
+    let near = Place::near(device);
     for (view, kind) in tables().iter().zip(ONE_KIND_PER_WIDTH.into_iter().cycle()) {
         let rows = view.size[0];
         let order = Tensor::randperm(rows, (Kind::Int64, device)).slice(0, 1, rows, 1);
@@ -274,7 +274,7 @@ fn writes_no_row_if_an_index_is_bad(device: Device) {
 }
 
 fn stages_rows_larger_than_the_staging(device: Device) {
-    let (view, near) = (View::contiguous(&[2, 4_300_000], 1), *Place::all(device).last().unwrap());
+    let (view, near) = (View::contiguous(&[2, 4_300_000], 1), Place::near(device));
     check(Kind::Int64, (&view, Place::Pageable), &view.random(Kind::Int64, device), 3, device);
     check(Kind::Int64, (&view, near), &view.random(Kind::Int64, CPU), 3, device);
 }

@@ -24,7 +24,7 @@ pub fn mask(size: impl AsRef<[i64]>, density: f64) -> Tensor {
 pub fn random(size: impl AsRef<[i64]>, kind: Kind) -> Tensor {
     let mut t = Tensor::empty(size.as_ref(), (kind, GPU));
     match kind {
-        Kind::Uint8 | Kind::Int | Kind::Int64 => t.random_to_(200),
+        Kind::Uint8 | Kind::Int64 => t.random_to_(200),
         _ => t.normal_(0.0, 1.0),
     }
 }

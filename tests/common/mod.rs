@@ -172,6 +172,11 @@ impl Place {
         &[Place::Pageable, Place::Pinned, Place::Gpu][..if device.is_cuda() { 3 } else { 2 }]
     }
 
+    /// The place closest to `device`: the GPU's own memory, or with none pinned memory.
+    pub fn near(device: Device) -> Self {
+        *Self::all(device).last().unwrap()
+    }
+
     pub fn device(self) -> Device {
         if self == Place::Gpu { GPU } else { CPU }
     }
