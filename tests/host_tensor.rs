@@ -262,6 +262,9 @@ fn snapshots_only_the_rows_it_copies_when_stalled() {
         host.write_rows(&[2], &table, &on(CPU, &[500])).unwrap();
         host.write_rows(&padded, &table, ..).unwrap();
     };
+    // A copy between host tensors takes a kernel only while the GPU is busy. Its first launch may
+    // wait, so the warm-up is stalled too.
+    let _stall = Stall::start();
     write();
     synchronize();
     tk::memory::empty_cache();
