@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::libtorch::Libtorch;
+use super::libtorch::Libtorch;
 use crate::{OPT_OUT, setting};
 
 pub struct Toolkit {

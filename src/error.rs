@@ -1,6 +1,7 @@
 //! What can go wrong.
 
-use std::fmt;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use tch::TchError;
 
@@ -107,6 +108,18 @@ pub enum Error {
         message: String,
     },
 
+    /// A file could not be read or written.
+    #[error("{op}: {}: {source}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The function that was called.
+        op: &'static str,
+        /// The file or folder.
+        path: PathBuf,
+        /// The system's error.
+        source: io::Error,
+    },
+
     /// An error of tch's own, converted by `?`.
     #[error(transparent)]
     Tch(#[from] TchError),
@@ -115,6 +128,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn invalid(op: &'static str, message: String) -> Self {
         Self::InvalidInput { op, message }
+    }
+
+    pub(crate) fn io(op: &'static str, path: &Path, source: io::Error) -> Self {
+        Self::Io { op, path: path.to_owned(), source }
     }
 }
 
@@ -135,7 +152,7 @@ pub(crate) trait InOp<T> {
 impl<T> InOp<T> for Result<T, cxx::Exception> {
     fn in_op(self, op: &'static str) -> Result<T> {
         self.map_err(|exception| {
-            // The first character is a `Fault` of cpp/error.h.
+            // The first character is a `Fault` of cpp/runtime/error.h.
             let mut text = exception.what().chars();
             let (fault, message) = (text.next(), text.as_str().trim_end().to_owned());
             match fault {

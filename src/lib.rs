@@ -20,18 +20,18 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | speed up a program without changing it | [`install`] |
+//! | speed up a program without changing it | [`install`], or [`install_with`] to choose and verify ops |
 //! | call a faster aten op directly | [`fill_`], [`where_self`], [`masked_fill`], [`nonzero`], [`masked_select`] and their kin |
 //! | filter without stalling the CPU | [`nonzero_padded`], [`masked_select_padded`] |
-//! | move part of a tensor across the link | [`masked_copy_`], [`copy_rows_`], [`changes`] |
+//! | move part of a tensor across PCIe | [`masked_copy_`], [`copy_rows_`], [`changes`] |
 //! | overlap copies with other work | [`to_host`], [`to_device`], [`HostTensor`] |
 //! | order, time and replay GPU work | [`Stream`], [`Event`], [`Graph`] |
-//! | see what is going on | [`diagnose`], [`stats`], [`set_sync_debug_mode`], [`memory`] |
+//! | see what is going on | [`profile`], [`op_stats`], [`diagnose`], [`set_sync_debug_mode`], [`memory`] |
 //!
 //! # Promises
 //!
 //! - **A drop-in is aten.** It gives the same bits, shape, strides, dtype, version counter and
-//!   gradients. What a kernel does not cover goes to aten, and counts as a fall-back in [`stats`].
+//!   gradients. What a kernel does not cover goes to aten, and [`op_stats`] says why.
 //!   Under [`install`] it also writes no more than aten, and keeps aten's rules for streams.
 //! - **Only the target's elements are written.** An op owns its whole target while it runs, and
 //!   may write an unselected element back unchanged. It never writes in a view's gaps.
@@ -50,56 +50,23 @@
 //! need a temporary copy.
 
 mod bridge;
-mod changes;
-mod diagnose;
-mod dispatch;
 mod error;
-mod event;
-mod exit;
-mod fill;
-mod graph;
-mod host_tensor;
-mod masked_copy;
-mod masked_scatter;
-mod masked_select;
-pub mod memory;
-mod nonzero;
-mod padded;
-mod pending;
-mod pinned;
-mod rows;
-mod scalar;
-mod select;
+mod install;
+mod ops;
+mod profile;
+mod runtime;
 mod stats;
-mod stream;
-mod sync_debug;
 mod transfer;
-mod watcher;
 
 pub use tch;
 
-pub use crate::changes::{Changes, changes};
-pub use crate::diagnose::{Diagnosis, diagnose};
-pub use crate::dispatch::{install, uninstall};
 pub use crate::error::{Error, Refused, Result};
-pub use crate::event::Event;
-pub use crate::fill::{fill_, full, zero_, zeros};
-pub use crate::graph::Graph;
-pub use crate::host_tensor::{HostTensor, Plain};
-pub use crate::masked_copy::masked_copy_;
-pub use crate::masked_scatter::masked_scatter_;
-pub use crate::masked_select::{masked_select, masked_select_all, masked_select_padded};
-pub use crate::nonzero::{count_nonzero, nonzero, nonzero_padded};
-pub use crate::padded::Padded;
-pub use crate::pending::Pending;
-pub use crate::pinned::{pin_, pinned_zeros};
-pub use crate::rows::{Rows, copy_rows_};
-pub use crate::scalar::Scalar;
-pub use crate::select::{masked_fill, masked_fill_, where_scalarother, where_self};
-pub use crate::stats::{Stats, process_stats, stats};
-pub use crate::stream::Stream;
-pub use crate::sync_debug::{SyncDebugMode, set_sync_debug_mode};
-pub use crate::transfer::{to_device, to_host, to_host_all};
+pub use crate::install::{InstallOptions, install, install_with, is_installed, uninstall};
+pub use crate::ops::*;
+pub use crate::profile::{OpProfile, Profile, profile};
+pub use crate::runtime::*;
+pub use crate::stats::{DeclineReason, OpCalls, OpStats, Stats, op_stats, process_stats, stats};
+pub use crate::transfer::*;
 
 /// Compiles the examples in the manual.
 #[cfg(doctest)]

@@ -1,16 +1,16 @@
-// Checks the host-side planning in cuda/*.h against brute force. It needs no GPU, nvcc or libtorch.
+// Checks the host-side planning in the headers of cuda/ against brute force. It needs no GPU, nvcc or libtorch.
 #include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <random>
 #include <vector>
 
-#include "cuda/compact.h"
-#include "cuda/overlap.h"
-#include "cuda/row_plan.h"
-#include "cuda/rows.h"
-#include "cuda/select_plan.h"
-#include "cuda/tiling.h"
+#include "cuda/compact/compact.h"
+#include "cuda/core/overlap.h"
+#include "cuda/index/row_plan.h"
+#include "cuda/transfer/rows.h"
+#include "cuda/select/plan.h"
+#include "cuda/core/tiling.h"
 
 #define CHECK(condition)                                                \
   if (!(condition)) {                                                   \
@@ -28,6 +28,13 @@ std::mt19937_64 generator(1);
 int64_t below(int64_t limit) { return static_cast<int64_t>(generator() % limit); }
 const void* address(int64_t at) { return reinterpret_cast<const void*>(at); }
 
+constexpr Gpu kT4 = {40, 1024, 64 << 10, 0};
+constexpr Gpu kA100 = {108, 2048, 164 << 10, 1 << 10};
+constexpr Gpu kRtx4090 = {128, 1536, 100 << 10, 1 << 10};
+constexpr Gpu kH100 = {132, 2048, 228 << 10, 1 << 10};
+constexpr Gpu kGpus[] = {kT4, kA100, kRtx4090, kH100};
+const Gpu& random_gpu() { return kGpus[below(std::size(kGpus))]; }
+
 Layout<1> random_layout(int most_dims, int64_t most_size, int64_t most_stride) {
   Layout<1> layout;
   for (int64_t d = below(most_dims + 1); d > 0; --d) {
@@ -38,7 +45,7 @@ Layout<1> random_layout(int most_dims, int64_t most_size, int64_t most_stride) {
 
 int64_t offset_by_division(const Layout<1>& layout, int64_t position) {
   int64_t offset = 0;
-  for (int d = 0; d < layout.rank(); position /= layout[d++].size) {
+  for (int d = 0; d < layout.ndim(); position /= layout[d++].size) {
     offset += position % layout[d].size * layout[d].strides[0];
   }
   return offset;
@@ -70,8 +77,8 @@ void collapses_dense_dimensions() {
   transposed.push(4, {6});
   transposed.push(1, {99});
   transposed.push(6, {1});
-  CHECK(transposed.rank() == 2 && !transposed.is_consecutive(0));
-  CHECK(transposed.ordered_by(0).rank() == 1 && transposed.ordered_by(0).is_consecutive(0));
+  CHECK(transposed.ndim() == 2 && !transposed.is_consecutive(0));
+  CHECK(transposed.ordered_by(0).ndim() == 1 && transposed.ordered_by(0).is_consecutive(0));
 }
 
 void pieces_cover_a_layout_once() {
@@ -80,7 +87,7 @@ void pieces_cover_a_layout_once() {
     const PieceLimits limits = {static_cast<int>(1 + below(3)), 1 + below(200)};
     Visits visits;
     const auto visit = [&](const Layout<1>& piece, const auto& start) {
-      CHECK(piece.rank() <= limits.rank && piece.numel() <= limits.elements);
+      CHECK(piece.ndim() <= limits.ndim && piece.numel() <= limits.elements);
       CHECK(piece.reach(0) < limits.elements);
       const PieceIndexer<1> indexer(piece);
       for (uint32_t position = 0; position < piece.numel(); ++position) {
@@ -92,7 +99,7 @@ void pieces_cover_a_layout_once() {
       return Status{};
     };
     const Layout<1> ordered = layout.ordered_by(0);
-    const int second = ordered.rank() > 1 ? static_cast<int>(1 + below(ordered.rank() - 1)) : 0;
+    const int second = ordered.ndim() > 1 ? static_cast<int>(1 + below(ordered.ndim() - 1)) : 0;
     CHECK(for_each_piece(second > 0 ? ordered.with_second(second) : ordered, limits, visit).ok());
     CHECK(visits == visits_of(layout));
   }
@@ -101,7 +108,7 @@ void pieces_cover_a_layout_once() {
 void threads_cover_each_row_once_in_aligned_chunks() {
   int tiled = 0;
   for (int trial = 0; trial < 3000; ++trial) {
-    const int width = 1 << below(5), chunks = 4 << below(3), line_lanes = 2 << below(3);
+    const int width = 1 << below(5), chunks = 4 << below(3), granule_lanes = 2 << below(3);
     const int64_t length = 1 + below(int64_t{8} << below(9)), base = 4096 + below(130) * width;
     Layout<1> layout;
     layout.push(length, {1});
@@ -109,15 +116,15 @@ void threads_cover_each_row_once_in_aligned_chunks() {
     if (!RowTiling<1>::suits(layout, address(base), width, {32, 64})) continue;
     ++tiled;
 
-    const RowTiling<1> tiling(layout, address(base), width, {chunks, line_lanes, trial % 2 == 0});
+    const RowTiling<1> tiling(layout, address(base), width, {chunks, granule_lanes, trial % 2 == 0});
     Visits visits;
     for (uint32_t thread = 0; thread < round_up(tiling.threads(), 256); ++thread) {
       const RowShare<1> share = tiling.share(thread, width);
       for (int k = 0; k < chunks; ++k) {
         if (!share.has_chunk(k)) continue;
         const int64_t first = int64_t{share.offsets[0]} + share.chunk_start(k);
-        CHECK((base + first * width) % (line_lanes * kChunkBytes) ==
-              thread % line_lanes * kChunkBytes);
+        CHECK((base + first * width) % (granule_lanes * kChunkBytes) ==
+              thread % granule_lanes * kChunkBytes);
         for (int i = 0; i < share.chunk_elements; ++i) ++visits[first + i];
       }
       for (int i = share.first_edge; i < share.edges; i += share.lanes) {
@@ -138,7 +145,7 @@ void visit_slots(const RowTensors& tensors, const RowSlots& slots,
     const auto place = slots.locate<Unit, IsChunked>(slot, rows);
     const auto byte = [&](int operand, int64_t at) {
       return static_cast<int64_t>(rows[operand]) +
-             (place.offsets[operand] + at * slots.steps[operand]) * Unit;
+             (place.offsets[operand] + at * slots.strides[operand]) * Unit;
     };
     CHECK(byte(0, place.start) % slots.slot_bytes() == 0 && byte(1, place.start) % Unit == 0);
     const int end = std::min(place.start + slots.slot_bytes() / Unit, slots.run_length);
@@ -155,11 +162,11 @@ void slots_move_each_byte_of_a_row_once() {
     const int64_t scale = int64_t{1} << below(5), length = scale * (1 + below(2 << below(7)));
     const int64_t target = 4096 + below(40) * scale * width,
                   source = 4096 + below(40) * scale * width;
-    const int64_t runs = 1 + below(3), steps[] = {1 + below(4) / 3, below(3) ? 1 : below(3)};
+    const int64_t runs = 1 + below(3), element_strides[] = {1 + below(4) / 3, below(3) ? 1 : below(3)};
     const int64_t strides[] = {2 * length + below(3) * scale, below(99) * scale};
     tensors.target = const_cast<void*>(address(target));
     tensors.source = address(source);
-    tensors.row.push(length, {steps[0], steps[1]});
+    tensors.row.push(length, {element_strides[0], element_strides[1]});
     tensors.row.push(runs, {strides[0], strides[1]});
     tensors.host_side = static_cast<HostSide>(below(3));
 
@@ -167,7 +174,7 @@ void slots_move_each_byte_of_a_row_once() {
     for (int64_t i = 0; i < runs * length * width; ++i) {
       const int64_t element = i / width % length, run = i / width / length;
       const auto offset = [&](int n) {
-        return (run * strides[n] + element * steps[n]) * width + i % width;
+        return (run * strides[n] + element * element_strides[n]) * width + i % width;
       };
       expected[target + offset(0)] = source + offset(1);
     }
@@ -191,7 +198,7 @@ void tiles_take_each_segment_of_each_row_once() {
     tensors.row_strides[0] = trial % 2 ? 1 : length;
     tensors.row.push(length, {trial % 2 ? 2 : 1, 0});
     const RowSlots slots(tensors);
-    const RowTiles tiles(tensors, slots, rows);
+    const RowTiles tiles(tensors, slots, rows, random_gpu());
     CHECK(tiles.rows <= RowTiles::kMostRows);
 
     const int64_t segments = ceil_div(slots.per_row, tiles.segment.divisor());
@@ -245,12 +252,30 @@ void finds_planes_only_where_their_chunks_line_up() {
   CHECK(planes(3, 8016, 0) == 0);
 }
 
+void occupancy_follows_the_device() {
+  CHECK(tchk::tuning::full_occupancy(kH100) == 1 << 18);
+  CHECK(tchk::tuning::full_occupancy(kT4) == 1 << 15);
+  for (const Gpu& gpu : kGpus) {
+    const int block_bytes = tchk::tuning::host_ballast_bytes(gpu) + gpu.reserved_shared_bytes;
+    CHECK(gpu.shared_bytes / block_bytes == 4);
+  }
+}
+
+void tiling_matches_its_worked_example() {
+  Layout<1> row;
+  row.push(21, {1});
+  const RowTiling<1> tiling(row, address(4096 + 4), 4, {4, 2});
+  const RowShare<1> first = tiling.share(0, 4), second = tiling.share(1, 4);
+  CHECK(tiling.threads() == 2 && first.first == -1 && second.first == 3 && first.spacing == 8);
+  CHECK(!first.has_chunk(0) && first.has_chunk(2) && !second.has_chunk(2) && first.edges == 5);
+}
+
 void scratch_stays_within_its_documented_bounds() {
   for (int trial = 0; trial < 5000; ++trial) {
     const int64_t length = below(int64_t{2} << below(30));
     Sequence flags = {address(4096 + below(16)), {}, 1};
     flags.layout.push(length << below(8), {1});
-    const TilePlan tiles(flags);
+    const TilePlan tiles(flags, random_gpu());
     CHECK(8 * static_cast<int64_t>(tiles.bit_bytes()) >= flags.layout.numel() + tiles.lead);
     CHECK(static_cast<int64_t>(tiles.bit_bytes() + tiles.rank_bytes() + tiles.word_rank_bytes()) <
           flags.layout.numel() / 6 + (1 << 14));
@@ -278,7 +303,7 @@ int main() {
                       tiles_take_each_segment_of_each_row_once,
                       overlap_is_exact_across_widths,
                       finds_planes_only_where_their_chunks_line_up,
-                      scratch_stays_within_its_documented_bounds};
+occupancy_follows_the_device, tiling_matches_its_worked_example, scratch_stays_within_its_documented_bounds};
   for (const auto test : tests) test();
   std::printf("planning: %zu passed, 0 failed\n", tests.size());
 }

@@ -1,0 +1,104 @@
+// Everything that src/bridge/declarations.rs calls. The Rust functions of the same names document the ops.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cpp/bridge/error.h"
+#include "cpp/core/outcome.h"
+#include "cpp/core/profiler.h"
+#include "cpp/runtime/runtime.h"
+#include "rust/cxx.h"
+
+namespace tchk::bridge {
+
+// Defined by declarations.rs.
+struct CudaFacts;
+struct OpCounts;
+struct OptionsArg;
+struct OverrideName;
+struct Queued;
+struct RowsArg;
+struct ScalarArg;
+struct Tally;
+struct TensorArg;
+
+using BoxedTensor = std::unique_ptr<Tensor>;
+using BoxedTensors = std::unique_ptr<std::vector<Tensor>>;
+using SizeArg = rust::Slice<const int64_t>;
+using TensorsArg = rust::Slice<const TensorArg>;
+
+// select.cpp
+BoxedTensor zeros(SizeArg size, OptionsArg options);
+BoxedTensor full(SizeArg size, ScalarArg value, OptionsArg options);
+void zero_(const Tensor& t);
+void fill_(const Tensor& t, ScalarArg value);
+BoxedTensor where_self(const Tensor& t, const Tensor& condition, const Tensor& other);
+BoxedTensor where_scalarother(const Tensor& t, const Tensor& condition, ScalarArg other);
+BoxedTensor masked_fill(const Tensor& t, const Tensor& mask, ScalarArg value);
+void masked_fill_(const Tensor& t, const Tensor& mask, ScalarArg value);
+
+// compact.cpp. A padded result is its values and then its count.
+BoxedTensor nonzero(const Tensor& t);
+BoxedTensors nonzero_padded(const Tensor& t, int64_t capacity);
+BoxedTensor count_nonzero(const Tensor& t, SizeArg dims);
+BoxedTensor masked_select(const Tensor& t, const Tensor& mask);
+BoxedTensors masked_select_all(TensorsArg ts, const Tensor& mask);
+BoxedTensors masked_select_padded(const Tensor& t, const Tensor& mask, int64_t capacity);
+void masked_scatter_(const Tensor& t, const Tensor& mask, const Tensor& source);
+
+// transfer.cpp
+void masked_copy_(const Tensor& dst, const Tensor& mask, const Tensor& src);
+EventPtr queue_masked_copy(const Tensor& host, const Tensor& mask, const Tensor& src,
+                           const EventPtr& after);
+Queued copy_rows_(const Tensor& dst, const RowsArg& dst_rows, const Tensor& src,
+                  const RowsArg& src_rows);
+Queued queue_write_rows(const Tensor& host, const RowsArg& rows, const Tensor& src,
+                        const RowsArg& src_rows, const EventPtr& after);
+Queued queue_read_rows(const Tensor& host, const RowsArg& rows, const Tensor& dst,
+                       const RowsArg& dst_rows, const EventPtr& after);
+Queued changes(const Tensor& current, const Tensor& base, int64_t capacity);
+Queued to_host(const Tensor& t);
+Queued to_host_all(TensorsArg ts);
+BoxedTensor to_device(const Tensor& t, int64_t device);
+int64_t read_count(const Tensor& values, const Tensor& count);
+Queued padded_to_host(const Tensor& values, const Tensor& count);
+BoxedTensor pinned_zeros(SizeArg size, int32_t kind);
+void pin_(const Tensor& t);
+void adopt_host_tensor(const Tensor& t);
+void prepare_to_drop(const Tensor& host, const EventPtr& last);
+const uint8_t* lend_elements(const Tensor& host, int32_t kind);
+
+// runtime.cpp
+std::shared_ptr<Stream> new_stream(int64_t device, int32_t priority);
+std::shared_ptr<Stream> current_stream(int64_t device);
+void keep_alive(const Stream& stream, const Tensor& t);
+std::unique_ptr<Graph> begin_capture(int64_t device);
+EventPtr replay(Graph& graph);
+uint64_t allocated_bytes(int64_t device);
+uint64_t peak_bytes(int64_t device);
+void reset_peak(int64_t device);
+CudaFacts cuda_facts();
+rust::String libtorch_version();
+using runtime::allow_exit;
+using runtime::delay_exit;
+using runtime::empty_cache;
+using runtime::set_sync_debug_mode;
+
+// install.cpp
+rust::Vec<OverrideName> override_names();
+void install(rust::Slice<const bool> is_chosen, bool verifies);
+void uninstall();
+bool is_installed();
+
+// stats.cpp
+Tally thread_tally();
+Tally process_tally();
+rust::Vec<OpCounts> op_counts();
+std::unique_ptr<Profiler> start_profiler();
+void save_profile(Profiler& profiler, rust::Slice<const uint8_t> path);
+
+// casts.cpp
+int32_t kind_code(const Tensor& t);
+
+}  // namespace tchk::bridge

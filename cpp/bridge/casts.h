@@ -1,0 +1,21 @@
+// Converts between the bridge's types and those of the layers below.
+#pragma once
+
+#include "cpp/bridge/bridge.h"
+#include "tch-kernels/src/bridge/declarations.rs.h"
+
+namespace tchk::bridge {
+
+at::Scalar to_scalar(const ScalarArg& value);
+// -1 is the CPU. Throws if there is no such device.
+c10::Device device_of(int64_t code);
+at::TensorOptions to_options(const OptionsArg& options);
+at::IntArrayRef to_sizes(SizeArg size, at::ScalarType dtype);
+c10::SmallVector<const Tensor*, 16> to_pointers(TensorsArg ts);
+
+inline BoxedTensor boxed(Tensor t) { return std::make_unique<Tensor>(std::move(t)); }
+inline BoxedTensors boxed(std::vector<Tensor> ts) {
+  return std::make_unique<std::vector<Tensor>>(std::move(ts));
+}
+
+}  // namespace tchk::bridge

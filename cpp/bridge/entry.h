@@ -1,0 +1,26 @@
+// What a call from Rust does around its op.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include "cpp/core/call.h"
+
+namespace tchk::bridge {
+
+// Opens a call from Rust. Unlike aten's ops and our overrides of them, such a call also keeps its
+// GPU operands from being reused before the current stream is done with them.
+class Entry : Call {
+ public:
+  Entry(Op& op, TensorPtrs operands);
+};
+
+// The result of `ours`, or of the stock op `aten` if that declines. A call that needs the
+// dispatcher, for autograd say, goes to `aten` too, and can still reach an override from there.
+// Either way it is counted once.
+Tensor drop_in(TensorPtrs operands, c10::function_ref<Outcome<Tensor>()> ours,
+               c10::function_ref<Tensor()> aten);
+// The same for an op that changes its first operand.
+void drop_in_place(TensorPtrs operands, c10::function_ref<Outcome<Tensor>()> ours,
+                   c10::function_ref<Tensor()> aten);
+
+}  // namespace tchk::bridge

@@ -1,0 +1,141 @@
+#include "cpp/core/checks.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ExpandUtils.h>
+#include <c10/core/InferenceMode.h>
+#include <c10/util/safe_numerics.h>
+
+#include "cpp/core/elements.h"
+#include "cpp/core/dispatcher.h"
+#include "cpp/core/views.h"
+
+namespace tchk {
+
+void require_strided(const Tensor& t, const char* name) {
+  if (!t.defined()) invalid("`", name, "` must be a tensor, but is undefined");
+  if (t.is_nested()) invalid("`", name, "` must be a dense tensor, but is nested");
+  if (t.layout() != at::kStrided) {
+    invalid("`", name, "` must be a dense tensor, but its layout is ", t.layout(),
+            " (not strided)");
+  }
+  // A resize that fails leaves the new shape over the old storage.
+  if (t.numel() > 0 && t.has_storage() && !t._is_zerotensor()) {
+    const size_t needed = at::detail::computeStorageNbytes(t.sizes(), t.strides(), t.element_size(),
+                                                           t.storage_offset());
+    if (needed > t.storage().nbytes()) {
+      invalid("`", name, "` must lie within its storage of ", t.storage().nbytes(),
+              " bytes, but needs ", needed);
+    }
+  }
+}
+
+void require_data(const Tensor& t, const char* name) {
+  require_strided(t, name);
+  if (!is_bool_or_numeric(t.scalar_type())) {
+    invalid("`", name, "` must have a numeric or bool dtype, but has ", t.scalar_type());
+  }
+  if (!t.is_cpu() && !t.is_cuda()) {
+    invalid("`", name, "` must be on the CPU or a CUDA device, but is on ", t.device());
+  }
+  if (t._is_zerotensor()) invalid("`", name, "` must have storage, but is a symbolic zero tensor");
+}
+
+void require_mask(const Tensor& mask, const char* name) {
+  require_strided(mask, name);
+  if (mask.scalar_type() != at::kBool) {
+    invalid("`", name, "` must have dtype Bool, but has ", mask.scalar_type());
+  }
+}
+
+void require_writable(const Tensor& t, const char* name) {
+  if (t.is_inference() && !c10::InferenceMode::is_enabled()) {
+    invalid("`", name, "` is an inference tensor, which can only be changed in inference mode");
+  }
+}
+
+void require_same_dtype(const Tensor& t, const char* name, const Tensor& like,
+                        const char* like_name) {
+  if (t.scalar_type() != like.scalar_type()) {
+    invalid("`", name, "` must have the dtype of `", like_name, "`, ", like.scalar_type(),
+            ", but has ", t.scalar_type());
+  }
+}
+
+void require_same_device(const Tensor& t, const char* name, const Tensor& like,
+                         const char* like_name) {
+  if (t.device() != like.device()) {
+    invalid("`", name, "` must be on the device of `", like_name, "`, ", like.device(),
+            ", but is on ", t.device());
+  }
+}
+
+void require_no_grad(const Tensor& t, const char* name) {
+  if (autograd_would_record(t)) {
+    invalid("`", name, "` requires grad, but autograd cannot record this copy; detach it or use ",
+            "tch::no_grad");
+  }
+}
+
+void require_apart(const Tensor& target, const char* name, const Tensor& other,
+                   const char* other_name) {
+  if (may_overlap(target, other)) {
+    invalid("`", name, "` must not overlap `", other_name, "`, but they share memory");
+  }
+}
+
+void require_copyable(const Tensor& dst, const char* dst_name, const Tensor& src,
+                      const char* src_name) {
+  require_data(dst, dst_name);
+  require_data(src, src_name);
+  require_same_dtype(src, src_name, dst, dst_name);
+  require_writable(dst, dst_name);
+  require_no_grad(dst, dst_name);
+  require_no_grad(src, src_name);
+  if (may_overlap_itself(dst)) {
+    invalid("`", dst_name, "` must not overlap itself, but has shape ", dst.sizes(),
+            " and strides ", dst.strides());
+  }
+  require_apart(dst, dst_name, src, src_name);
+}
+
+void require_capacity(int64_t capacity, int64_t row_bytes) {
+  if (capacity < 0) invalid("`capacity` must not be negative, but is ", capacity);
+  constexpr int64_t kAddressSpace = int64_t{1} << 47;
+  const int64_t most = kAddressSpace / std::max<int64_t>(row_bytes, 1);
+  if (capacity > most) {
+    invalid("`capacity` must fit in memory, so be at most ", most, ", but is ", capacity);
+  }
+}
+
+std::optional<at::DimVector> broadcast_shape(at::IntArrayRef a, at::IntArrayRef b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  at::DimVector shape(a);
+  for (size_t d = 0; d < b.size(); ++d) {
+    int64_t& length = shape[a.size() - b.size() + d];
+    if (length != b[d] && length != 1 && b[d] != 1) return std::nullopt;
+    if (length == 1) length = b[d];
+  }
+  uint64_t numel = 1;
+  if (c10::safe_multiplies_u64(shape, &numel) || numel > INT64_MAX) return std::nullopt;
+  return shape;
+}
+
+at::DimVector require_broadcast(const Tensor& t, const char* name, at::IntArrayRef shape,
+                                const char* shape_name) {
+  auto common = broadcast_shape(t.sizes(), shape);
+  if (!common) {
+    invalid("`", name, "` must broadcast with ", shape_name, ", of shape ", shape,
+            ", but has shape ", t.sizes());
+  }
+  return std::move(*common);
+}
+
+void require_expands_to(const Tensor& t, const char* name, const Tensor& target,
+                        const char* target_name) {
+  if (!at::is_expandable_to(t.sizes(), target.sizes())) {
+    invalid("`", name, "` must broadcast to the shape of `", target_name, "`, ", target.sizes(),
+            ", but has shape ", t.sizes());
+  }
+}
+
+}  // namespace tchk

@@ -1,0 +1,18 @@
+// What libtorch's dispatcher does around a kernel, for calls that do not pass through it.
+#pragma once
+
+#include "cpp/core/outcome.h"
+
+namespace tchk {
+
+// Declines lazy signs, symbolic zeros, wrappers and dimension names: all that is not a dense tensor
+// which stores its values as they read.
+Outcome<> store_their_values(TensorPtrs operands);
+// Whether calling a kernel directly loses nothing that the dispatcher would do for these operands.
+// They must store their values, and neither autograd nor a tracer may be recording.
+Outcome<> can_skip_dispatcher(TensorPtrs operands);
+bool autograd_would_record(const Tensor& t);
+// The dispatcher does this for the target of an in-place op.
+void bump_version(const Tensor& t);
+
+}  // namespace tchk

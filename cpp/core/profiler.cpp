@@ -1,0 +1,53 @@
+#include "cpp/core/profiler.h"
+
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/profiler_kineto.h>
+
+#include "cpp/runtime/runtime.h"
+
+namespace tchk {
+namespace {
+
+std::atomic<bool> profiler_exists = false;
+
+}  // namespace
+
+Profiler::Profiler() {
+  using namespace torch::profiler::impl;
+  runtime::refuse_in_capture("waits for the GPU");
+  // CUDA's tracing belongs to the whole process.
+  if (profilerEnabled() || profiler_exists.exchange(true)) {
+    invalid("only one profile can be taken at a time, but another is under way");
+  }
+  const auto release_on_error = c10::make_scope_exit([&] { profiler_exists = is_recording_; });
+  const ProfilerConfig config(ProfilerState::KINETO, /*report_input_shapes=*/true);
+  std::set activities = {ActivityType::CPU};
+  if (runtime::is_available()) activities.insert(ActivityType::CUDA);
+  torch::autograd::profiler::prepareProfiler(config, activities);
+  // Work that was queued earlier is not this profile's.
+  runtime::wait_for_gpus_unless_capturing();
+  torch::autograd::profiler::enableProfiler(config, activities);
+  is_recording_ = true;
+}
+
+Profiler::~Profiler() {
+  try {
+    if (is_recording_) torch::autograd::profiler::disableProfiler();
+  } catch (const std::exception&) {
+    // Nobody wants the recording, so its loss is no error.
+  }
+  profiler_exists = false;
+}
+
+void Profiler::save(const std::string& path) {
+  {
+    // Tells this wait, and the profiler's own, from the program's.
+    RECORD_USER_SCOPE("[end of profile]");
+    // A kernel is recorded only once it has ended.
+    runtime::wait_for_gpus_unless_capturing();
+  }
+  is_recording_ = false;
+  torch::autograd::profiler::disableProfiler()->save(path);
+}
+
+}  // namespace tchk

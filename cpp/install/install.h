@@ -1,0 +1,21 @@
+// Puts our kernels in libtorch's dispatcher, and switches them on and off.
+#pragma once
+
+#include <c10/util/ArrayRef.h>
+
+namespace tchk::install {
+
+struct RowName {
+  const char* op;
+  const char* family;
+};
+
+// One for each row of the override table.
+c10::ArrayRef<RowName> row_names();
+
+// `is_chosen` has a flag for each row.
+void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies);
+void switch_off();
+bool is_on();
+
+}  // namespace tchk::install

@@ -1,0 +1,124 @@
+#include "cpp/install/verify.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <iomanip>
+#include <sstream>
+
+#include "cpp/core/views.h"
+#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/warnings.h"
+
+namespace tchk::install {
+namespace {
+
+// One side's run of the call.
+struct Trial {
+  Trial(const Operands& operands, c10::function_ref<Outcome<Tensor>(Shadow&)> run) : shadow(operands) {
+    try {
+      Outcome<Tensor> outcome = run(shadow);
+      if (!outcome) decline = outcome.reason();
+      result = outcome.take();
+    } catch (const c10::OutOfMemoryError&) {
+      // That says nothing about either kernel.
+      throw;
+    } catch (const std::exception& failure) {
+      const std::string text = failure.what();
+      error = text.substr(0, text.find('\n'));
+    }
+  }
+
+  Shadow shadow;
+  std::optional<Decline> decline;
+  std::optional<std::string> error;
+  Tensor result;
+};
+
+std::string describe(const Tensor& t) {
+  return c10::str(t.scalar_type(), " on ", t.device(), ", shape ", t.sizes(), ", strides ", t.strides());
+}
+
+std::string describe(const c10::IValue& argument) {
+  if (argument.isTensor()) {
+    const Tensor& t = argument.toTensor();
+    return t.defined() ? c10::str(describe(t), ", offset ", t.storage_offset()) : "None";
+  }
+  if (!argument.isList()) return c10::str(argument);
+  std::vector<std::string> parts;
+  for (const c10::IValue& part : argument.toListRef()) parts.push_back(describe(part));
+  return "[" + c10::Join("; ", parts) + "]";
+}
+
+// The elements of `t` as bytes, in the order of their addresses if they have no gaps.
+Tensor bytes_of(const Tensor& t) {
+  const Tensor dense = t.is_non_overlapping_and_dense() ? t : stored_bits(t).contiguous();
+  return view_of(dense.storage(), at::kByte, {static_cast<int64_t>(dense.nbytes())}, {1},
+                 dense.storage_offset() * dense.element_size());
+}
+
+// Where two runs of bytes first differ, and how. `origin` is the number of the result's first byte.
+std::optional<std::string> compare_bytes(const Tensor& ours, const Tensor& aten, int64_t origin, int64_t width) {
+  if (ours.equal(aten)) return std::nullopt;
+  const auto first = ours.ne(aten).view(at::kByte).argmax().item<int64_t>() / width * width;
+  const auto hex = [&](const Tensor& bytes) {
+    const Tensor element = bytes.slice(0, first, first + width).cpu();
+    std::ostringstream text;
+    text << "0x" << std::hex << std::setfill('0');
+    for (int64_t i = element.numel() - 1; i >= 0; --i) text << std::setw(2) << element[i].item<int>();
+    return text.str();
+  };
+  return c10::str("element ", (first - origin) / width, " of the result's memory holds ", hex(ours),
+                  ", but aten's holds ", hex(aten));
+}
+
+std::optional<std::string> find_difference(const Trial& ours, const Trial& aten, const Tensor* target) {
+  if (ours.error && aten.error) return std::nullopt;
+  if (ours.error) return "only ours fails: " + *ours.error;
+  if (aten.error) return "only aten fails: " + *aten.error;
+  const Tensor &found = ours.result, &expected = aten.result;
+  if (describe(found) != describe(expected)) {
+    return c10::str("the result is ", describe(found), ", but aten's is ", describe(expected));
+  }
+  const int64_t width = found.element_size();
+  // A resize leaves memory around the result that nobody has written.
+  if (target && target->sizes() == found.sizes()) {
+    return compare_bytes(ours.shadow.bytes(), aten.shadow.bytes(), found.storage_offset() * width, width);
+  }
+  return compare_bytes(bytes_of(found), bytes_of(expected), 0, width);
+}
+
+[[noreturn]] void report(const CallRecord& call, const std::string& difference) {
+  const c10::FunctionSchema& schema = c10::Dispatcher::singleton().findSchema(call.overload).value().schema();
+  std::ostringstream text;
+  text << "tch-kernels differs from aten in " << call.name << ": " << difference << "\n";
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    text << "  " << schema.arguments()[i].name() << ": " << describe(call.arguments[i]) << "\n";
+  }
+  text << "The call changed nothing. Leave the op to aten with TCH_KERNELS_EXCEPT=" << call.name
+       << ", and please report this with the output of tch_kernels::diagnose().";
+  // Not a c10::Error, to which tch would add a long backtrace.
+  fail(Fault::kTorch, text.str());
+}
+
+}  // namespace
+
+bool can_verify(const Operands& operands) {
+  return std::all_of(operands.all().begin(), operands.all().end(),
+                     [](const Tensor* t) { return !t->is_cuda() || runtime::may_wait(t->device()); });
+}
+
+Outcome<> compare_trials(const Operands& operands, c10::function_ref<Outcome<Tensor>(Shadow&)> ours,
+                         c10::function_ref<Tensor(Shadow&)> aten,
+                         c10::function_ref<CallRecord()> record) {
+  // The program's own call gives the warnings, once.
+  const SilencedWarnings silenced;
+  const Trial our_trial(operands, ours);
+  if (our_trial.decline) return *our_trial.decline;
+  const Trial aten_trial(operands, [&](Shadow& shadow) -> Outcome<Tensor> { return aten(shadow); });
+  if (const auto difference = find_difference(our_trial, aten_trial, operands.target())) {
+    report(record(), *difference);
+  }
+  return kOk;
+}
+
+}  // namespace tchk::install

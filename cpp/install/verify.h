@@ -1,0 +1,30 @@
+// Verify mode: tries a call with our function and with aten's kernel, and compares all that a
+// program could see of the two.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+#include <ATen/core/operator_name.h>
+#include <c10/util/FunctionRef.h>
+
+#include "cpp/core/outcome.h"
+#include "cpp/install/shadow.h"
+
+namespace tchk::install {
+
+// What a report says about the call.
+struct CallRecord {
+  const char* name;
+  c10::OperatorName overload;
+  std::vector<c10::IValue> arguments;
+};
+
+// Comparing waits for the GPU, which a capture or the sync debug mode may forbid.
+bool can_verify(const Operands& operands);
+
+// Runs each on a Shadow of its own, and throws a report if they differ. Declines if `ours` does.
+// The operands are left as they were.
+Outcome<> compare_trials(const Operands& operands, c10::function_ref<Outcome<Tensor>(Shadow&)> ours,
+                         c10::function_ref<Tensor(Shadow&)> aten,
+                         c10::function_ref<CallRecord()> record);
+
+}  // namespace tchk::install

@@ -1,0 +1,64 @@
+#include "cpp/runtime/cuda/contexts.h"
+
+#include <cuda.h>
+
+#include <mutex>
+
+namespace tchk::gpu {
+namespace {
+
+// Calls `visit(device)` with each GPU in use made current in turn.
+template <class Visit>
+void for_each_gpu_in_use(const Visit& visit) {
+  for (c10::DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+    if (!c10::cuda::hasPrimaryContext(device)) continue;
+    const c10::cuda::CUDAGuard guard(device);
+    visit(device);
+  }
+}
+
+// CUDA has no query for a whole device, but an event can stand for all the work of a context.
+bool is_idle(c10::DeviceIndex device, cudaEvent_t& probe) {
+  static auto* const current_context =
+      driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent", 12000);
+  static auto* const record_context =
+      driver_function<CUresult(CUcontext, CUevent)>("cuCtxRecordEvent", 12050);
+
+  // A new thread has no current context until this, even if `device` is its current GPU.
+  cudaError_t state = cudaSetDevice(device);
+  if (state == cudaSuccess && !probe) {
+    state = cudaEventCreateWithFlags(&probe, cudaEventDisableTiming);
+  }
+  if (state == cudaSuccess) state = cudaEventQuery(probe);
+  if (state == cudaSuccess) {
+    CUcontext context = nullptr;
+    if (current_context(&context) != CUDA_SUCCESS ||
+        record_context(context, probe) != CUDA_SUCCESS) {
+      return false;
+    }
+    state = cudaEventQuery(probe);
+  }
+  if (state == cudaErrorNotReady) return false;
+  // The next op reports a fault.
+  if (state != cudaSuccess) cudaGetLastError();
+  return true;
+}
+
+}  // namespace
+
+bool are_gpus_idle() {
+  static std::mutex mutex;
+  static cudaEvent_t probes[C10_COMPILE_TIME_MAX_GPUS];
+  const std::lock_guard lock(mutex);
+  bool are_idle = true;
+  for_each_gpu_in_use(
+      [&](c10::DeviceIndex device) { are_idle = are_idle && is_idle(device, probes[device]); });
+  return are_idle;
+}
+
+void wait_for_gpus() {
+  // The next op reports a fault.
+  for_each_gpu_in_use([](c10::DeviceIndex) { cudaDeviceSynchronize(); });
+}
+
+}  // namespace tchk::gpu

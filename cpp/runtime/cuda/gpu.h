@@ -1,0 +1,43 @@
+// Shared by the files that implement cpp/runtime/runtime.h over libtorch's CUDA libraries.
+#pragma once
+
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include <functional>
+
+#include "cpp/runtime/runtime.h"
+
+namespace tchk::gpu {
+
+// Throws unless `device` is a GPU, and readies libtorch's CUDA state.
+c10::DeviceIndex require_gpu(c10::Device device);
+
+bool is_capturing(c10::cuda::CUDAStream stream);
+// Keeps libtorch from reusing GPU memory, once it is freed, before `stream` is done with it.
+void keep_for_stream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream);
+EventPtr record_event(c10::cuda::CUDAStream stream, bool timed);
+void wait_for_event(c10::cuda::CUDAStream stream, const Event& event);
+
+// Marks this thread as capturing a graph. Captures take turns, because libtorch's random
+// generators and allocator each keep one capture state for the process.
+class CaptureTurn {
+ public:
+  CaptureTurn();
+  ~CaptureTurn();
+  CaptureTurn(const CaptureTurn&) = delete;
+  CaptureTurn& operator=(const CaptureTurn&) = delete;
+
+  static bool held_by_this_thread();
+};
+
+// Work that frees something. It may wait for a whole device, which would invalidate a capture on
+// any thread. Its errors are dropped, and it is skipped once the process is exiting.
+using Cleanup = std::function<void()>;
+
+// Runs `cleanup` now, or when the capture under way ends.
+void outside_capture(Cleanup cleanup);
+// Runs `cleanup` now, or not at all.
+void unless_capturing(const Cleanup& cleanup);
+
+}  // namespace tchk::gpu

@@ -1,0 +1,46 @@
+// The runtime of a build with no CUDA. Since no device has kernels, ops go to aten, and nothing
+// reaches the functions that need a stream.
+#include "cpp/runtime/runtime.h"
+
+namespace tchk::runtime {
+namespace {
+
+[[noreturn]] void needs_cuda() {
+  fail(Fault::kCudaUnavailable, "needs a CUDA device, but this build has no CUDA support; ",
+       "tch_kernels::diagnose() says why");
+}
+
+}  // namespace
+
+bool is_available() { return false; }
+bool has_kernels(c10::Device) { return false; }
+CudaFacts cuda_facts() { return {}; }
+bool is_capturing(c10::Device) { return false; }
+void keep_for_stream(const Tensor&, c10::Device) {}
+void refuse_in_capture(const char*) {}
+void announce_wait() {}
+bool may_wait(c10::Device) { return true; }
+void set_sync_debug_mode(uint8_t) {}
+void wait_for_gpus_unless_capturing() {}
+bool is_borrowed(const c10::Storage&) { return false; }
+void unpin_in_background(const c10::Storage&) {}
+void* mapped_address(const Tensor&) { return nullptr; }
+void empty_cache() {}
+bool delay_exit() { return true; }
+void allow_exit() {}
+
+std::shared_ptr<Stream> new_stream(c10::Device, int32_t) { needs_cuda(); }
+std::shared_ptr<Stream> current_stream(c10::Device) { needs_cuda(); }
+std::unique_ptr<Graph> begin_capture(c10::Device) { needs_cuda(); }
+void check(kernels::Status) { needs_cuda(); }
+kernels::Stream stream_of(c10::Device) { needs_cuda(); }
+EventPtr record(c10::Device) { needs_cuda(); }
+void make_stream_wait(c10::Device, const Event&) { needs_cuda(); }
+kernels::Status synchronize(kernels::Stream) { needs_cuda(); }
+int64_t await_word(const int64_t*, kernels::Stream) { needs_cuda(); }
+void pin(const Tensor&) { needs_cuda(); }
+uint64_t allocated_bytes(c10::Device) { needs_cuda(); }
+uint64_t peak_bytes(c10::Device) { needs_cuda(); }
+void reset_peak(c10::Device) { needs_cuda(); }
+
+}  // namespace tchk::runtime

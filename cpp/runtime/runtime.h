@@ -1,0 +1,87 @@
+// All that the layers above need from CUDA. cuda/ implements it, or none/ in a build with no CUDA.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/stream.h"
+#include "cuda/core/launch.h"
+
+namespace tchk::runtime {
+
+// Whether this build can use CUDA and a GPU is present.
+bool is_available();
+// Whether `device` is a GPU that this build has code for.
+bool has_kernels(c10::Device device);
+
+struct GpuFacts {
+  std::string name;
+  int major;
+  int minor;
+  uint64_t bytes;
+  // Only a GPU that is in use is tried.
+  bool refuses_kernels;
+};
+
+struct CudaFacts {
+  int runtime_version = 0;
+  int driver_version = 0;
+  // Why CUDA could not list the GPUs.
+  std::string failure;
+  std::vector<GpuFacts> gpus;
+};
+
+// Makes no CUDA context.
+CudaFacts cuda_facts();
+
+// These three throw unless `device` is a GPU.
+std::shared_ptr<Stream> new_stream(c10::Device device, int32_t priority);
+std::shared_ptr<Stream> current_stream(c10::Device device);
+std::unique_ptr<Graph> begin_capture(c10::Device device);
+
+void check(kernels::Status status);
+kernels::Stream stream_of(c10::Device device);
+// Keeps libtorch from reusing the memory under `t` until the current stream is past this point.
+// `t` is on the GPU or in one of libtorch's cached pinned blocks.
+void keep_for_stream(const Tensor& t, c10::Device device);
+// An event at the end of the device's current stream.
+EventPtr record(c10::Device device);
+void make_stream_wait(c10::Device device, const Event& event);
+
+// Whether the device's current stream is being captured in a graph.
+bool is_capturing(c10::Device device);
+// Throws if this thread is capturing a graph. `reason` completes "cannot be captured because it".
+void refuse_in_capture(const char* reason);
+// Comes before any wait, and before the op changes anything: throws during capture, and honours
+// the sync debug mode.
+void announce_wait();
+// Whether neither a capture nor the sync debug mode forbids a wait on the device's current stream.
+bool may_wait(c10::Device device);
+void set_sync_debug_mode(uint8_t mode);
+// Waits for every stream of every GPU in use, unless that would spoil some thread's capture.
+void wait_for_gpus_unless_capturing();
+kernels::Status synchronize(kernels::Stream stream);
+// Spins until work on `stream` has replaced a negative word in pinned memory, and returns it.
+int64_t await_word(const int64_t* word, kernels::Stream stream);
+
+// Where the GPU sees a host tensor's first element, or null unless its whole storage is pinned
+// and writable.
+void* mapped_address(const Tensor& host);
+// Whether a host storage was made over memory that it does not free, as by `from_blob`.
+bool is_borrowed(const c10::Storage& storage);
+// Pins a host tensor's storage until it is freed, if it is not pinned already.
+void pin(const Tensor& host);
+// Spares the thread that frees a storage the unpinning, even if the GPUs are idle then.
+void unpin_in_background(const c10::Storage& storage);
+
+uint64_t allocated_bytes(c10::Device device);
+uint64_t peak_bytes(c10::Device device);
+void reset_peak(c10::Device device);
+void empty_cache();
+
+// Holds the process's exit back until `allow_exit` on the same thread. False if it has begun.
+bool delay_exit();
+void allow_exit();
+
+}  // namespace tchk::runtime

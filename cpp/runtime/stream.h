@@ -1,0 +1,49 @@
+// Events, streams and graphs. They are interfaces so that a build with no CUDA can name them.
+#pragma once
+
+#include <memory>
+
+#include "cpp/runtime/tensor.h"
+
+namespace tchk {
+
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual c10::Device device() const = 0;
+  // Of two events with the same stream key, the one with the lower position ends first.
+  virtual uint64_t stream_key() const = 0;
+  virtual uint64_t position() const = 0;
+  virtual bool is_done() const = 0;
+  // Refuses during capture, and honours the sync debug mode if it has to wait.
+  virtual void synchronize() const = 0;
+  // For a drop: it is never refused, and leaves a device fault for the next op to report.
+  virtual void drain() const = 0;
+  virtual double milliseconds_since(const Event& start) const = 0;
+};
+// Null for work that was finished on return.
+using EventPtr = std::shared_ptr<Event>;
+
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  virtual int64_t id() const = 0;
+  // Returns the stream that was current on this one's device.
+  virtual std::shared_ptr<Stream> make_current() const = 0;
+  virtual EventPtr record() const = 0;
+  virtual void wait(const Event& event) const = 0;
+  virtual bool is_done() const = 0;
+  virtual void synchronize() const = 0;
+  // `t` is on a GPU.
+  virtual void keep_alive(const Tensor& t) const = 0;
+};
+
+class Graph {
+ public:
+  // Dropping a graph that is still capturing abandons the capture.
+  virtual ~Graph() = default;
+  virtual void end_capture() = 0;
+  virtual EventPtr replay() = 0;
+};
+
+}  // namespace tchk

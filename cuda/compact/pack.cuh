@@ -1,0 +1,80 @@
+// Evaluates a predicate into bits, a step of 1024 elements per warp at a time. Lane i ends up with
+// the word for elements 32 i to 32 i + 31.
+//
+// A lane that loaded its own 32 elements would not coalesce with its neighbours. So the lanes load
+// adjacent chunks, turn each into a field of bits, and then trade fields. With one-byte flags a chunk
+// gives a field of 16 bits, and a step is two loads for each lane:
+//
+//                     lane 0    lane 1    lane 2    lane 3    ..  lane 16   ..  lane 31
+//   loads chunks      0, 32     1, 33     2, 34     3, 35         16, 48        31, 63
+//   needs chunks      0, 1      2, 3      4, 5      6, 7          32, 33        62, 63
+//   shuffles from     0, 1      2, 3      4, 5      6, 7          0, 1          30, 31
+//
+// Lanes 0 to 15 take the low field of what they shuffle, and lanes 16 to 31 the high one. Strided
+// flags, and the steps at the two ends, go an element to a lane, and a ballot makes each word.
+#pragma once
+
+#include "cuda/core/chunk.cuh"
+#include "cuda/compact/compact.h"
+
+namespace tchk::kernels {
+
+// The positions that a predicate covers. Bit b stands for position b - lead, which puts every
+// step of a consecutive input on a chunk boundary whatever the input's offset.
+struct Extent {
+  int64_t numel;
+  int lead;
+  // Whether position p is element p of every operand, and operands are aligned alike.
+  bool consecutive;
+};
+
+// Returns, in lane i, the predicate's bits `first_bit + 32 i` onward. A Predicate has
+//   using Element = ...;
+//   uint32_t chunk(int64_t position);                        // a bit per element of a chunk
+//   void test(const uint64_t (&positions)[K], bool (&results)[K]);  // for any layout
+template <class Predicate>
+__device__ __forceinline__ uint32_t pack_step(const Predicate& predicate, const Extent& extent,
+                                              int64_t first_bit) {
+  constexpr int kPerChunk = kChunkBytes / sizeof(typename Predicate::Element);
+  constexpr int kChunksPerWord = kWarpSize / kPerChunk;
+  const int64_t start = first_bit - extent.lead;
+  const int lane = lane_id();
+  uint32_t word = 0;
+
+  if (extent.consecutive && start >= 0 && start + kStepElements <= extent.numel) {
+    // Lanes load interleaved chunks, then trade fields so that each holds consecutive bits.
+    uint32_t fields = 0;
+#pragma unroll 8
+    for (int k = 0; k < kChunksPerWord; ++k) {
+      fields |= predicate.chunk(start + (k * kWarpSize + lane) * kPerChunk) << k * kPerChunk;
+    }
+#pragma unroll
+    for (int k = 0; k < kChunksPerWord; ++k) {
+      const uint32_t theirs = __shfl_sync(kAllLanes, fields, lane % kPerChunk * kChunksPerWord + k);
+      word |= (theirs >> lane / kPerChunk * kPerChunk & ((1u << kPerChunk) - 1)) << k * kPerChunk;
+    }
+    return word;
+  }
+
+  constexpr int kWordsAtOnce = 4;
+#pragma unroll 1
+  for (int w = 0; w < kWarpSize && start + w * kWarpSize < extent.numel; w += kWordsAtOnce) {
+    uint64_t positions[kWordsAtOnce];
+    bool inside[kWordsAtOnce], results[kWordsAtOnce];
+#pragma unroll
+    for (int k = 0; k < kWordsAtOnce; ++k) {
+      const int64_t position = start + (w + k) * kWarpSize + lane;
+      inside[k] = position >= 0 && position < extent.numel;
+      positions[k] = inside[k] ? position : 0;
+    }
+    predicate.test(positions, results);
+#pragma unroll
+    for (int k = 0; k < kWordsAtOnce; ++k) {
+      const uint32_t bits = __ballot_sync(kAllLanes, inside[k] && results[k]);
+      if (lane == w + k) word = bits;
+    }
+  }
+  return word;
+}
+
+}  // namespace tchk::kernels

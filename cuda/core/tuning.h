@@ -1,0 +1,202 @@
+// Every number that was chosen by timing. None of them changes a result.
+//
+// The comment after each names the card that it was measured on. "Hopper" is an H100 or an H200,
+// which differ only in their memory. A number about filling the GPU is a function of the device's
+// properties, scaled from that card.
+#pragma once
+
+#include <algorithm>
+
+#include "cuda/core/launch.h"
+
+namespace tchk::tuning {
+
+using kernels::Gpu;
+using kernels::kChunkBytes;
+using kernels::kGpuLineBytes;
+
+// The threads that a GPU runs at once, to the nearest power of two: 2^18 on an H100.
+inline int64_t full_occupancy(const Gpu& gpu) {
+  return int64_t{1} << kernels::ceil_log2(int64_t{gpu.multiprocessors} * gpu.resident_threads * 2 / 3);
+}
+
+// Rows shorter than this are left to a kernel that takes an element at a time.
+struct ShortestRow {
+  int aligned_bytes;
+  // For rows that do not start and end on a chunk boundary.
+  int ragged_bytes;
+};
+
+// From this length on, a row's chunks start at a GPU line. That leaves a few lanes idle, and saves
+// a request for each access.
+constexpr int kLineAlignedRowBytes = 8 * kGpuLineBytes;  // H200
+
+constexpr int kScanThreads = 1024;  // H200
+constexpr int kScanStretch = 4096;  // H100
+
+// ---- select: fills ----
+
+constexpr int kFillThreads = 256;        // H200
+constexpr int kFillChunksPerThread = 4;  // H200
+// With fewer, narrow elements make so many short blocks that starting them is the limit.
+constexpr int fill_elements_per_thread(int width) { return width <= 2 ? 8 : 4; }  // Hopper
+// A row's head and tail reach their sectors apart from its chunks, which costs short rows dearly.
+constexpr ShortestRow kShortestFillRow = {2 * kChunkBytes, 2 * kGpuLineBytes};  // H200
+// The cache has to read a partly written sector sooner or later, and sooner is up to a quarter
+// faster. That pays only with few prefetches for each sector.
+constexpr bool fill_prefetches(int width) { return width == 4 || width == 8; }  // H200
+
+// ---- select: masks ----
+
+constexpr int kSelectThreads = 128;  // H200
+// Loads that a thread keeps in flight for each operand.
+constexpr int kSelectBatch = 4;  // H200
+// With at most one element selected in this many chunks, single stores beat reading and blending.
+constexpr int kSparseChunks = 10;  // H200
+// The same for a kernel that takes an element a thread, as elements selected in a warp.
+constexpr int kMostSingleStores = 2;  // H200
+// An in-place select may read little but its mask, so on long rows a thread fetches up to 64 bytes
+// of that at once.
+constexpr int long_row_chunks(int width) { return kSelectBatch * std::min(width, 4); }  // H200
+// Such fewer, busier threads pay only while there are still this many.
+inline int64_t fewest_long_row_threads(const Gpu& gpu) { return 4 * full_occupancy(gpu); }  // H200
+// In a graph, up to this many elements finish soonest with few to a thread.
+inline int64_t most_latency_bound_elements(const Gpu& gpu) {
+  return 2 * full_occupancy(gpu);  // Hopper
+}
+
+// Wide elements coalesce well one at a time, and better than a few chunks of a short row do.
+constexpr ShortestRow kShortestSelectRow = {2 * kChunkBytes, 4 * kChunkBytes};          // H200
+constexpr ShortestRow kShortestWideSelectRow = {4 * kGpuLineBytes, 4 * kGpuLineBytes};  // Hopper
+// Going down columns takes several chunks from each row. With shorter rows, a block that takes
+// elements in order covers enough of them to use whole sectors of the transposed input.
+constexpr ShortestRow kShortestTransposedRow = {kGpuLineBytes, kGpuLineBytes};  // Hopper
+// An input counts as transposed from this stride along the target's rows.
+constexpr int kTransposedStride = 8;  // Hopper
+// A warp then takes this many chunks from each of several rows.
+constexpr int kColumnLanes = 4;  // H100
+
+// For a mask that repeats over planes. A row has to fill a warp, and a plane a block.
+constexpr int kPlanesPerThread = 8;                                       // H100
+constexpr int kFewestPlanes = 4;                                          // H100
+constexpr int kShortestPlaneRowBytes = kernels::kWarpSize * kChunkBytes;  // H100
+constexpr int kSmallestPlaneBytes = 4 * kShortestPlaneRowBytes;           // H100
+
+// A mask that picks rows is turned into a list of them from these sizes on. Every row that is not
+// aligned has two partial lines, which are slow to write to the host.
+constexpr int64_t kFewestBytesToListRows = 32 << 20;            // Hopper
+constexpr int64_t kShortestListedRunBytes = 2 * kGpuLineBytes;  // Hopper
+constexpr int64_t kLongHostRunBytes = 16 << 10;                 // Hopper
+
+constexpr int kHostRunThreads = 256;  // Hopper
+// With at most this many elements selected in a warp, single stores beat reading and blending.
+constexpr int kMostSingleHostStores = 3;  // Hopper
+
+// Shared memory that a block asks for and does not use, so that only four blocks on a
+// multiprocessor write the host at once. Their addresses then stay closer together, which is worth
+// a tenth on sparse masks.
+inline int host_ballast_bytes(const Gpu& gpu) {
+  constexpr int kBlocks = 4;  // H200
+  constexpr int kMostWithoutOptIn = 48 << 10;
+  return std::clamp(gpu.shared_bytes / kBlocks - gpu.reserved_shared_bytes, 0, kMostWithoutOptIn);
+}
+
+// ---- compact ----
+
+constexpr int kTileWarps = 8;              // H200
+constexpr int kMaxWarpSteps = 8;           // H200
+constexpr int kMaxSingleLaunchWarps = 16;  // H200
+// Long tiles spread a block's latency over more work, but pay only while this many threads remain.
+inline int64_t fewest_tile_threads(const Gpu& gpu) { return 2 * full_occupancy(gpu); }  // H200
+// With no scan to follow, short tiles cost nothing, and the last ones end sooner.
+constexpr int kCountOnlyWarpSteps = 2;  // H100
+// A tile is kept as a list if it selects under one element in this many.
+constexpr int kListedTileSparsity = 64;  // H100
+// Transposed flags get a pass of their own from these sizes on.
+constexpr int64_t kFewestTransposedFlags = 1 << 20;  // Hopper
+constexpr int kFewestTransposedRows = 8;             // Hopper
+constexpr int kPaddingRowsPerThread = 8;             // H200
+
+// Blocks that a multiprocessor should hold. More leave each thread fewer registers.
+constexpr int pack_blocks(bool consecutive_bytes) { return consecutive_bytes ? 8 : 4; }  // H100
+constexpr int kNonzeroBlocks = 5;                                                        // H200
+constexpr int masked_select_blocks(bool consecutive) { return consecutive ? 5 : 4; }     // H200
+constexpr int masked_scatter_blocks(bool consecutive) { return consecutive ? 4 : 3; }    // H200
+// Loads that a sink of values keeps in flight for each lane.
+constexpr int sink_loads(int width, bool consecutive) {
+  return (width <= 4 ? 4 : 2) * (consecutive ? 2 : 1);  // H200
+}
+// With a selected element in every this many bytes, most of a target's sectors are partly written.
+constexpr int kScatterBlendBytes = 2 * kGpuLineBytes;  // H200
+// Address order visits every element, which pays if at least one in this many is selected.
+constexpr int kScatterByAddressSparsity = 16;  // Hopper
+// One block would take too long to write more.
+constexpr int64_t kMostSingleLaunchOutputBytes = 256 << 10;  // H200
+// In a graph, aten is quicker for more flags than the first, up to the second.
+constexpr int64_t kFewReplayedFlags = 512;       // Hopper
+constexpr int64_t kManyReplayedFlags = 1 << 18;  // Hopper
+
+// ---- index: rows ----
+
+constexpr int kRowTileThreads = 256;  // Hopper
+constexpr int kMostTileRows = 1024;   // Hopper
+// Enough threads to fill the GPU, but not so many that starting the idle ones takes long.
+inline int64_t fewest_row_threads(const Gpu& gpu) { return full_occupancy(gpu); }    // Hopper
+inline int64_t most_row_threads(const Gpu& gpu) { return 4 * full_occupancy(gpu); }  // Hopper
+constexpr int64_t kFewestTileSlots = 1024;                                           // Hopper
+constexpr int64_t kUsualTileSlots = 4096;                                            // Hopper
+// Slots that a thread keeps in flight.
+constexpr int kUnitSlotsAtOnce = 4;   // Hopper
+constexpr int kChunkSlotsAtOnce = 2;  // Hopper
+// The ends of a chunked run take a store for each unit, and each of those crosses PCIe alone.
+constexpr int shortest_chunked_run_bytes(bool on_pcie) {
+  return on_pcie ? 8 * kGpuLineBytes : 4 * kChunkBytes;  // Hopper
+}
+constexpr int kLineAlignedHostRunBytes = 2 * kGpuLineBytes;  // Hopper
+
+constexpr int kPcieRowThreads = 1024;  // H200
+constexpr int kPcieSlotsAtOnce = 2;    // H200
+// The fewest blocks that fill PCIe with 16-byte accesses.
+constexpr int kBlocksToReadHost = 8;   // H200
+constexpr int kBlocksToWriteHost = 6;  // H200
+// Writes that fill PCIe queue up inside the GPU and slow every other kernel by half. This many
+// blocks stay just short of that.
+constexpr int kBlocksToWriteHostInBackground = 3;  // Hopper
+
+// ---- transfer: on the GPU ----
+
+constexpr int kDownloadThreads = 256;  // H200
+// Enough to fill PCIe.
+constexpr int kMostBlocksPerDownload = 32;  // H200
+// The copy engine is the quickest way for one array, and leaves the multiprocessors free. But it
+// takes a call for each, so several smaller than this share a launch.
+constexpr int64_t kCopyEngineBytes = 128 << 10;  // H200
+
+constexpr int kPairThreads = 256;  // H200
+// Scattered accesses to host memory are limited by address translation, not by PCIe. From this
+// many on, pairs are sorted into buckets of nearby host rows.
+constexpr int64_t kFewestPairsToOrder = 2048;  // H200
+constexpr int kMaxBucketBits = 13;             // H200
+// Changes that a block lists, then sends, at a time.
+constexpr int kChangeWindow = 2048;  // H200
+
+// ---- transfer: on the host, as measured on the CPUs beside those cards ----
+
+// The least memory that is worth a CPU thread.
+constexpr int64_t kLeastTaskBytes = 256 << 10;  // Hopper
+// Rows that the CPU copies in one pass, and the least of each row that is worth a thread.
+constexpr int64_t kHostRowBatch = 256;          // Hopper
+constexpr int64_t kLongHostPartBytes = 4096;    // Hopper
+// Each run of a host tensor crosses PCIe as a request of its own. The CPU gathers shorter ones
+// faster.
+constexpr int64_t kShortestPcieRunBytes = kernels::kHostLineBytes;  // Hopper
+// Up to this many elements, requests across PCIe cost less than a launch that uploads them.
+constexpr int64_t kMostElementsNotUploaded = 1 << 10;  // Hopper
+// Up to this size, the CPU checks its own indices sooner than a kernel can be launched to.
+constexpr int64_t kMostBytesCheckedOnHost = 64 << 10;  // Hopper
+// Moving a run costs the CPU about as much as copying this many more bytes.
+constexpr int64_t kRunOverheadBytes = 32;  // Hopper
+// Less than this takes no longer to stage than its mask takes to count.
+constexpr int64_t kFewestBytesToCount = 512 << 10;  // Hopper
+
+}  // namespace tchk::tuning

@@ -1,0 +1,211 @@
+// The two kernels that move rows. row_plan.h says how they share the work.
+#include "cuda/index/row_move.h"
+
+#include "cuda/index/row_slot.cuh"
+
+namespace tchk::kernels {
+namespace {
+
+constexpr int kTarget = RowTensors::kTarget;
+constexpr int kSource = RowTensors::kSource;
+
+// This and `MaskedFinder` say how many rows there are to look at, and whether and where each moves.
+struct ListedFinder {
+  ListedFinder(const RowTensors& tensors, const TrustedPairs& pairs)
+      : pairs(pairs), strides{tensors.row_strides[kTarget], tensors.row_strides[kSource]} {}
+
+  __device__ __forceinline__ int64_t length() const {
+    return pairs.count ? *pairs.count : pairs.length;
+  }
+
+  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
+    const int64_t target = pairs.targets ? pairs.targets[i * pairs.stride] : i;
+    const int64_t source = pairs.sources ? pairs.sources[i * pairs.stride] : i;
+    row = move.row_at(target * strides[kTarget], source * strides[kSource]);
+    return source >= 0;
+  }
+
+  TrustedPairs pairs;
+  int64_t strides[RowTensors::kOperands];
+};
+
+struct MaskedFinder {
+  explicit MaskedFinder(const MaskedRows& rows)
+      : mask(rows.mask), rows(rows.layout.numel()), indexer(rows.layout) {}
+
+  __device__ __forceinline__ int64_t length() const { return rows; }
+
+  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
+    uint64_t at[MaskedRows::kOperands];
+    indexer.locate(i, at);
+    row = move.row_at(at[MaskedRows::kTarget], at[MaskedRows::kSource]);
+    return mask[at[MaskedRows::kMask]] != 0;
+  }
+
+  const uint8_t* mask;
+  int64_t rows;
+  WholeIndexer<MaskedRows::kOperands> indexer;
+};
+
+// Within the GPU, or under a mask, each block takes a tile of rows and slots.
+namespace tiled {
+
+constexpr int kThreads = tuning::kRowTileThreads;
+
+// Puts the tile's rows that move in `list`, in order, and returns their number.
+template <class Finder>
+__device__ __forceinline__ int list_rows(const RowMove& move, const Finder& finder,
+                                         const RowTiles::Tile& tile, int rows, RowAddresses* list) {
+  constexpr int kPerThread = RowTiles::kMostRows / kThreads;
+  const int64_t length = finder.length();
+  RowAddresses found[kPerThread];
+  bool moves[kPerThread];
+#pragma unroll
+  for (int k = 0; k < kPerThread; ++k) {
+    const int entry = (warp_id() * kPerThread + k) * kWarpSize + lane_id();
+    moves[k] =
+        entry < rows && tile.row(entry) < length && finder.find(move, tile.row(entry), found[k]);
+  }
+  int places[kPerThread], in_warp = 0;
+#pragma unroll
+  for (int k = 0; k < kPerThread; ++k) {
+    const uint32_t lanes = __ballot_sync(kAllLanes, moves[k]);
+    places[k] = in_warp + __popc(lanes & ((1u << lane_id()) - 1));
+    in_warp += __popc(lanes);
+  }
+  const BlockSums sums = sum_over_warps(in_warp);
+#pragma unroll
+  for (int k = 0; k < kPerThread; ++k) {
+    if (moves[k]) list[sums.before + places[k]] = found[k];
+  }
+  __syncthreads();
+  return sums.total;
+}
+
+template <class Slot, class Finder>
+__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
+    move_tiles(const __grid_constant__ RowMove move, const __grid_constant__ Finder finder,
+               const __grid_constant__ RowTiles tiles) {
+  __shared__ RowAddresses list[RowTiles::kMostRows];
+  const RowTiles::Tile tile = tiles.tile(blockIdx.x);
+  const uint32_t rows = list_rows(move, finder, tile, tiles.rows, list);
+  if (rows == 0) return;
+
+  // Going down columns, rounding the rows up to a power of two saves a division.
+  const int row_bits = 32 - __clz(rows - 1);
+  const uint32_t items = (tiles.down_columns ? 1u << row_bits : rows) * tiles.segment.divisor();
+#pragma unroll 1
+  for (uint32_t first = threadIdx.x; first < items; first += kThreads * Slot::kAtOnce) {
+    Slot slots[Slot::kAtOnce];
+#pragma unroll
+    for (int k = 0; k < Slot::kAtOnce; ++k) {
+      const uint32_t item = first + k * kThreads;
+      uint32_t row = tiles.down_columns ? item & ((1u << row_bits) - 1) : item;
+      const uint32_t slot =
+          tile.first_slot + (tiles.down_columns ? item >> row_bits : tiles.segment.divide(row));
+      if (item < items && row < rows && slot < move.slots.per_row) {
+        slots[k].load(move, list[row], slot);
+      }
+    }
+#pragma unroll
+    for (Slot& slot : slots) slot.store(move);
+  }
+}
+
+template <class Finder>
+Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Stream stream) {
+  const RowMove move(tensors);
+  const RowTiles tiles(tensors, move.slots, rows, current_gpu());
+  return with_slot(move.slots, [&](auto slot) {
+    move_tiles<decltype(slot)>
+        <<<blocks_for(tiles.blocks, 1), kThreads, 0, stream>>>(move, finder, tiles);
+    return launched();
+  });
+}
+
+}  // namespace tiled
+
+// Across PCIe a few blocks take the slots in order, and leave the other multiprocessors free.
+namespace over_pcie {
+
+constexpr int kThreads = tuning::kPcieRowThreads;
+constexpr int kAtOnce = tuning::kPcieSlotsAtOnce;
+
+template <class Slot>
+__global__ void __launch_bounds__(kThreads)
+    move_in_order(const __grid_constant__ RowMove move, const __grid_constant__ ListedFinder finder,
+                  const Divider<uint64_t> per_row) {
+  const uint64_t items = finder.length() * per_row.divisor();
+  constexpr uint64_t kPerBlock = kThreads * kAtOnce;
+  for (uint64_t first = blockIdx.x * kPerBlock + threadIdx.x; first < items;
+       first += gridDim.x * kPerBlock) {
+    RowAddresses rows[kAtOnce];
+    uint32_t in_row[kAtOnce];
+    bool moves[kAtOnce];
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) {
+      const bool exists = first + k * kThreads < items;
+      uint64_t pair = exists ? first + k * kThreads : first;
+      in_row[k] = static_cast<uint32_t>(per_row.divide(pair));
+      moves[k] = finder.find(move, pair, rows[k]) && exists;
+    }
+    Slot slots[kAtOnce];
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) {
+      if (moves[k]) slots[k].load(move, rows[k], in_row[k]);
+    }
+#pragma unroll
+    for (Slot& slot : slots) slot.store(move);
+  }
+}
+
+Status launch(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream) {
+  const RowMove move(tensors);
+  const int writers = tensors.in_background ? tuning::kBlocksToWriteHostInBackground : tuning::kBlocksToWriteHost;
+  // Narrower accesses need more threads for the same bytes a second.
+  const int narrowness = kChunkBytes / move.slots.unit;
+  const int64_t most_blocks =
+      (tensors.host_side == HostSide::kTarget ? writers : tuning::kBlocksToReadHost) *
+      (tensors.in_background ? std::min(narrowness, 4) : narrowness);
+  const auto blocks = static_cast<unsigned>(
+      std::min(most_blocks, ceil_div(pairs.length * move.slots.per_row, kThreads * kAtOnce)));
+  return with_slot(move.slots, [&](auto slot) {
+    move_in_order<decltype(slot)><<<blocks, kThreads, 0, stream>>>(
+        move, ListedFinder(tensors, pairs), Divider<uint64_t>(move.slots.per_row));
+    return launched();
+  });
+}
+
+}  // namespace over_pcie
+
+// Calls `launch` on the same tensors with their rows cut to pieces that 32 bits can index.
+template <class Launch>
+Status for_each_row_piece(const RowTensors& tensors, const Launch& launch) {
+  const auto visit = [&](const Layout<RowTensors::kOperands>& row, const auto& offsets) {
+    RowTensors piece = tensors;
+    piece.row = row;
+    piece.target = static_cast<char*>(tensors.target) + offsets[kTarget] * tensors.width;
+    piece.source = static_cast<const char*>(tensors.source) + offsets[kSource] * tensors.width;
+    return launch(piece);
+  };
+  return for_each_piece(tensors.row.ordered_by(leader_of(tensors)), kPieceLimits, visit);
+}
+
+}  // namespace
+
+Status move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream) {
+  if (pairs.length == 0) return {};
+  return for_each_row_piece(tensors, [&](const RowTensors& piece) {
+    if (piece.host_side != HostSide::kNeither) return over_pcie::launch(piece, pairs, stream);
+    return tiled::launch(piece, ListedFinder(piece, pairs), pairs.length, stream);
+  });
+}
+
+Status move_masked_rows(const RowTensors& tensors, const MaskedRows& rows, Stream stream) {
+  if (rows.layout.numel() == 0) return {};
+  return for_each_row_piece(tensors, [&](const RowTensors& piece) {
+    return tiled::launch(piece, MaskedFinder(rows), rows.layout.numel(), stream);
+  });
+}
+
+}  // namespace tchk::kernels

@@ -1,0 +1,58 @@
+// Moves the rows that a list or a mask picks. One of the two tensors may be in pinned host memory.
+#pragma once
+
+#include "cuda/core/indexer.h"
+
+namespace tchk::kernels {
+
+// Two tensors with rows of the same shape.
+struct RowTensors {
+  enum Operand { kTarget, kSource, kOperands };
+
+  // The bits that can be set in the address of a run, which is a row's innermost dimension.
+  uint64_t address_bits(int operand) const {
+    uint64_t strides = row_strides[operand];
+    for (int d = 1; d < row.ndim(); ++d) strides |= row[d].strides[operand];
+    return reinterpret_cast<uintptr_t>(operand == kTarget ? target : source) | strides * width;
+  }
+
+  void* target = nullptr;
+  // Null for a source that is all zero.
+  const void* source = nullptr;
+  // Every row starts at a multiple of these.
+  int64_t row_strides[kOperands] = {};
+  Layout<kOperands> row;
+  int width = 0;
+  // XORed into the elements. It applies a lazy conjugation or negation, or turns zero into a value.
+  Pattern flip;
+  HostSide host_side = HostSide::kNeither;
+  // Nobody is waiting for the copy, so it should rather spare the kernels that run beside it.
+  bool in_background = false;
+};
+
+// Row numbers that are known to be valid, with no target repeated.
+struct TrustedPairs {
+  // Entry i of a list is `list[i * stride]`, or i where the list is null. A negative source
+  // skips the pair.
+  const int64_t* targets = nullptr;
+  const int64_t* sources = nullptr;
+  int64_t stride = 1;
+  int64_t length = 0;
+  // If not null, a count on the device that is at most `length`, and replaces it.
+  const int64_t* count = nullptr;
+};
+
+// The rows at which a mask is not zero.
+struct MaskedRows {
+  enum Operand { kTarget, kSource, kMask, kOperands };
+
+  const uint8_t* mask = nullptr;
+  // Where each row starts. Of up to kMaxWholeDims dimensions.
+  Layout<kOperands> layout;
+};
+
+// Neither writes anything outside the rows.
+TCHK_LAUNCHER(move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream));
+TCHK_LAUNCHER(move_masked_rows(const RowTensors& tensors, const MaskedRows& rows, Stream stream));
+
+}  // namespace tchk::kernels

@@ -1,0 +1,35 @@
+// Finds where two tensors differ, reports those elements to the host and updates one of them.
+#pragma once
+
+#include <cstddef>
+
+#include "cuda/compact/compact.h"
+
+namespace tchk::kernels {
+
+struct Changes {
+  enum Operand { kCurrent, kBase, kOperands };
+  static constexpr int kTileElements = kMaxTileElements;
+
+  // One word for each tile, of which a lead may add one, and one for the ticket counter.
+  size_t scratch_bytes() const {
+    return (ceil_div(layout.numel(), kTileElements) + 2) * sizeof(uint64_t);
+  }
+
+  const void* current = nullptr;
+  void* base = nullptr;
+  // In logical order, and of up to kMaxWholeDims dimensions.
+  Layout<kOperands> layout;
+  int width = 0;
+  void* scratch = nullptr;
+
+  // Only the first `capacity` changes are reported and applied, but `total` counts them all.
+  int64_t capacity = 0;
+  int64_t* indices = nullptr;
+  void* values = nullptr;
+  int64_t* total = nullptr;
+};
+
+TCHK_LAUNCHER(find_changes(const Changes& changes, Stream stream));
+
+}  // namespace tchk::kernels

@@ -1,0 +1,65 @@
+#include "cuda/transfer/download.h"
+
+#include <algorithm>
+
+#include "cuda/core/device.cuh"
+
+namespace tchk::kernels {
+namespace {
+
+constexpr int kThreads = tuning::kDownloadThreads;
+
+struct Batch {
+  static constexpr int kCapacity = 24;
+  Download arrays[kCapacity];
+};
+
+__global__ void __launch_bounds__(kThreads) copy_arrays(const __grid_constant__ Batch batch) {
+  const Download& array = batch.arrays[blockIdx.y];
+  const int64_t items =
+      array.count ? max(int64_t{0}, min(*array.count, array.length)) : array.length;
+  const int64_t bytes = items * array.width;
+  const int access = widest_access(reinterpret_cast<uintptr_t>(array.source) |
+                                   reinterpret_cast<uintptr_t>(array.target));
+  const auto copy = [&](auto bits, int64_t first, int64_t end) {
+    using T = decltype(bits);
+    for (int64_t i = first + blockIdx.x * kThreads + threadIdx.x; i < end;
+         i += gridDim.x * kThreads) {
+      static_cast<T*>(array.target)[i] = static_cast<const T*>(array.source)[i];
+    }
+  };
+  with_bits(access, [&](auto bits) { copy(bits, 0, bytes / sizeof(bits)); });
+  copy(uint8_t{}, bytes & -access, bytes);
+}
+
+}  // namespace
+
+Status download(const Download* arrays, int length, Stream stream) {
+  Batch batch = {};
+  unsigned batched = 0;
+  int64_t longest = 0;
+  const auto flush = [&] {
+    const unsigned blocks =
+        std::min<unsigned>(blocks_for(longest, kThreads * kChunkBytes), tuning::kMostBlocksPerDownload);
+    copy_arrays<<<dim3(blocks, batched), kThreads, 0, stream>>>(batch);
+    batched = 0, longest = 0;
+    return launched();
+  };
+  for (const Download* array = arrays; array != arrays + length; ++array) {
+    const int64_t bytes = array->length * array->width;
+    Status status;
+    if (bytes == 0) continue;
+    if ((length == 1 || bytes >= tuning::kCopyEngineBytes) && array->count == nullptr) {
+      status = {
+          cudaMemcpyAsync(array->target, array->source, bytes, cudaMemcpyDeviceToHost, stream)};
+    } else {
+      batch.arrays[batched++] = *array;
+      longest = std::max(longest, bytes);
+      if (batched == Batch::kCapacity) status = flush();
+    }
+    if (!status.ok()) return status;
+  }
+  return batched > 0 ? flush() : Status{};
+}
+
+}  // namespace tchk::kernels

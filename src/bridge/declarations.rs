@@ -1,0 +1,264 @@
+//! What Rust calls in C++, and the types that cross. cpp/bridge/bridge.h is its other half.
+
+#[cxx::bridge(namespace = "tchk::bridge")]
+pub(crate) mod ffi {
+    #[derive(Debug)]
+    enum ScalarKind {
+        Bool,
+        Integer,
+        Real,
+    }
+
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    struct ScalarArg {
+        kind: ScalarKind,
+        integer: i64,
+        real: f64,
+    }
+
+    struct OptionsArg {
+        kind: i32,
+        device: i64,
+    }
+
+    struct TensorArg<'a> {
+        tensor: &'a Tensor,
+    }
+
+    enum RowsKind {
+        All,
+        Range,
+        Slice,
+        Tensor,
+        Padded,
+    }
+
+    /// Only the fields that `kind` calls for are read.
+    struct RowsArg<'a> {
+        kind: RowsKind,
+        start: i64,
+        end: i64,
+        slice: &'a [i64],
+        indices: &'a Tensor,
+        count: &'a Tensor,
+    }
+
+    /// Host tensors that the GPU may write until `event`, which is null if it has finished.
+    struct Queued {
+        event: SharedPtr<Event>,
+        tensors: UniquePtr<CxxVector<Tensor>>,
+    }
+
+    struct Tally {
+        kernel_calls: u64,
+        fallbacks: u64,
+    }
+
+    #[namespace = "tchk"]
+    #[repr(u8)]
+    enum Decline {
+        #[cxx_name = "kDevice"]
+        Device,
+        #[cxx_name = "kNoKernels"]
+        NoKernels,
+        #[cxx_name = "kDtype"]
+        Dtype,
+        #[cxx_name = "kShape"]
+        Shape,
+        #[cxx_name = "kLayout"]
+        Layout,
+        #[cxx_name = "kOverlap"]
+        Overlap,
+        #[cxx_name = "kArgument"]
+        Argument,
+        #[cxx_name = "kSpecialTensor"]
+        SpecialTensor,
+        #[cxx_name = "kAutograd"]
+        Autograd,
+        #[cxx_name = "kSlower"]
+        Slower,
+    }
+
+    struct DeclinedCalls {
+        reason: Decline,
+        calls: u64,
+    }
+
+    struct OpCounts {
+        name: String,
+        served: u64,
+        verified: u64,
+        declined: Vec<DeclinedCalls>,
+    }
+
+    /// A row of the override table.
+    struct OverrideName {
+        op: String,
+        family: String,
+    }
+
+    #[derive(Clone, Debug)]
+    struct GpuFacts {
+        name: String,
+        major: i32,
+        minor: i32,
+        bytes: u64,
+        /// Only a GPU that is in use is tried.
+        refuses_kernels: bool,
+    }
+
+    #[derive(Clone, Debug, Default)]
+    struct CudaFacts {
+        runtime_version: i32,
+        driver_version: i32,
+        failure: String,
+        gpus: Vec<GpuFacts>,
+    }
+
+    unsafe extern "C++" {
+        include!("cpp/bridge/bridge.h");
+
+        #[namespace = "tchk"]
+        type Tensor;
+
+        fn zeros(size: &[i64], options: OptionsArg) -> Result<UniquePtr<Tensor>>;
+        fn full(size: &[i64], value: ScalarArg, options: OptionsArg) -> Result<UniquePtr<Tensor>>;
+        fn zero_(t: &Tensor) -> Result<()>;
+        fn fill_(t: &Tensor, value: ScalarArg) -> Result<()>;
+
+        fn where_self(t: &Tensor, condition: &Tensor, other: &Tensor) -> Result<UniquePtr<Tensor>>;
+        fn where_scalarother(
+            t: &Tensor,
+            condition: &Tensor,
+            other: ScalarArg,
+        ) -> Result<UniquePtr<Tensor>>;
+        fn masked_fill(t: &Tensor, mask: &Tensor, value: ScalarArg) -> Result<UniquePtr<Tensor>>;
+        fn masked_fill_(t: &Tensor, mask: &Tensor, value: ScalarArg) -> Result<()>;
+
+        fn masked_copy_(dst: &Tensor, mask: &Tensor, src: &Tensor) -> Result<()>;
+        fn queue_masked_copy(
+            host: &Tensor,
+            mask: &Tensor,
+            src: &Tensor,
+            after: &SharedPtr<Event>,
+        ) -> Result<SharedPtr<Event>>;
+
+        fn nonzero(t: &Tensor) -> Result<UniquePtr<Tensor>>;
+        fn nonzero_padded(t: &Tensor, capacity: i64) -> Result<UniquePtr<CxxVector<Tensor>>>;
+        fn count_nonzero(t: &Tensor, dims: &[i64]) -> Result<UniquePtr<Tensor>>;
+
+        fn masked_select(t: &Tensor, mask: &Tensor) -> Result<UniquePtr<Tensor>>;
+        fn masked_select_all(
+            ts: &[TensorArg],
+            mask: &Tensor,
+        ) -> Result<UniquePtr<CxxVector<Tensor>>>;
+        fn masked_select_padded(
+            t: &Tensor,
+            mask: &Tensor,
+            capacity: i64,
+        ) -> Result<UniquePtr<CxxVector<Tensor>>>;
+        fn masked_scatter_(t: &Tensor, mask: &Tensor, source: &Tensor) -> Result<()>;
+
+        fn read_count(values: &Tensor, count: &Tensor) -> Result<i64>;
+        fn padded_to_host(values: &Tensor, count: &Tensor) -> Result<Queued>;
+
+        fn copy_rows_(
+            dst: &Tensor,
+            dst_rows: &RowsArg,
+            src: &Tensor,
+            src_rows: &RowsArg,
+        ) -> Result<Queued>;
+        fn queue_write_rows(
+            host: &Tensor,
+            rows: &RowsArg,
+            src: &Tensor,
+            src_rows: &RowsArg,
+            after: &SharedPtr<Event>,
+        ) -> Result<Queued>;
+        fn queue_read_rows(
+            host: &Tensor,
+            rows: &RowsArg,
+            dst: &Tensor,
+            dst_rows: &RowsArg,
+            after: &SharedPtr<Event>,
+        ) -> Result<Queued>;
+        fn changes(current: &Tensor, base: &Tensor, capacity: i64) -> Result<Queued>;
+
+        fn to_host(t: &Tensor) -> Result<Queued>;
+        fn to_host_all(ts: &[TensorArg]) -> Result<Queued>;
+        fn to_device(t: &Tensor, device: i64) -> Result<UniquePtr<Tensor>>;
+
+        fn pinned_zeros(size: &[i64], kind: i32) -> Result<UniquePtr<Tensor>>;
+        fn pin_(t: &Tensor) -> Result<()>;
+        fn adopt_host_tensor(t: &Tensor) -> Result<()>;
+        fn lend_elements(host: &Tensor, kind: i32) -> Result<*const u8>;
+
+        #[namespace = "tchk"]
+        type Event;
+        fn stream_key(self: &Event) -> u64;
+        fn position(self: &Event) -> u64;
+        fn is_done(self: &Event) -> Result<bool>;
+        fn synchronize(self: &Event) -> Result<()>;
+        fn milliseconds_since(self: &Event, start: &Event) -> Result<f64>;
+
+        #[namespace = "tchk"]
+        type Stream;
+        fn new_stream(device: i64, priority: i32) -> Result<SharedPtr<Stream>>;
+        fn current_stream(device: i64) -> Result<SharedPtr<Stream>>;
+        fn id(self: &Stream) -> i64;
+        fn make_current(self: &Stream) -> SharedPtr<Stream>;
+        fn record(self: &Stream) -> Result<SharedPtr<Event>>;
+        fn wait(self: &Stream, event: &Event) -> Result<()>;
+        fn is_done(self: &Stream) -> Result<bool>;
+        fn synchronize(self: &Stream) -> Result<()>;
+        fn keep_alive(stream: &Stream, t: &Tensor) -> Result<()>;
+
+        #[namespace = "tchk"]
+        type Graph;
+        fn begin_capture(device: i64) -> Result<UniquePtr<Graph>>;
+        fn end_capture(self: Pin<&mut Graph>) -> Result<()>;
+        fn replay(graph: Pin<&mut Graph>) -> Result<SharedPtr<Event>>;
+
+        fn allocated_bytes(device: i64) -> Result<u64>;
+        fn peak_bytes(device: i64) -> Result<u64>;
+        fn reset_peak(device: i64) -> Result<()>;
+        fn cuda_facts() -> Result<CudaFacts>;
+        fn install(is_chosen: &[bool], verifies: bool) -> Result<()>;
+
+        #[namespace = "tchk"]
+        type Profiler;
+        fn start_profiler() -> Result<UniquePtr<Profiler>>;
+        fn save_profile(profiler: Pin<&mut Profiler>, path: &[u8]) -> Result<()>;
+
+        // Has cxx check that the two sides number the reasons alike.
+        #[namespace = "tchk"]
+        type Decline;
+
+        // These cannot throw.
+        fn prepare_to_drop(host: &Tensor, last: &SharedPtr<Event>);
+        fn delay_exit() -> bool;
+        fn allow_exit();
+        fn empty_cache();
+        fn set_sync_debug_mode(mode: u8);
+        fn kind_code(t: &Tensor) -> i32;
+        fn override_names() -> Vec<OverrideName>;
+        fn uninstall();
+        fn is_installed() -> bool;
+        fn op_counts() -> Vec<OpCounts>;
+        fn thread_tally() -> Tally;
+        fn process_tally() -> Tally;
+        fn libtorch_version() -> String;
+    }
+}
+
+// SAFETY: an event is a CUDA handle and an atomic flag, and CUDA's event calls are thread-safe.
+unsafe impl Send for ffi::Event {}
+// SAFETY: as for `Send`. No method changes which work the event stands for.
+unsafe impl Sync for ffi::Event {}
+// SAFETY: a stream is an immutable handle that libtorch lets any thread use.
+unsafe impl Send for ffi::Stream {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for ffi::Stream {}
+// SAFETY: a graph is tied to its thread only while it captures, and `Graph::capture` hands it out
+// only after that.
+unsafe impl Send for ffi::Graph {}

@@ -1,0 +1,67 @@
+//! Routing stock tch calls to our kernels.
+
+mod options;
+
+pub use self::options::InstallOptions;
+use crate::bridge::ffi;
+use crate::error::{Error, InOp, Result};
+
+/// Puts our kernels in libtorch's dispatcher, so that stock tch calls, other crates, backward
+/// passes and TorchScript models use them.
+///
+/// It covers `fill_`, `zero_` (and so `zeros`, `full` and `zeros_like`), `where`, `masked_fill`,
+/// `nonzero`, `nonzero_static`, `count_nonzero`, `masked_select`, `masked_scatter_`, and reading or
+/// assigning through one boolean mask. Results, strides, errors and gradients stay aten's, and so
+/// does the device-side assert for a `masked_scatter_` source that is too short. So do the
+/// elements that an op writes, the memory that a result holds, and the rules for streams.
+///
+/// The environment variables of [`InstallOptions`] apply here too.
+///
+/// **Make the first call before other threads run ops**, because libtorch reads its table without
+/// a lock. From then on this and [`uninstall`] only flip a switch, and are safe at any time. With
+/// no GPU they succeed and change nothing.
+///
+/// ```
+/// # use tch_kernels::tch::{Device, Kind, Tensor};
+/// tch_kernels::install()?;
+/// let t = Tensor::randn([64, 64], (Kind::Float, Device::cuda_if_available()));
+/// let positive = t.masked_select(&t.gt(0.0));
+/// # Ok::<(), tch_kernels::Error>(())
+/// ```
+pub fn install() -> Result<()> {
+    switch_on("install", &InstallOptions::new())
+}
+
+/// Like [`install`], with a choice of ops, or with each call checked against aten's.
+///
+/// The options replace those of any earlier call.
+///
+/// ```
+/// use tch_kernels::InstallOptions;
+///
+/// tch_kernels::install_with(InstallOptions::new().only(["compact"]).except(["index"]))?;
+/// assert!(tch_kernels::is_installed());
+/// # Ok::<(), tch_kernels::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// A name is unknown, in which case the error lists the known ones. What was installed stays so.
+pub fn install_with(options: InstallOptions) -> Result<()> {
+    switch_on("install_with", &options)
+}
+
+fn switch_on(op: &'static str, options: &InstallOptions) -> Result<()> {
+    let choice = options.resolve().map_err(|message| Error::invalid(op, message))?;
+    ffi::install(&choice.is_chosen, choice.verifies).in_op(op)
+}
+
+/// Sends stock calls to aten's own kernels again. This crate's functions are not affected.
+pub fn uninstall() {
+    ffi::uninstall();
+}
+
+/// Whether [`install`] or [`install_with`] has been called, with no [`uninstall`] since.
+pub fn is_installed() -> bool {
+    ffi::is_installed()
+}

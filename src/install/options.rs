@@ -1,0 +1,132 @@
+//! Which ops to install, and whether to verify them.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::sync::LazyLock;
+
+use crate::bridge::ffi::{self, OverrideName};
+
+const EXCEPT: &str = "TCH_KERNELS_EXCEPT";
+const VERIFY: &str = "TCH_KERNELS_VERIFY";
+
+static OVERRIDES: LazyLock<Vec<OverrideName>> = LazyLock::new(ffi::override_names);
+
+/// What [`install_with`](crate::install_with) installs. The default is every op, unverified.
+///
+/// A name is an aten op's, such as `"masked_fill_"`, or a family's, such as `"select"`.
+/// [`ops`](Self::ops) lists them.
+///
+/// Two environment variables add to any options, with no rebuild. They are read once, by the first
+/// call that installs.
+///
+/// | Variable | Like |
+/// |---|---|
+/// | `TCH_KERNELS_EXCEPT=where,compact` | [`except`](Self::except) |
+/// | `TCH_KERNELS_VERIFY=1` | [`verify`](Self::verify) |
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct InstallOptions {
+    only: Option<Vec<String>>,
+    except: Vec<String>,
+    verify: bool,
+}
+
+/// Options and environment together, in the terms of the override table.
+pub(super) struct Choice {
+    /// A flag for each row.
+    pub is_chosen: Vec<bool>,
+    pub verifies: bool,
+}
+
+impl InstallOptions {
+    /// Every op, unverified.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Installs just these ops and families. A second call adds to the first.
+    pub fn only(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.only.get_or_insert_default().extend(owned(names));
+        self
+    }
+
+    /// Leaves these ops and families wholly to aten, even if [`only`](Self::only) names them.
+    pub fn except(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.except.extend(owned(names));
+        self
+    }
+
+    /// Checks each call that our kernels would serve against aten, on the program's own data. Use
+    /// it once on a new GPU, libtorch or model. It is slow, and is not meant to stay on.
+    ///
+    /// Both sides run on copies. They must agree on failing or not, on the result's dtype, shape,
+    /// strides and bits, and on the memory between and beside a target's elements. The program
+    /// then gets aten's result. At the first difference the stock call fails instead, having
+    /// changed nothing, with an error that gives the op and each argument's dtype, shape and
+    /// strides.
+    ///
+    /// Each such call waits for the GPU, and takes up to three more times the memory that its
+    /// result spans. One that must not wait, in a [`Graph`](crate::Graph) capture or under
+    /// [`SyncDebugMode::Error`](crate::SyncDebugMode::Error), runs our kernel unverified.
+    /// [`op_stats`](crate::op_stats) tells how many were verified.
+    pub fn verify(mut self, verify: bool) -> Self {
+        self.verify = verify;
+        self
+    }
+
+    /// Each op that can be installed, as `(family, op)`, in alphabetical order.
+    pub fn ops() -> impl Iterator<Item = (&'static str, &'static str)> {
+        let names = OVERRIDES.iter().map(|row| (row.family.as_str(), row.op.as_str()));
+        names.collect::<BTreeSet<_>>().into_iter()
+    }
+
+    pub(super) fn resolve(&self) -> Result<Choice, String> {
+        static ENVIRONMENT: LazyLock<Result<InstallOptions, String>> =
+            LazyLock::new(InstallOptions::from_environment);
+        let environment = ENVIRONMENT.as_ref()?;
+        require_known("`only`", self.only.as_deref().unwrap_or_default())?;
+        require_known("`except`", &self.except)?;
+        let is_chosen = OVERRIDES.iter().map(|row| self.admits(row) && environment.admits(row));
+        Ok(Choice { is_chosen: is_chosen.collect(), verifies: self.verify || environment.verify })
+    }
+
+    fn admits(&self, row: &OverrideName) -> bool {
+        let is_in = |names: &Vec<String>| names.iter().any(|name| is_name_of(row, name));
+        self.only.as_ref().is_none_or(is_in) && !is_in(&self.except)
+    }
+
+    fn from_environment() -> Result<Self, String> {
+        let read = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
+        let verify = match read(VERIFY).as_str() {
+            "" | "0" => false,
+            "1" => true,
+            other => return Err(format!("{VERIFY} must be 0 or 1, but is {other:?}")),
+        };
+        let except = read(EXCEPT);
+        let names = except.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let options = Self::new().except(names).verify(verify);
+        require_known(EXCEPT, &options.except)?;
+        Ok(options)
+    }
+}
+
+fn owned(names: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item = String> {
+    names.into_iter().map(|name| name.as_ref().to_owned())
+}
+
+fn is_name_of(row: &OverrideName, name: &str) -> bool {
+    row.op == name || row.family == name
+}
+
+/// `source` says where the names came from.
+fn require_known(source: &str, names: &[String]) -> Result<(), String> {
+    let is_known = |name: &&String| OVERRIDES.iter().any(|row| is_name_of(row, name));
+    let Some(unknown) = names.iter().find(|name| !is_known(name)) else { return Ok(()) };
+    let ops: Vec<_> = InstallOptions::ops().collect();
+    let families = ops.chunk_by(|a, b| a.0 == b.0).map(|rows| {
+        let ops: Vec<_> = rows.iter().map(|&(_, op)| op).collect();
+        format!("{} ({})", rows[0].0, ops.join(", "))
+    });
+    let known = families.collect::<Vec<_>>().join(", ");
+    Err(format!("{source} must name families or ops, but has {unknown:?}; they are {known}"))
+}

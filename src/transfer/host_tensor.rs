@@ -1,0 +1,266 @@
+//! A pinned tensor that knows which GPU work is still using it.
+
+use std::collections::VecDeque;
+use std::{fmt, mem, slice};
+
+use cxx::SharedPtr;
+use tch::Tensor;
+
+use crate::bridge::{ffi, kind_code, owned_all, raw};
+use crate::error::{Error, InOp, Refused, Result};
+use crate::transfer::rows::check_report;
+use crate::runtime::watcher;
+use crate::{Pending, Rows};
+
+/// A pinned host tensor on which copies are queued, and that can be read only once they are done.
+///
+/// Queued copies land in call order, whichever streams they were queued on. They do not wait,
+/// cannot be captured, and take a snapshot of their other host operands, which may then be changed.
+/// Dropping a `HostTensor` does not wait either, unless its memory is [borrowed](crate::pin_). No
+/// error costs the tensor.
+///
+/// It refuses to queue work or lend a slice while another handle to its storage is alive, since
+/// that handle could read or write behind its back.
+///
+/// ```
+/// # use tch_kernels::{HostTensor, tch::{Device, Kind, Tensor}};
+/// let src = Tensor::from_slice(&[7, 8, 9]).to(Device::cuda_if_available());
+/// let mut host = HostTensor::new(Tensor::from_slice(&[0, 0, 0]))?;
+/// host.masked_copy_(&src.ne(8), &src)?;
+/// // ... other work, while the copy runs ...
+/// assert_eq!(host.as_slice::<i32>()?, [7, 0, 9]);
+/// # Ok::<(), tch_kernels::Error>(())
+/// ```
+///
+/// Neither a slice nor the tensor can be held across a write:
+///
+/// ```compile_fail,E0499
+/// # use tch_kernels::{HostTensor, tch::Tensor};
+/// # fn early(host: &mut HostTensor, mask: &Tensor, src: &Tensor) -> tch_kernels::Result<f32> {
+/// let values = host.as_slice::<f32>()?;
+/// host.masked_copy_(mask, src)?;
+/// Ok(values[0])
+/// # }
+/// ```
+///
+/// ```compile_fail,E0499
+/// # use tch_kernels::{HostTensor, tch::Tensor};
+/// # fn early(host: &mut HostTensor, mask: &Tensor, src: &Tensor) -> tch_kernels::Result<f64> {
+/// let tensor = host.tensor()?;
+/// host.masked_copy_(mask, src)?;
+/// Ok(tensor.double_value(&[0]))
+/// # }
+/// ```
+pub struct HostTensor {
+    tensor: Tensor,
+    /// The end of the last queued copy, and so of them all. Null if there is none.
+    last: SharedPtr<ffi::Event>,
+    /// Row copies whose indices the GPU may not have checked yet, oldest first.
+    unchecked: VecDeque<RowCheck>,
+    /// The first fault that a row copy has found since one was last reported.
+    fault: Option<Error>,
+}
+
+struct RowCheck {
+    op: &'static str,
+    event: SharedPtr<ffi::Event>,
+    report: Tensor,
+}
+
+impl HostTensor {
+    /// Takes a host tensor and [pins](crate::pin_) it in place, with no copy.
+    pub fn new(t: Tensor) -> Result<Self, Refused<Tensor>> {
+        match ffi::adopt_host_tensor(raw(&t)).in_op("HostTensor::new") {
+            Ok(()) => Ok(Self {
+                tensor: t,
+                last: SharedPtr::null(),
+                unchecked: VecDeque::new(),
+                fault: None,
+            }),
+            Err(error) => Err(Refused::new(error, t)),
+        }
+    }
+
+    /// Queues [`masked_copy_`](crate::masked_copy_) into this tensor.
+    pub fn masked_copy_(&mut self, mask: &Tensor, src: &Tensor) -> Result<()> {
+        self.last = ffi::queue_masked_copy(raw(&self.tensor), raw(mask), raw(src), &self.last)
+            .in_op("HostTensor::masked_copy_")?;
+        Ok(())
+    }
+
+    /// Queues `self[rows] = src[src_rows]`, as [`copy_rows_`](crate::copy_rows_) does it.
+    ///
+    /// A bad index, or a `Padded` that has overflowed or has the wrong count, writes no row and is
+    /// reported by the next wait or [`check`](Self::check). If several copies fail before it, that
+    /// reports the first.
+    ///
+    /// Of a `src` on the CPU, the snapshot holds only the rows that are copied. But if `src_rows`
+    /// is on a GPU or is a `Padded`, it has to hold them all. If `src` is then over 32 MiB, and
+    /// under half of it is copied, the call waits instead, and copies on the CPU.
+    pub fn write_rows<'a>(
+        &mut self,
+        rows: impl Into<Rows<'a>>,
+        src: &Tensor,
+        src_rows: impl Into<Rows<'a>>,
+    ) -> Result<()> {
+        const OP: &str = "HostTensor::write_rows";
+        let (rows, src_rows) = (rows.into().to_bridge(src), src_rows.into().to_bridge(src));
+        let queued =
+            ffi::queue_write_rows(raw(&self.tensor), &rows, raw(src), &src_rows, &self.last);
+        self.track_rows(OP, queued.in_op(OP)?);
+        Ok(())
+    }
+
+    /// Queues `dst[dst_rows] = self[rows]`, with faults reported as for
+    /// [`write_rows`](Self::write_rows).
+    ///
+    /// `dst` is ready in the order of the current stream. If it is on the CPU, this waits.
+    pub fn read_rows<'a>(
+        &mut self,
+        rows: impl Into<Rows<'a>>,
+        dst: &mut Tensor,
+        dst_rows: impl Into<Rows<'a>>,
+    ) -> Result<()> {
+        const OP: &str = "HostTensor::read_rows";
+        let (rows, dst_rows) = (rows.into().to_bridge(dst), dst_rows.into().to_bridge(dst));
+        let queued =
+            ffi::queue_read_rows(raw(&self.tensor), &rows, raw(dst), &dst_rows, &self.last);
+        self.track_rows(OP, queued.in_op(OP)?);
+        Ok(())
+    }
+
+    /// Reports the first fault among the copies that have finished. Does not wait.
+    ///
+    /// A loop that never waits for the tensor calls this to learn of a bad index. Each fault is
+    /// reported once, here or by a wait.
+    ///
+    /// ```
+    /// # use tch_kernels::{HostTensor, tch::{Device, Kind, Tensor}};
+    /// # let device = Device::cuda_if_available();
+    /// let mut table = HostTensor::new(Tensor::ones([100, 8], (Kind::Float, Device::Cpu)))?;
+    /// let mut batch = Tensor::zeros([4, 8], (Kind::Float, device));
+    /// for _ in 0..10 {
+    ///     let rows = Tensor::randint(100, [4], (Kind::Int64, device));
+    ///     table.read_rows(&rows, &mut batch, ..)?;
+    ///     table.check()?;
+    /// }
+    /// # Ok::<(), tch_kernels::Error>(())
+    /// ```
+    pub fn check(&mut self) -> Result<()> {
+        // After a device fault every copy looks finished, and none has left a report.
+        watcher::query(&self.last).in_op("HostTensor::check")?;
+        self.settle_finished_checks();
+        self.fault.take().map_or(Ok(()), Err)
+    }
+
+    /// Waits for the queued copies, and lends the tensor.
+    pub fn tensor(&mut self) -> Result<&Tensor> {
+        self.wait("HostTensor::tensor")?;
+        Ok(&self.tensor)
+    }
+
+    /// Waits for the queued copies, and lends the elements, which must be contiguous and of type `T`.
+    pub fn as_slice<T: Plain>(&mut self) -> Result<&[T]> {
+        const OP: &str = "HostTensor::as_slice";
+        self.wait(OP)?;
+        let data = ffi::lend_elements(raw(&self.tensor), kind_code(OP, T::KIND)?).in_op(OP)?;
+        Ok(match self.tensor.numel() {
+            0 => &[],
+            // SAFETY: `lend_elements` has checked that these are `length` aligned, consecutive
+            // elements of `T`'s dtype, for which any bits are valid, and that no other handle to
+            // them exists. The GPU is done with them, and the borrow of `self` keeps it so.
+            length => unsafe { slice::from_raw_parts(data.cast(), length) },
+        })
+    }
+
+    /// Waits for the queued copies, and gives the tensor back, still pinned.
+    pub fn into_tensor(mut self) -> Result<Tensor, Refused<Self>> {
+        match self.wait("HostTensor::into_tensor") {
+            Ok(()) => Ok(mem::take(&mut self.tensor)),
+            Err(error) => Err(Refused::new(error, self)),
+        }
+    }
+
+    /// Waits for the queued copies without blocking the thread. It can be cancelled.
+    pub async fn ready(&mut self) -> Result<()> {
+        Pending::after(self.last.clone()).await?;
+        self.wait("HostTensor::ready")
+    }
+
+    fn track_rows(&mut self, op: &'static str, queued: ffi::Queued) {
+        // Settling old checks here keeps the list short for a caller that never waits.
+        self.settle_finished_checks();
+        self.last = queued.event;
+        // A copy that is known to be sound has no report.
+        for report in owned_all(queued.tensors) {
+            self.unchecked.push_back(RowCheck { op, event: self.last.clone(), report });
+        }
+    }
+
+    fn settle_finished_checks(&mut self) {
+        while self.unchecked.front().is_some_and(|check| watcher::is_over(&check.event)) {
+            if let (Some(check), None) = (self.unchecked.pop_front(), &self.fault) {
+                self.fault = check_report(check.op, &check.report).err();
+            }
+        }
+    }
+
+    fn wait(&mut self, op: &'static str) -> Result<()> {
+        if let Some(event) = self.last.as_ref() {
+            event.synchronize().in_op(op)?;
+        }
+        self.last = SharedPtr::null();
+        self.check()
+    }
+}
+
+impl Drop for HostTensor {
+    fn drop(&mut self) {
+        if !self.tensor.defined() {
+            return;
+        }
+        ffi::prepare_to_drop(raw(&self.tensor), &self.last);
+        let in_use = (mem::take(&mut self.tensor), mem::take(&mut self.unchecked));
+        watcher::drop_after(&self.last, in_use);
+    }
+}
+
+impl fmt::Debug for HostTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A tensor's own `Debug` would read its elements.
+        f.debug_struct("HostTensor")
+            .field("size", &self.tensor.size())
+            .field("is_ready", &watcher::is_over(&self.last))
+            .finish_non_exhaustive()
+    }
+}
+
+/// The element types that [`HostTensor::as_slice`] lends: those for which any bits are valid.
+///
+/// `bool` is not one, because a tensor can hold other bytes than 0 and 1.
+///
+/// ```compile_fail,E0277
+/// # fn bools(host: &mut tch_kernels::HostTensor) {
+/// host.as_slice::<bool>();
+/// # }
+/// ```
+pub trait Plain: Copy + sealed::HasKind {}
+
+mod sealed {
+    /// Not tch's `Element`, which gives `bf16` the kind of `f16`.
+    pub trait HasKind {
+        const KIND: tch::Kind;
+    }
+}
+
+macro_rules! plain {
+    ($($element:ty => $kind:ident),*) => {$(
+        impl sealed::HasKind for $element {
+            const KIND: tch::Kind = tch::Kind::$kind;
+        }
+        impl Plain for $element {}
+    )*};
+}
+
+plain!(u8 => Uint8, i8 => Int8, i16 => Int16, i32 => Int, i64 => Int64);
+plain!(half::f16 => Half, half::bf16 => BFloat16, f32 => Float, f64 => Double);
