@@ -63,7 +63,8 @@ fn is_fresh(object: &Path) -> bool {
     let Some(stamp) = modified(&object.with_extension("stamp")) else { return false };
     // The compiler lists them as a rule for make, whose escapes are the shell's.
     let rule = fs::read_to_string(object.with_extension("d")).unwrap_or_default();
-    let inputs = rule.split_once(": ").and_then(|(_, inputs)| shlex::split(&inputs.replace("\\\n", " ")));
+    let inputs =
+        rule.split_once(": ").and_then(|(_, inputs)| shlex::split(&inputs.replace("\\\n", " ")));
     let is_older = |input: &String| modified(input.as_ref()).is_some_and(|time| time <= stamp);
     object.exists() && inputs.is_some_and(|inputs| inputs.iter().all(is_older))
 }

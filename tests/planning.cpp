@@ -1,4 +1,5 @@
-// Checks the host-side planning in the headers of cuda/ against brute force. It needs no GPU, nvcc or libtorch.
+// Checks the host-side planning in the headers of cuda/ against brute force. It needs no GPU, nvcc
+// or libtorch.
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -7,10 +8,10 @@
 
 #include "cuda/compact/compact.h"
 #include "cuda/core/overlap.h"
-#include "cuda/index/row_plan.h"
-#include "cuda/transfer/rows.h"
-#include "cuda/select/plan.h"
 #include "cuda/core/tiling.h"
+#include "cuda/index/row_plan.h"
+#include "cuda/select/plan.h"
+#include "cuda/transfer/rows.h"
 
 #define CHECK(condition)                                                \
   if (!(condition)) {                                                   \
@@ -116,7 +117,8 @@ void threads_cover_each_row_once_in_aligned_chunks() {
     if (!RowTiling<1>::suits(layout, address(base), width, {32, 64})) continue;
     ++tiled;
 
-    const RowTiling<1> tiling(layout, address(base), width, {chunks, granule_lanes, trial % 2 == 0});
+    const RowTiling<1> tiling(layout, address(base), width,
+                              {chunks, granule_lanes, trial % 2 == 0});
     Visits visits;
     for (uint32_t thread = 0; thread < round_up(tiling.threads(), 256); ++thread) {
       const RowShare<1> share = tiling.share(thread, width);
@@ -162,7 +164,8 @@ void slots_move_each_byte_of_a_row_once() {
     const int64_t scale = int64_t{1} << below(5), length = scale * (1 + below(2 << below(7)));
     const int64_t target = 4096 + below(40) * scale * width,
                   source = 4096 + below(40) * scale * width;
-    const int64_t runs = 1 + below(3), element_strides[] = {1 + below(4) / 3, below(3) ? 1 : below(3)};
+    const int64_t runs = 1 + below(3),
+                  element_strides[] = {1 + below(4) / 3, below(3) ? 1 : below(3)};
     const int64_t strides[] = {2 * length + below(3) * scale, below(99) * scale};
     tensors.target = const_cast<void*>(address(target));
     tensors.source = address(source);
@@ -303,7 +306,9 @@ int main() {
                       tiles_take_each_segment_of_each_row_once,
                       overlap_is_exact_across_widths,
                       finds_planes_only_where_their_chunks_line_up,
-occupancy_follows_the_device, tiling_matches_its_worked_example, scratch_stays_within_its_documented_bounds};
+                      occupancy_follows_the_device,
+                      tiling_matches_its_worked_example,
+                      scratch_stays_within_its_documented_bounds};
   for (const auto test : tests) test();
   std::printf("planning: %zu passed, 0 failed\n", tests.size());
 }

@@ -22,41 +22,69 @@ attempt() {
   "${@:2}" || failed+=("$1")
 }
 
-test_files() { echo "${TESTS:-$(ls "$bundle/test")}"; }
+# Prints 'PROGRAM FILE TEST' for each test that TESTS and these arguments select. It fails if a
+# program does not start or nothing is selected, so that neither passes for success.
+list_tests() {
+  for program in "$bundle"/test/*; do
+    "$program" --list "$@" | sed -n "s/^\(\([^:]*\)::.*\): test$/${program##*/} \2 \1/p" || exit
+  done | awk -v files=" ${TESTS:-} " 'files == "  " || index(files, " " $2 " ")' | grep . ||
+    { echo "no test is selected" >&2; return 1; }
+}
 
-run_tests() {
-  for name in $(test_files); do
-    attempt "$name" "$bundle/test/$name" --include-ignored --quiet "$@"
+# run_listed LABEL ARGS: runs the tests that the input lists, which are all in one program.
+# `wrapper` holds the command to run it under.
+run_listed() {
+  local listed names argument arguments=()
+  listed=$(cat)
+  mapfile -t names < <(cut -d' ' -f3 <<<"$listed")
+  # A filter would also match other files' tests, so each test is named in full.
+  for argument in "${@:2}"; do [[ $argument == --exact ]] || arguments+=("$argument"); done
+  attempt "$1" "${wrapper[@]}" "$bundle/test/${listed%% *}" --quiet --exact "${arguments[@]}" "${names[@]}"
+}
+
+# run_programs LABEL LISTED ARGS: one process for each program, as under cargo.
+run_programs() {
+  for program in $(cut -d' ' -f1 <<<"$2" | uniq); do
+    run_listed "$program$1" "${@:3}" < <(grep "^$program " <<<"$2")
   done
 }
 
+run_tests() {
+  local listed wrapper=()
+  listed=$(list_tests "$@") || exit
+  run_programs '' "$listed" --include-ignored "$@"
+}
+
 run_allocators() {
+  local listed wrapper
+  listed=$(list_tests --ignored "$@") || exit
   for setting in expandable_segments:True backend:cudaMallocAsync; do
-    for name in $(test_files); do
-      # That allocator aborts the process if a tensor is freed in a capture that has failed.
-      [[ $name,$setting != graph,backend:cudaMallocAsync ]] || continue
-      attempt "$name,$setting" env PYTORCH_CUDA_ALLOC_CONF=$setting \
-        "$bundle/test/$name" --ignored --quiet "$@"
-    done
+    # That allocator aborts the process if a tensor is freed in a capture that has failed.
+    [[ $setting != backend:cudaMallocAsync ]] || listed=$(grep -v ' graph ' <<<"$listed")
+    wrapper=(env "PYTORCH_CUDA_ALLOC_CONF=$setting")
+    run_programs ",$setting" "$listed" --ignored "$@"
   done
 }
 
 run_sanitizer() {
+  local listed wrapper
   local options=(--tool "$1" --error-exitcode 1 --report-api-errors no --require-cuda-init no)
   # A sanitizer runs one kernel at a time and slowly, so nothing overlaps a stall, and gigabytes
-  # take hours. The other two read the allocator's statistics, which need its cache.
-  local skipped=(--skip stalled --skip huge --skip memory --skip scratch)
+  # take hours. Two more read the allocator's statistics, which need its cache. And the profiler
+  # cannot attach beside a sanitizer.
+  local skipped=(--skip stalled --skip huge --skip memory --skip scratch --skip profile::)
   # These two lose track of launches when several threads make them, even with aten's ops alone.
   [[ $1 != racecheck && $1 != initcheck ]] || skipped+=(--skip many_threads)
   # initcheck has to see aten's writes too. The others would only be slowed by its kernels.
   [[ $1 == initcheck ]] || options+=(--kernel-name kns=tchk)
-  for name in $(test_files); do
+  listed=$(list_tests --ignored "${skipped[@]}" "${@:2}") || exit
+  for file in $(cut -d' ' -f2 <<<"$listed" | uniq); do
     # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
     # block. But a capture can allocate only from the cache.
-    local uncached=PYTORCH_NO_CUDA_MEMORY_CACHING=1
-    case $name in dispatch | graph | stress) uncached= ;; esac
-    attempt "$name" env $uncached compute-sanitizer "${options[@]}" \
-      "$bundle/test/$name" --ignored --quiet "${skipped[@]}" "${@:2}"
+    wrapper=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1)
+    case $file in dispatch | graph | queueing | stats | stress | verify) wrapper=() ;; esac
+    wrapper+=(compute-sanitizer "${options[@]}")
+    run_listed "$file" --ignored "${@:2}" < <(grep "^[^ ]* $file " <<<"$listed")
   done
 }
 

@@ -57,7 +57,7 @@ pub fn bytes(t: &Tensor) -> f64 {
 #[derive(Clone, Copy)]
 struct Rates {
     gpu: f64,
-    link: f64,
+    pcie: f64,
 }
 
 pub struct Bench {
@@ -74,13 +74,13 @@ impl Bench {
         let source = random([1 << 28], Kind::Float);
         let (mut copy, mut host) =
             (source.empty_like(), tch_kernels::pinned_zeros([1 << 26], Kind::Float)?);
-        let (gpu_bytes, link_bytes) = (2.0 * bytes(&source), bytes(&host));
+        let (gpu_bytes, pcie_bytes) = (2.0 * bytes(&source), bytes(&host));
         let mut sides = [
             Side::new("", || Ok(copy.f_copy_(&source)?)),
             Side::new("", || Ok(host.f_copy_(&source.narrow(0, 0, 1 << 26))?)),
         ];
         let seconds = take_turns(&mut sides, 1, Duration::from_millis(200))?;
-        let rates = Rates { gpu: gpu_bytes / seconds[0], link: link_bytes / seconds[1] };
+        let rates = Rates { gpu: gpu_bytes / seconds[0], pcie: pcie_bytes / seconds[1] };
         let progress = ProgressBar::new_spinner();
         Ok(Self { filters, rates, progress, rows: Vec::new(), failures: Vec::new() })
     }
@@ -111,8 +111,8 @@ impl Bench {
 
     pub fn into_report(self, machine: String) -> Report {
         self.progress.finish_and_clear();
-        let Rates { gpu, link } = self.rates;
-        Report { machine, gpu_copy_gb_per_s: gpu / 1e9, link_gb_per_s: link / 1e9, rows: self.rows }
+        let Rates { gpu, pcie } = self.rates;
+        Report { machine, gpu_copy_gb_per_s: gpu / 1e9, pcie_gb_per_s: pcie / 1e9, rows: self.rows }
     }
 }
 
@@ -133,10 +133,10 @@ impl Plan {
         self
     }
 
-    /// The fewest bytes that must move in GPU memory, and across the link. The two can overlap.
-    pub fn floor(mut self, gpu_bytes: f64, link_bytes: f64) -> Self {
+    /// The fewest bytes that must move in GPU memory, and across PCIe. The two can overlap.
+    pub fn floor(mut self, gpu_bytes: f64, pcie_bytes: f64) -> Self {
         self.row.floor_ms =
-            Some(1e3 * f64::max(gpu_bytes / self.rates.gpu, link_bytes / self.rates.link));
+            Some(1e3 * f64::max(gpu_bytes / self.rates.gpu, pcie_bytes / self.rates.pcie));
         self
     }
 
@@ -309,7 +309,8 @@ impl<'a> Case<'a> {
         self
     }
 
-    fn also<R>(mut self, label: &'static str, call: impl FnMut() -> Result<R> + 'a) -> Self {
+    /// A side that is reported, but has no part in the ratio.
+    pub fn also<R>(mut self, label: &'static str, call: impl FnMut() -> Result<R> + 'a) -> Self {
         self.sides.push(Side::new(label, call));
         self
     }

@@ -3,7 +3,6 @@
 mod cliffs;
 mod compaction;
 mod harness;
-mod link;
 #[path = "../../tests/programs/mod.rs"]
 mod programs;
 mod recipes;
@@ -12,6 +11,10 @@ mod scaling;
 mod search;
 mod select;
 mod sweep;
+#[allow(dead_code, reason = "only the tests read some fields")]
+#[path = "../../tests/ops/table/mod.rs"]
+mod table;
+mod transfer;
 
 use std::path::PathBuf;
 
@@ -73,7 +76,7 @@ fn main() -> Result<()> {
     tch::manual_seed(1);
 
     let mut bench = Bench::new(arguments.filters)?;
-    link::run(&mut bench);
+    transfer::run(&mut bench);
     select::run(&mut bench);
     compaction::run(&mut bench);
     stock_programs(&mut bench);

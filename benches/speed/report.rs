@@ -36,7 +36,8 @@ pub struct Row {
 pub struct Report {
     pub machine: String,
     pub gpu_copy_gb_per_s: f64,
-    pub link_gb_per_s: f64,
+    #[serde(rename = "link_gb_per_s")]
+    pub pcie_gb_per_s: f64,
     pub rows: Vec<Row>,
 }
 
@@ -124,8 +125,8 @@ impl Report {
     }
 
     pub fn print(&self) {
-        let (gpu, link) = (self.gpu_copy_gb_per_s, self.link_gb_per_s);
-        println!("GPU copy {gpu:.0} GB/s, link {link:.1} GB/s\n\n{}", self.tables());
+        let (gpu, pcie) = (self.gpu_copy_gb_per_s, self.pcie_gb_per_s);
+        println!("GPU copy {gpu:.0} GB/s, PCIe {pcie:.1} GB/s\n\n{}", self.tables());
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {

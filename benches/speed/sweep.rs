@@ -1,76 +1,34 @@
-//! Every drop-in over sizes, widths, densities and awkward layouts, in search of losses.
+//! Every op in the tests' op table, over sizes, widths, densities and awkward layouts, in search of losses.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use tch_kernels as tk;
 use tch_kernels::tch::{Kind, Tensor};
 
-use crate::harness::{Bench, GPU, Plan, mask, random};
+use crate::harness::{Bench, GPU, Plan, assert_equal, installed, mask, random};
 use crate::report::{Row, SWEEP};
+use crate::table::{Op, Sample};
 
 const WIDTHS: [Kind; 5] =
     [Kind::Uint8, Kind::BFloat16, Kind::Float, Kind::Int64, Kind::ComplexDouble];
 /// Large enough to leave the cache at most widths, and small enough for a quick sweep.
 const N: i64 = 1 << 25;
 
-struct Operands {
-    t: Tensor,
-    mask: Tensor,
-    other: Tensor,
-}
-
-type Op = fn(Plan, &Operands) -> Result<Row>;
-
-const OPS: [(&str, Op); 9] = [
-    ("where", |case, x| {
-        case.drop_in(
-            || tk::where_self(&x.t, &x.mask, &x.other),
-            || x.t.where_self(&x.mask, &x.other),
-        )
-    }),
-    ("masked_fill", |case, x| {
-        case.drop_in(|| tk::masked_fill(&x.t, &x.mask, 3), || x.t.masked_fill(&x.mask, 3))
-    }),
-    ("masked_select", |case, x| {
-        case.drop_in(|| tk::masked_select(&x.t, &x.mask), || x.t.masked_select(&x.mask))
-    }),
-    ("masked_scatter_", |case, x| {
-        case.in_place(
-            &x.t,
-            |t| tk::masked_scatter_(t, &x.mask, &x.other),
-            |t| t.masked_scatter_(&x.mask, &x.other),
-        )
-    }),
-    ("fill_", |case, x| case.in_place(&x.t, |t| tk::fill_(t, 3), |t| t.fill_(3))),
-    ("masked_fill_", |case, x| {
-        x.t.shallow_clone().copy_(&x.other);
-        case.in_place(&x.t, |t| tk::masked_fill_(t, &x.mask, 0), |t| t.masked_fill_(&x.mask, 0))
-    }),
-    ("nonzero", |case, x| {
-        x.t.shallow_clone().copy_(&x.mask);
-        case.drop_in(|| tk::nonzero(&x.t), || x.t.nonzero())
-    }),
-    ("count_nonzero", |case, x| {
-        case.drop_in(|| tk::count_nonzero(&x.t, None), || x.t.count_nonzero(None))
-    }),
-    ("zero_", |case, x| case.in_place(&x.other, tk::zero_, Tensor::zero_)),
-];
-
-fn plain(size: &[i64], kind: Kind, mask: Tensor) -> Operands {
-    Operands { t: random(size, kind), mask, other: random(size, kind) }
+fn plain(size: &[i64], kind: Kind, mask: Tensor) -> Sample {
+    Sample { t: random(size, kind), mask, other: random(size, kind), value: 3.0 }
 }
 
 /// `view` of three buffers of `size`.
-fn viewed(size: &[i64], kind: Kind, view: impl Fn(Tensor) -> Tensor) -> Operands {
-    Operands {
+fn viewed(size: &[i64], kind: Kind, view: impl Fn(Tensor) -> Tensor) -> Sample {
+    Sample {
         t: view(random(size, kind)),
         mask: view(mask(size, 0.5)),
         other: view(random(size, kind)),
+        value: 3.0,
     }
 }
 
-type Layout = fn(Kind) -> Operands;
+type Layout = fn(Kind) -> Sample;
 
 const LAYOUTS: [(&str, Layout); 16] = [
     ("clustered mask", |kind| {
@@ -86,7 +44,7 @@ const LAYOUTS: [(&str, Layout); 16] = [
     ("mask shared by 30 planes", |kind| plain(&[30, 1024, 1024], kind, mask([1024, 1024], 0.05))),
     ("all transposed", |kind| viewed(&[4096, N / 4096], kind, |t| t.tr())),
     ("mask transposed", |kind| plain(&[4096, N / 4096], kind, mask([N / 4096, 4096], 0.5).tr())),
-    ("tensor transposed", |kind| Operands {
+    ("tensor transposed", |kind| Sample {
         t: random([N / 4096, 4096], kind).tr(),
         ..viewed(&[4096, N / 4096], kind, |t| t)
     }),
@@ -95,29 +53,63 @@ const LAYOUTS: [(&str, Layout); 16] = [
     ("every second element", |kind| viewed(&[N], kind, |t| t.slice(0, 0, None, 2))),
     ("100 of each 101 columns", |kind| viewed(&[N / 128, 101], kind, |t| t.narrow(1, 1, 100))),
     ("5 of each 8 columns", |kind| viewed(&[N / 8, 8], kind, |t| t.narrow(1, 0, 5))),
-    ("channels last", |kind| Operands {
+    ("channels last", |kind| Sample {
         mask: mask([32, 1, 128, 128], 0.5),
         ..viewed(&[32, 128, 128, 64], kind, |t| t.permute([0, 3, 1, 2]))
     }),
 ];
 
-/// Runs each op on one set of operands. `point` places the cases on a chart.
+/// `original` holds the values of `t`, which earlier ops may have changed.
+fn measure(case: Plan, op: &Op, shared: &Sample, original: &Tensor) -> Result<Row> {
+    let restore = || shared.target().copy_(if op.finds_zeros { &shared.mask } else { original });
+    restore();
+    let [t, mask, other] = [&shared.t, &shared.mask, &shared.other].map(Tensor::shallow_clone);
+    let sample = (op.sample)(Sample { t, mask, other, value: shared.value })?;
+    let stock = || Ok((op.stock)(&sample)?);
+    let direct = op.ours.map(|ours| {
+        let sample = &sample;
+        move || Ok(ours(sample)?)
+    });
+
+    let expected = stock()?.copy();
+    let check = |call: &dyn Fn() -> Result<Tensor>| {
+        restore();
+        assert_equal(&call()?, &expected)
+    };
+    check(&|| installed(stock))?;
+    direct.as_ref().map(|direct| check(direct)).transpose()?;
+    drop(expected);
+    match direct {
+        Some(direct) => {
+            case.ours(direct).baseline("aten", stock).also("installed", || installed(stock))
+        }
+        None => case.ours(|| installed(stock)).baseline("aten", stock),
+    }
+    .run()
+}
+
+/// Runs each op on one sample. `point` places the cases on a chart.
 fn each_op(
     bench: &mut Bench,
     label: &str,
     point: Option<(&str, f64)>,
-    make: impl FnOnce() -> Operands,
+    make: impl FnOnce() -> Sample,
 ) {
-    let operands = std::cell::LazyCell::new(make);
-    for (name, op) in OPS {
-        bench.case(SWEEP, &format!("{name}, {label}"), |case| {
-            let calls = if operands.t.numel() <= 1 << 20 { 20 } else { 1 };
+    let shared = std::cell::LazyCell::new(|| {
+        let sample = make();
+        (sample.t.copy(), sample)
+    });
+    for op in Op::all() {
+        bench.case(SWEEP, &format!("{op:?}, {label}"), |case| {
+            let (original, sample) = &*shared;
+            let calls = if sample.t.numel() <= 1 << 20 { 20 } else { 1 };
             let case = case.target(0.95).calls(calls).budget(Duration::from_millis(8));
-            let case = match point {
-                Some((axis, x)) => case.point(&format!("{axis}: {name}"), x),
+            // The charts have room for the free functions alone.
+            let case = match point.filter(|_| op.ours.is_some() && op.variant.is_none()) {
+                Some((axis, x)) => case.point(&format!("{axis}: {}", op.name), x),
                 None => case,
             };
-            op(case, &operands)
+            measure(case, op, sample, original)
         });
     }
 }

@@ -1,4 +1,5 @@
-// Everything that src/bridge/declarations.rs calls. The Rust functions of the same names document the ops.
+// Everything that src/bridge/declarations.rs calls. The Rust functions of the same names document
+// the ops.
 #pragma once
 
 #include <memory>

@@ -65,10 +65,12 @@ BoxedTensors nonzero_padded(const Tensor& t, int64_t capacity) {
   require_data(t, "t");
   require_capacity(capacity, t.dim() * sizeof(int64_t));
   constexpr int64_t kPadding = -1;
-  if (auto ours = counted(try_nonzero_padded(t, capacity, kPadding))) return boxed_padded(ours.take());
+  if (auto ours = counted(try_nonzero_padded(t, capacity, kPadding)))
+    return boxed_padded(ours.take());
   const Tensor flags = t.detach();
   const Tensor rows = nonzero_with_aten(is_float8(t.scalar_type()) ? flags.to(at::kFloat) : flags);
-  const Tensor values = at::empty_strided({capacity, t.dim()}, column_strides(capacity), rows.options());
+  const Tensor values =
+      at::empty_strided({capacity, t.dim()}, column_strides(capacity), rows.options());
   return boxed_padded(pad_rows(rows, values.fill_(kPadding)));
 }
 
@@ -77,13 +79,17 @@ BoxedTensor count_nonzero(const Tensor& t, SizeArg dims_arg) {
   require_strided(t, "t");
   const c10::AutoGradMode no_grad(false);
   const at::IntArrayRef dims(dims_arg.data(), dims_arg.size());
-  return boxed(drop_in({&t}, [&] { return try_count_nonzero(t, dims); }, [&] { return at::count_nonzero(t, dims); }));
+  return boxed(drop_in(
+      {&t}, [&] { return try_count_nonzero(t, dims); },
+      [&] { return at::count_nonzero(t, dims); }));
 }
 
 BoxedTensor masked_select(const Tensor& t, const Tensor& mask) {
   const Entry entry(TCHK_OP("masked_select"), {&t, &mask});
   check_select(t, "t", mask);
-  return boxed(drop_in({&t, &mask}, [&] { return try_masked_select(t, mask); }, [&] { return select_with_aten(t, mask); }));
+  return boxed(drop_in(
+      {&t, &mask}, [&] { return try_masked_select(t, mask); },
+      [&] { return select_with_aten(t, mask); }));
 }
 
 BoxedTensors masked_select_all(TensorsArg ts_arg, const Tensor& mask) {
@@ -117,7 +123,8 @@ BoxedTensors masked_select_padded(const Tensor& t, const Tensor& mask, int64_t c
   require_no_grad(t, "t");
   require_capacity(capacity, width_of(t));
   const Tensor source = t.resolve_conj().resolve_neg();
-  if (auto ours = counted(try_masked_select_padded(source, mask, capacity))) return boxed_padded(ours.take());
+  if (auto ours = counted(try_masked_select_padded(source, mask, capacity)))
+    return boxed_padded(ours.take());
   const Tensor rows = select_with_aten(stored_bits(source), mask).view(t.scalar_type());
   return boxed_padded(pad_rows(rows, at::zeros({capacity}, t.options())));
 }

@@ -38,9 +38,11 @@ void reset_peak(int64_t device) { runtime::reset_peak(device_of(device)); }
 
 CudaFacts cuda_facts() {
   const runtime::CudaFacts found = runtime::cuda_facts();
-  CudaFacts facts = {found.runtime_version, found.driver_version, rust::String::lossy(found.failure), {}};
+  CudaFacts facts = {
+      found.runtime_version, found.driver_version, rust::String::lossy(found.failure), {}};
   for (const runtime::GpuFacts& gpu : found.gpus) {
-    facts.gpus.push_back({rust::String::lossy(gpu.name), gpu.major, gpu.minor, gpu.bytes, gpu.refuses_kernels});
+    facts.gpus.push_back(
+        {rust::String::lossy(gpu.name), gpu.major, gpu.minor, gpu.bytes, gpu.refuses_kernels});
   }
   return facts;
 }

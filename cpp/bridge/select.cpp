@@ -86,8 +86,9 @@ BoxedTensor where_self(const Tensor& t, const Tensor& condition, const Tensor& o
   require_strided(other, "other");
   require_broadcast(other, "other", require_broadcast(condition, "condition", t.sizes(), "`t`"),
                     "`t` and `condition`");
-  return boxed(drop_in({&t, &condition, &other}, [&] { return try_where(condition, t, other); },
-                       [&] { return at::where(condition, t, other); }));
+  return boxed(drop_in(
+      {&t, &condition, &other}, [&] { return try_where(condition, t, other); },
+      [&] { return at::where(condition, t, other); }));
 }
 
 BoxedTensor where_scalarother(const Tensor& t, const Tensor& condition, ScalarArg other_arg) {
@@ -97,9 +98,11 @@ BoxedTensor where_scalarother(const Tensor& t, const Tensor& condition, ScalarAr
   require_broadcast(condition, "condition", t.sizes(), "`t`");
   const at::Scalar other = to_scalar(other_arg);
   const auto aten = [&] {
-    return naming_scalar(other, "other", at::native::result_type(t, other), [&] { return at::where(condition, t, other); });
+    return naming_scalar(other, "other", at::native::result_type(t, other),
+                         [&] { return at::where(condition, t, other); });
   };
-  return boxed(drop_in({&t, &condition}, [&] { return try_where_scalar(condition, t, other); }, aten));
+  return boxed(
+      drop_in({&t, &condition}, [&] { return try_where_scalar(condition, t, other); }, aten));
 }
 
 BoxedTensor masked_fill(const Tensor& t, const Tensor& mask, ScalarArg value_arg) {
@@ -109,7 +112,8 @@ BoxedTensor masked_fill(const Tensor& t, const Tensor& mask, ScalarArg value_arg
   require_broadcast(mask, "mask", t.sizes(), "`t`");
   const at::Scalar value = to_scalar(value_arg);
   const auto aten = [&] {
-    return naming_scalar(value, "value", t.scalar_type(), [&] { return t.masked_fill(mask, value); });
+    return naming_scalar(value, "value", t.scalar_type(),
+                         [&] { return t.masked_fill(mask, value); });
   };
   return boxed(drop_in({&t, &mask}, [&] { return try_masked_fill(t, mask, value); }, aten));
 }
@@ -122,7 +126,8 @@ void masked_fill_(const Tensor& t, const Tensor& mask, ScalarArg value_arg) {
   require_expands_to(mask, "mask", t, "t");
   const at::Scalar value = to_scalar(value_arg);
   const auto aten = [&] {
-    return naming_scalar(value, "value", t.scalar_type(), [&] { return t.masked_fill_(mask, value); });
+    return naming_scalar(value, "value", t.scalar_type(),
+                         [&] { return t.masked_fill_(mask, value); });
   };
   drop_in_place({&t, &mask}, [&] { return try_masked_fill_(t, mask, value); }, aten);
 }

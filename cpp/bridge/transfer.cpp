@@ -17,7 +17,9 @@
 namespace tchk::bridge {
 namespace {
 
-Queued queued(Pending pending) { return {std::move(pending.event), boxed(std::move(pending.tensors))}; }
+Queued queued(Pending pending) {
+  return {std::move(pending.event), boxed(std::move(pending.tensors))};
+}
 
 Rows to_rows(const RowsArg& rows) {
   switch (rows.kind) {
@@ -119,7 +121,9 @@ void adopt_host_tensor(const Tensor& t) {
   pin_in_place(t);
 }
 
-void prepare_to_drop(const Tensor& host, const EventPtr& last) { tchk::prepare_to_drop(host, last); }
+void prepare_to_drop(const Tensor& host, const EventPtr& last) {
+  tchk::prepare_to_drop(host, last);
+}
 
 const uint8_t* lend_elements(const Tensor& host, int32_t kind) {
   return tchk::lend_elements(host, static_cast<at::ScalarType>(kind));

@@ -5,8 +5,8 @@
 #include <c10/core/InferenceMode.h>
 #include <c10/util/safe_numerics.h>
 
-#include "cpp/core/elements.h"
 #include "cpp/core/dispatcher.h"
+#include "cpp/core/elements.h"
 #include "cpp/core/views.h"
 
 namespace tchk {

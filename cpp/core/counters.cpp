@@ -35,7 +35,8 @@ std::vector<const Op*> Op::all() {
 
 void Op::count(std::optional<Decline> reason) {
   ++(reason ? own_totals.declined : own_totals.served);
-  (reason ? declined[static_cast<size_t>(*reason)] : served).fetch_add(1, std::memory_order_relaxed);
+  (reason ? declined[static_cast<size_t>(*reason)] : served)
+      .fetch_add(1, std::memory_order_relaxed);
 }
 
 Totals thread_totals() { return own_totals; }

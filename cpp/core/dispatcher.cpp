@@ -8,7 +8,8 @@ Outcome<> store_their_values(TensorPtrs operands) {
   for (const Tensor* t : operands) {
     const auto features = t->key_set() - c10::autograd_dispatch_keyset_with_ADInplaceOrView -
                           c10::autocast_dispatch_keyset;
-    if (features.highestFunctionalityKey() != c10::DispatchKey::Dense) return Decline::kSpecialTensor;
+    if (features.highestFunctionalityKey() != c10::DispatchKey::Dense)
+      return Decline::kSpecialTensor;
   }
   return kOk;
 }

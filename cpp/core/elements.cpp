@@ -36,7 +36,9 @@ kernels::Pattern sign_bits(at::ScalarType dtype, bool real, bool imaginary) {
 
 #define TCHK_IS_DTYPE(name) || dtype == at::ScalarType::name
 bool is_float8(at::ScalarType dtype) { return false TCHK_FLOAT8_DTYPES(TCHK_IS_DTYPE); }
-bool is_bool_or_numeric(at::ScalarType dtype) { return is_float8(dtype) TCHK_OTHER_DTYPES(TCHK_IS_DTYPE); }
+bool is_bool_or_numeric(at::ScalarType dtype) {
+  return is_float8(dtype) TCHK_OTHER_DTYPES(TCHK_IS_DTYPE);
+}
 
 kernels::Pattern repeated_element(const void* element, int width) {
   kernels::Pattern pattern;

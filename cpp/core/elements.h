@@ -17,7 +17,8 @@ inline int width_of(const Tensor& t) { return static_cast<int>(t.element_size())
 
 kernels::Pattern repeated_element(const void* element, int width);
 
-// `value` converted as aten converts it, or nothing if it is out of range or `dtype` is not bool or numeric.
+// `value` converted as aten converts it, or nothing if it is out of range or `dtype` is not bool or
+// numeric.
 std::optional<kernels::Pattern> pattern_of(const at::Scalar& value, at::ScalarType dtype);
 
 // The bits of which any one makes an element non-zero.

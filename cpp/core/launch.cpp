@@ -32,7 +32,8 @@ bool is_reachable(const Tensor& t, c10::Device device) {
 bool is_worth_reaching(const Tensor& t, c10::Device device) {
   if (!is_reachable(t, device)) return false;
   if (t.is_cuda() || t.is_non_overlapping_and_dense()) return true;
-  return layout_of(t).ordered_by(0).run_length(0) * t.element_size() >= tuning::kShortestPcieRunBytes;
+  return layout_of(t).ordered_by(0).run_length(0) * t.element_size() >=
+         tuning::kShortestPcieRunBytes;
 }
 
 Outcome<> share_gpu(TensorPtrs tensors) {
@@ -46,7 +47,8 @@ Outcome<> share_gpu(TensorPtrs tensors) {
 }
 
 Outcome<> covers_device(c10::Device device) {
-  return ok_if(runtime::has_kernels(device), device.is_cuda() ? Decline::kNoKernels : Decline::kDevice);
+  return ok_if(runtime::has_kernels(device),
+               device.is_cuda() ? Decline::kNoKernels : Decline::kDevice);
 }
 
 void keep_for_current_stream(const Tensor& t) {

@@ -70,7 +70,8 @@ Tensor view_of(const c10::Storage& storage, at::ScalarType dtype, at::IntArrayRe
                at::IntArrayRef strides, int64_t offset) {
   // Built directly: the dispatcher would take as long as a small copy does.
   Tensor view = at::detail::make_tensor<c10::TensorImpl>(
-      c10::Storage(storage), storage.device().is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU,
+      c10::Storage(storage),
+      storage.device().is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU,
       c10::scalarTypeToTypeMeta(dtype));
   view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
   return view;

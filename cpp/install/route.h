@@ -67,7 +67,10 @@ struct Route<Row, Result(Args...)> {
     return compare_trials(
         operands, [&](Shadow& shadow) { return kRow.ours(shadow(args)...); },
         [&](Shadow& shadow) -> Tensor { return kRow.aten(shadow(args)...); },
-        [&] { return CallRecord{kRow.name, {AtenOp::name, AtenOp::overload_name}, {c10::IValue(args)...}}; });
+        [&] {
+          return CallRecord{
+              kRow.name, {AtenOp::name, AtenOp::overload_name}, {c10::IValue(args)...}};
+        });
   }
 };
 

@@ -18,7 +18,8 @@ Shadow::Shadow(const Operands& operands) {
     if (!t->is_alias_of(*target)) continue;
     aliases.push_back(t);
     const int64_t first = t->storage_offset() * t->element_size();
-    const int64_t span = at::detail::computeStorageNbytes(t->sizes(), t->strides(), t->element_size());
+    const int64_t span =
+        at::detail::computeStorageNbytes(t->sizes(), t->strides(), t->element_size());
     begin = std::min(begin, first);
     end = std::max(end, first + span);
   }
@@ -27,7 +28,8 @@ Shadow::Shadow(const Operands& operands) {
 
   bytes_ = view_of(target->storage(), at::kByte, {end - begin}, {1}, begin).clone();
   for (const Tensor* t : aliases) {
-    moved_[t->unsafeGetTensorImpl()] = view_of(bytes_.storage(), t->scalar_type(), t->sizes(), t->strides(),
+    moved_[t->unsafeGetTensorImpl()] =
+        view_of(bytes_.storage(), t->scalar_type(), t->sizes(), t->strides(),
                 t->storage_offset() - begin / t->element_size());
   }
 }

@@ -20,7 +20,8 @@ constexpr auto kRowNames = [] {
   std::array<RowName, kRowCount> names = {};
   size_t next = 0;
   const auto add = [&](const auto& family) {
-    std::apply([&](auto... rows) { ((names[next++] = {rows.name, family.name}), ...); }, family.rows);
+    std::apply([&](auto... rows) { ((names[next++] = {rows.name, family.name}), ...); },
+               family.rows);
   };
   std::apply([&](auto... families) { (add(families), ...); }, kFamilies);
   return names;

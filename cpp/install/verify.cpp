@@ -14,7 +14,8 @@ namespace {
 
 // One side's run of the call.
 struct Trial {
-  Trial(const Operands& operands, c10::function_ref<Outcome<Tensor>(Shadow&)> run) : shadow(operands) {
+  Trial(const Operands& operands, c10::function_ref<Outcome<Tensor>(Shadow&)> run)
+      : shadow(operands) {
     try {
       Outcome<Tensor> outcome = run(shadow);
       if (!outcome) decline = outcome.reason();
@@ -35,7 +36,8 @@ struct Trial {
 };
 
 std::string describe(const Tensor& t) {
-  return c10::str(t.scalar_type(), " on ", t.device(), ", shape ", t.sizes(), ", strides ", t.strides());
+  return c10::str(t.scalar_type(), " on ", t.device(), ", shape ", t.sizes(), ", strides ",
+                  t.strides());
 }
 
 std::string describe(const c10::IValue& argument) {
@@ -57,21 +59,24 @@ Tensor bytes_of(const Tensor& t) {
 }
 
 // Where two runs of bytes first differ, and how. `origin` is the number of the result's first byte.
-std::optional<std::string> compare_bytes(const Tensor& ours, const Tensor& aten, int64_t origin, int64_t width) {
+std::optional<std::string> compare_bytes(const Tensor& ours, const Tensor& aten, int64_t origin,
+                                         int64_t width) {
   if (ours.equal(aten)) return std::nullopt;
   const auto first = ours.ne(aten).view(at::kByte).argmax().item<int64_t>() / width * width;
   const auto hex = [&](const Tensor& bytes) {
     const Tensor element = bytes.slice(0, first, first + width).cpu();
     std::ostringstream text;
     text << "0x" << std::hex << std::setfill('0');
-    for (int64_t i = element.numel() - 1; i >= 0; --i) text << std::setw(2) << element[i].item<int>();
+    for (int64_t i = element.numel() - 1; i >= 0; --i)
+      text << std::setw(2) << element[i].item<int>();
     return text.str();
   };
   return c10::str("element ", (first - origin) / width, " of the result's memory holds ", hex(ours),
                   ", but aten's holds ", hex(aten));
 }
 
-std::optional<std::string> find_difference(const Trial& ours, const Trial& aten, const Tensor* target) {
+std::optional<std::string> find_difference(const Trial& ours, const Trial& aten,
+                                           const Tensor* target) {
   if (ours.error && aten.error) return std::nullopt;
   if (ours.error) return "only ours fails: " + *ours.error;
   if (aten.error) return "only aten fails: " + *aten.error;
@@ -82,13 +87,15 @@ std::optional<std::string> find_difference(const Trial& ours, const Trial& aten,
   const int64_t width = found.element_size();
   // A resize leaves memory around the result that nobody has written.
   if (target && target->sizes() == found.sizes()) {
-    return compare_bytes(ours.shadow.bytes(), aten.shadow.bytes(), found.storage_offset() * width, width);
+    return compare_bytes(ours.shadow.bytes(), aten.shadow.bytes(), found.storage_offset() * width,
+                         width);
   }
   return compare_bytes(bytes_of(found), bytes_of(expected), 0, width);
 }
 
 [[noreturn]] void report(const CallRecord& call, const std::string& difference) {
-  const c10::FunctionSchema& schema = c10::Dispatcher::singleton().findSchema(call.overload).value().schema();
+  const c10::FunctionSchema& schema =
+      c10::Dispatcher::singleton().findSchema(call.overload).value().schema();
   std::ostringstream text;
   text << "tch-kernels differs from aten in " << call.name << ": " << difference << "\n";
   for (size_t i = 0; i < call.arguments.size(); ++i) {
@@ -103,8 +110,9 @@ std::optional<std::string> find_difference(const Trial& ours, const Trial& aten,
 }  // namespace
 
 bool can_verify(const Operands& operands) {
-  return std::all_of(operands.all().begin(), operands.all().end(),
-                     [](const Tensor* t) { return !t->is_cuda() || runtime::may_wait(t->device()); });
+  return std::all_of(operands.all().begin(), operands.all().end(), [](const Tensor* t) {
+    return !t->is_cuda() || runtime::may_wait(t->device());
+  });
 }
 
 Outcome<> compare_trials(const Operands& operands, c10::function_ref<Outcome<Tensor>(Shadow&)> ours,

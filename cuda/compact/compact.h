@@ -71,7 +71,8 @@ inline bool is_transposed(const Sequence& flags) {
   const auto is_near = [&](const Layout<1>::Dim& dim) {
     return dim.strides[0] * flags.width < kSectorBytes;
   };
-  if (layout.numel() < tuning::kFewestTransposedFlags || layout[0].size < 32 || is_near(layout[0])) return false;
+  if (layout.numel() < tuning::kFewestTransposedFlags || layout[0].size < 32 || is_near(layout[0]))
+    return false;
   const Layout<1> rows = layout.with_size(0, 1).ordered_by(0);
   return rows.ndim() > 0 && rows[0].strides[0] > 0 && is_near(rows[0]) &&
          rows[0].size >= tuning::kFewestTransposedRows;
@@ -134,16 +135,20 @@ struct MaskedScatter {
 
 TCHK_LAUNCHER(count(const Compaction& compaction, Stream stream));
 // Takes no scratch, and up to `kMostCounted` flags. `total` is in GPU memory.
-TCHK_LAUNCHER(count_only(const Sequence& flags, const Pattern& significant, int64_t* total, Stream stream));
+TCHK_LAUNCHER(count_only(const Sequence& flags, const Pattern& significant, int64_t* total,
+                         Stream stream));
 
-TCHK_LAUNCHER(emit_coordinates(const Compaction& compaction, const Coordinates& out, Stream stream));
+TCHK_LAUNCHER(emit_coordinates(const Compaction& compaction, const Coordinates& out,
+                               Stream stream));
 // The rest take flags one byte wide.
-TCHK_LAUNCHER(emit_masked_selects(const Compaction& compaction, const MaskedSelect* selects, int length,
-                    OutputRows rows, Stream stream));
-TCHK_LAUNCHER(emit_masked_scatter(const Compaction& compaction, const MaskedScatter& scatter, Stream stream));
+TCHK_LAUNCHER(emit_masked_selects(const Compaction& compaction, const MaskedSelect* selects,
+                                  int length, OutputRows rows, Stream stream));
+TCHK_LAUNCHER(emit_masked_scatter(const Compaction& compaction, const MaskedScatter& scatter,
+                                  Stream stream));
 // The same, but it writes in the order of the target's addresses. It needs a `count` that kept
 // every bit, and `TilePlan::word_rank_bytes()` more of scratch.
-TCHK_LAUNCHER(emit_masked_scatter_by_address(const Compaction& compaction, const MaskedScatter& scatter,
-                               void* word_ranks, Stream stream));
+TCHK_LAUNCHER(emit_masked_scatter_by_address(const Compaction& compaction,
+                                             const MaskedScatter& scatter, void* word_ranks,
+                                             Stream stream));
 
 }  // namespace tchk::kernels

@@ -8,7 +8,8 @@ namespace tchk::kernels {
 namespace {
 
 template <class T, class Indexer>
-constexpr int kResidentBlocks = resident_tiles(tuning::pack_blocks(sizeof(T) == 1 && kIsConsecutive<Indexer>));
+constexpr int kResidentBlocks =
+    resident_tiles(tuning::pack_blocks(sizeof(T) == 1 && kIsConsecutive<Indexer>));
 
 // Packs the block's tile, and hands each word to `keep(place_in_tile, word)`. Warps take turns, so
 // that the block reads one stretch of memory at a time.
@@ -109,8 +110,7 @@ struct DiscardSink {
   __device__ void finish(int64_t) const {}
 };
 
-Status count_tiles(const Compaction& compaction, const RankedTiles& ranked,
-                   Stream stream) {
+Status count_tiles(const Compaction& compaction, const RankedTiles& ranked, Stream stream) {
   const TilePlan& plan = compaction.plan;
   const auto tiles = static_cast<unsigned>(plan.tiles);
   if (!is_transposed(compaction.flags)) {

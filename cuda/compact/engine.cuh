@@ -83,7 +83,8 @@ struct RankedTiles {
         tiles(compaction.plan.tiles),
         warp_steps(compaction.plan.warp_steps),
         lead(compaction.plan.lead),
-        sparse_below(compaction.keeps_every_bit ? 0 : compaction.plan.tile_elements() / kSparsity) {}
+        sparse_below(compaction.keeps_every_bit ? 0 : compaction.plan.tile_elements() / kSparsity) {
+  }
 
   __device__ __forceinline__ uint32_t* words_of(int64_t tile) const {
     return words + tile * warp_steps * kTileThreads;
@@ -150,7 +151,8 @@ __global__ void __launch_bounds__(kTileThreads, resident_tiles(Sink::kResidentBl
 // Sinks that only ever follow a mask are not compiled for the other widths.
 enum class FlagWidth { kOneByte, kAny };
 
-// Packs, ranks and emits a small input. Each warp takes one step, and the bits stay in shared memory.
+// Packs, ranks and emits a small input. Each warp takes one step, and the bits stay in shared
+// memory.
 template <FlagWidth Width, class Sink>
 __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
     compact_in_one_block(const __grid_constant__ Flags<WholeIndexer<1>> flags, int64_t* total,
@@ -178,7 +180,9 @@ __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
 
 inline int64_t padding_threads(OutputRows rows) {
   constexpr int64_t kMostThreads = 1 << 28;
-  return rows.padded ? std::min(ceil_div(rows.capacity, tuning::kPaddingRowsPerThread), kMostThreads) : 0;
+  return rows.padded
+             ? std::min(ceil_div(rows.capacity, tuning::kPaddingRowsPerThread), kMostThreads)
+             : 0;
 }
 
 template <FlagWidth Width, class Sink>
@@ -198,8 +202,8 @@ Status emit_from_tiles(const Compaction& compaction, const Sink& sink, OutputRow
   const TilePlan& plan = compaction.plan;
   const int64_t blocks = std::max(sparse_blocks(plan.tiles) + plan.tiles,
                                   ceil_div(padding_threads(rows), kTileThreads));
-  emit_tiles<<<static_cast<unsigned>(blocks), kTileThreads, 0, stream>>>(
-      RankedTiles(compaction), sink);
+  emit_tiles<<<static_cast<unsigned>(blocks), kTileThreads, 0, stream>>>(RankedTiles(compaction),
+                                                                         sink);
   return launched();
 }
 

@@ -107,7 +107,8 @@ ScatterSink<T, Indexer> scatter_sink(const MaskedScatter& scatter) {
 
 }  // namespace
 
-Status emit_masked_scatter(const Compaction& compaction, const MaskedScatter& scatter, Stream stream) {
+Status emit_masked_scatter(const Compaction& compaction, const MaskedScatter& scatter,
+                           Stream stream) {
   return with_bits(scatter.source.width, [&](auto bits) {
     using T = decltype(bits);
     if (compaction.scratch == nullptr) {

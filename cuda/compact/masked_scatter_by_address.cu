@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kTileThreads)
 }  // namespace
 
 Status emit_masked_scatter_by_address(const Compaction& compaction, const MaskedScatter& scatter,
-                               void* word_ranks, Stream stream) {
+                                      void* word_ranks, Stream stream) {
   const TilePlan& plan = compaction.plan;
   const RankLookup lookup = {RankedTiles(compaction), static_cast<uint16_t*>(word_ranks),
                              Divider<uint64_t>(plan.tile_elements())};

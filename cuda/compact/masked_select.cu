@@ -6,7 +6,7 @@ namespace {
 
 template <class T, class Indexer>
 __device__ __forceinline__ void copy_selected(const WarpSpan& span, const T* source,
-                                            const Indexer& indexer, T* target, int64_t capacity) {
+                                              const Indexer& indexer, T* target, int64_t capacity) {
   constexpr int kCount = kLoadsAtOnce<T, Indexer>;
   span.for_each_selected<kCount>(
       capacity, [&](const auto& positions, int64_t first_rank, const auto& wanted) {
@@ -58,7 +58,7 @@ struct ManyValuesSink {
       with_bits(column.width, [&](auto bits) {
         using T = decltype(bits);
         copy_selected(span, static_cast<const T*>(column.source), column.indexer,
-                    static_cast<T*>(column.target), rows.capacity);
+                      static_cast<T*>(column.target), rows.capacity);
       });
     }
   }
@@ -86,8 +86,8 @@ Status select_from_tiles(const Compaction& compaction, const MaskedSelect& selec
       using T = decltype(bits);
       using Indexer = decltype(indexer);
       const ValueSink<T, Indexer> sink = {static_cast<const T*>(source.data),
-                                           static_cast<T*>(select.target), rows,
-                                           Indexer(source.layout)};
+                                          static_cast<T*>(select.target), rows,
+                                          Indexer(source.layout)};
       return emit_from_tiles(compaction, sink, rows, stream);
     });
   });
@@ -106,7 +106,7 @@ Status select_in_one_block(const Compaction& compaction, const MaskedSelect* sel
 }  // namespace
 
 Status emit_masked_selects(const Compaction& compaction, const MaskedSelect* selects, int length,
-                    OutputRows rows, Stream stream) {
+                           OutputRows rows, Stream stream) {
   const int per_launch = compaction.scratch ? 1 : ManyValuesSink::kCapacity;
   Compaction launch = compaction;
   for (int first = 0; first < length; first += per_launch) {

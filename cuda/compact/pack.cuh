@@ -2,8 +2,8 @@
 // the word for elements 32 i to 32 i + 31.
 //
 // A lane that loaded its own 32 elements would not coalesce with its neighbours. So the lanes load
-// adjacent chunks, turn each into a field of bits, and then trade fields. With one-byte flags a chunk
-// gives a field of 16 bits, and a step is two loads for each lane:
+// adjacent chunks, turn each into a field of bits, and then trade fields. With one-byte flags a
+// chunk gives a field of 16 bits, and a step is two loads for each lane:
 //
 //                     lane 0    lane 1    lane 2    lane 3    ..  lane 16   ..  lane 31
 //   loads chunks      0, 32     1, 33     2, 34     3, 35         16, 48        31, 63
@@ -14,8 +14,8 @@
 // flags, and the steps at the two ends, go an element to a lane, and a ballot makes each word.
 #pragma once
 
-#include "cuda/core/chunk.cuh"
 #include "cuda/compact/compact.h"
+#include "cuda/core/chunk.cuh"
 
 namespace tchk::kernels {
 

@@ -58,7 +58,7 @@ struct Packed {
 
   // Reads element i only if bit i of `wanted` is set, and leaves the others zero.
   static __device__ __forceinline__ Packed load_strided(const T* first, uint32_t stride,
-                                                  uint32_t wanted = kAll) {
+                                                        uint32_t wanted = kAll) {
     return generate([&](int i) { return wanted >> i & 1 ? first[int64_t{i} * stride] : T{}; });
   }
 

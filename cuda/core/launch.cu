@@ -22,7 +22,8 @@ Gpu current_gpu() {
     cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, device);
     cudaDeviceGetAttribute(&gpu.resident_threads, cudaDevAttrMaxThreadsPerMultiProcessor, device);
     cudaDeviceGetAttribute(&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device);
-    cudaDeviceGetAttribute(&gpu.reserved_shared_bytes, cudaDevAttrReservedSharedMemoryPerBlock, device);
+    cudaDeviceGetAttribute(&gpu.reserved_shared_bytes, cudaDevAttrReservedSharedMemoryPerBlock,
+                           device);
   });
   return gpu;
 }

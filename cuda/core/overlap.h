@@ -9,14 +9,16 @@
 
 namespace tchk::kernels {
 
-// Asks whether sum(coefficient * x) can equal a goal, with each x an integer from 0 to its `most`. That
-// is hard in general, so after a fixed effort the answer is a cautious yes.
+// Asks whether sum(coefficient * x) can equal a goal, with each x an integer from 0 to its `most`.
+// That is hard in general, so after a fixed effort the answer is a cautious yes.
 class BoundedSum {
  public:
   void add(int64_t coefficient, int64_t most) {
     if (coefficient == 0 || most == 0) return;
-    auto at = std::find_if(terms_.begin(), terms_.end(), [&](Term& t) { return t.coefficient <= coefficient; });
-    if (at == terms_.end() || at->coefficient != coefficient) at = terms_.insert(at, {coefficient, 0, 0, 0});
+    auto at = std::find_if(terms_.begin(), terms_.end(),
+                           [&](Term& t) { return t.coefficient <= coefficient; });
+    if (at == terms_.end() || at->coefficient != coefficient)
+      at = terms_.insert(at, {coefficient, 0, 0, 0});
     at->most += most;
   }
 
@@ -93,7 +95,8 @@ inline bool may_overlap_itself(const Layout<1>& unordered) {
     const int64_t stride = layout[outer].strides[0];
     if (stride == 0) return true;
     if (stride <= inner_reach) {
-      // Two elements meet if one or more moves along this dimension are undone by inner ones in either direction.
+      // Two elements meet if one or more moves along this dimension are undone by inner ones in
+      // either direction.
       BoundedSum sum;
       sum.add(stride, layout[outer].size - 2);
       for (int d = 0; d < outer; ++d) sum.add(layout[d].strides[0], 2 * (layout[d].size - 1));

@@ -7,7 +7,8 @@ namespace tchk::kernels {
 
 // Replaces `counts[i]` by the sum of those before it, for i up to and including `length`.
 // `total`, which may be null or in pinned host memory, also receives the last of these.
-// There is at least one count, and any `tuning::kScanStretch` consecutive ones add up to under 2^31.
+// There is at least one count, and any `tuning::kScanStretch` consecutive ones add up to under
+// 2^31.
 Status exclusive_scan(int64_t* counts, int64_t length, int64_t* total, Stream stream);
 
 }  // namespace tchk::kernels

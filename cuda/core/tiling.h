@@ -51,7 +51,8 @@ using tuning::ShortestRow;
 struct TileShape {
   int chunks_per_thread;
   // A granule is an aligned block of the target that a kernel skips or writes as a whole: a sector
-  // of GPU memory, or a host line. This many adjacent lanes, a power of two up to 8, get its chunks.
+  // of GPU memory, or a host line. This many adjacent lanes, a power of two up to 8, get its
+  // chunks.
   int granule_lanes;
   // Whether a warp spans many rows and little of each, for the sake of a transposed operand.
   bool down_columns = false;
@@ -75,7 +76,9 @@ class RowTiling {
         down_columns_(shape.down_columns) {
     const int64_t row_bytes = layout[0].size * width;
     // Chunks are counted from the last multiple of `origin` before the row's first byte.
-    const int origin = row_bytes >= tuning::kLineAlignedRowBytes ? kGpuLineBytes : shape.granule_lanes * kChunkBytes;
+    const int origin = row_bytes >= tuning::kLineAlignedRowBytes
+                           ? kGpuLineBytes
+                           : shape.granule_lanes * kChunkBytes;
     origin_mask_ = origin - 1;
     const int longest_lead = origin - std::min(origin, start_alignment(layout, target, width));
     const int64_t chunks = (longest_lead + row_bytes) / kChunkBytes;

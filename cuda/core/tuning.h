@@ -17,7 +17,8 @@ using kernels::kGpuLineBytes;
 
 // The threads that a GPU runs at once, to the nearest power of two: 2^18 on an H100.
 inline int64_t full_occupancy(const Gpu& gpu) {
-  return int64_t{1} << kernels::ceil_log2(int64_t{gpu.multiprocessors} * gpu.resident_threads * 2 / 3);
+  return int64_t{1} << kernels::ceil_log2(int64_t{gpu.multiprocessors} * gpu.resident_threads * 2 /
+                                          3);
 }
 
 // Rows shorter than this are left to a kernel that takes an element at a time.
@@ -185,8 +186,8 @@ constexpr int kChangeWindow = 2048;  // H200
 // The least memory that is worth a CPU thread.
 constexpr int64_t kLeastTaskBytes = 256 << 10;  // Hopper
 // Rows that the CPU copies in one pass, and the least of each row that is worth a thread.
-constexpr int64_t kHostRowBatch = 256;          // Hopper
-constexpr int64_t kLongHostPartBytes = 4096;    // Hopper
+constexpr int64_t kHostRowBatch = 256;        // Hopper
+constexpr int64_t kLongHostPartBytes = 4096;  // Hopper
 // Each run of a host tensor crosses PCIe as a request of its own. The CPU gathers shorter ones
 // faster.
 constexpr int64_t kShortestPcieRunBytes = kernels::kHostLineBytes;  // Hopper

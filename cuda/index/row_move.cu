@@ -161,7 +161,8 @@ __global__ void __launch_bounds__(kThreads)
 
 Status launch(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream) {
   const RowMove move(tensors);
-  const int writers = tensors.in_background ? tuning::kBlocksToWriteHostInBackground : tuning::kBlocksToWriteHost;
+  const int writers =
+      tensors.in_background ? tuning::kBlocksToWriteHostInBackground : tuning::kBlocksToWriteHost;
   // Narrower accesses need more threads for the same bytes a second.
   const int narrowness = kChunkBytes / move.slots.unit;
   const int64_t most_blocks =

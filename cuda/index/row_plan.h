@@ -5,8 +5,8 @@
 // an aligned chunk of the target, filled from wherever its elements lie in the source.
 #pragma once
 
-#include "cuda/index/row_move.h"
 #include "cuda/core/tuning.h"
+#include "cuda/index/row_move.h"
 
 namespace tchk::kernels {
 
@@ -51,7 +51,8 @@ class RowSlots {
     is_chunked = unit <= 4 && leader_ == RowTensors::kTarget && run.strides[0] == 1 &&
                  run_bytes >= tuning::shortest_chunked_run_bytes(on_pcie);
     const bool starts_at_gpu_line =
-        run.strides[leader_] == 1 && run_bytes >= (on_pcie ? tuning::kLineAlignedHostRunBytes : tuning::kLineAlignedRowBytes);
+        run.strides[leader_] == 1 &&
+        run_bytes >= (on_pcie ? tuning::kLineAlignedHostRunBytes : tuning::kLineAlignedRowBytes);
     const int origin = starts_at_gpu_line ? kGpuLineBytes : slot_bytes();
     origin_mask_ = origin - 1;
     const int longest_lead = origin - alignment_of(tensors.address_bits(leader_), origin);
@@ -113,7 +114,8 @@ class RowTiles {
     constexpr int64_t kLargest = 1 << 24;
     const int64_t total = row_count * slots.per_row;
     // The slots in a tile.
-    const int64_t size = std::clamp(total / most_blocks, std::clamp(total / fewest_blocks, kSmallest, kUsual), kLargest);
+    const int64_t size = std::clamp(total / most_blocks,
+                                    std::clamp(total / fewest_blocks, kSmallest, kUsual), kLargest);
 
     // Short segments spread a lone row over many blocks.
     const int64_t longest = std::max(down_columns ? kWarpSize : kSmallest,

@@ -83,7 +83,8 @@ class ChunkSlot {
     const T* source = run(RowTensors::kSource) + int64_t{start} * stride;
     if (stride == 1 && inside_ == Chunk::kAll && Chunk::is_aligned(source)) {
       value_ = Chunk::load_aligned(source);
-    } else if (stride == 1 && sizeof(T) < 4 && start >= 4 && start + kCount + 4 <= slots.run_length) {
+    } else if (stride == 1 && sizeof(T) < 4 && start >= 4 &&
+               start + kCount + 4 <= slots.run_length) {
       value_ = Chunk::load_shifted(source);
     } else if (stride == 0) {
       value_ = Chunk::repeat(*source);

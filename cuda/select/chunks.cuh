@@ -5,8 +5,8 @@
 #pragma once
 
 #include "cuda/core/chunk.cuh"
-#include "cuda/select/select.h"
 #include "cuda/core/tiling.h"
+#include "cuda/select/select.h"
 
 namespace tchk::kernels::chunked {
 
@@ -191,7 +191,7 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
 // and writes back the others. Writing part of a granule would be slower than any of the three.
 template <class T, int Chunks>
 __device__ __forceinline__ void update_granules(const ChunkParams& params, const SelectShare& share,
-                                             Choices<T, Chunks> chosen) {
+                                                Choices<T, Chunks> chosen) {
   const SelectOperands& operands = params.operands;
   T* row = static_cast<T*>(operands.target) + share.offsets[Select::kTarget];
 #pragma unroll 1
@@ -201,7 +201,8 @@ __device__ __forceinline__ void update_granules(const ChunkParams& params, const
     uint32_t granules = 0;
 #pragma unroll
     for (int k = 0; k < kBatch; ++k) {
-      granules |= uint32_t{chosen[k] != 0} << k | uint32_t{chosen[k] != chosen.kAll} << (kBatch + k);
+      granules |= uint32_t{chosen[k] != 0} << k | uint32_t{chosen[k] != chosen.kAll}
+                                                      << (kBatch + k);
     }
     granules |= __shfl_xor_sync(kAllLanes, granules, 1);
     if (params.granule_lanes > 2) granules |= __shfl_xor_sync(kAllLanes, granules, 2);

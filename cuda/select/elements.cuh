@@ -46,8 +46,8 @@ __global__ void __launch_bounds__(kThreads)
   for (int k = 0; k < kBatch; ++k) {
     const int in_warp = __popc(__ballot_sync(kAllLanes, chosen[k]));
     const bool exists = positions[k] < numel;
-    const bool blends =
-        exists && unselected == Unselected::kBlend && in_warp > tuning::kMostSingleStores && in_warp < kWarpSize;
+    const bool blends = exists && unselected == Unselected::kBlend &&
+                        in_warp > tuning::kMostSingleStores && in_warp < kWarpSize;
     const bool takes_otherwise = exists && unselected == Unselected::kTakeOtherwise && !chosen[k];
     writes[k] = chosen[k] || blends || takes_otherwise;
 

@@ -5,6 +5,7 @@
 
 namespace tchk::kernels {
 
-TCHK_LAUNCHER(fill(void* target, const Layout<1>& layout, int width, const Pattern& value, Stream stream));
+TCHK_LAUNCHER(fill(void* target, const Layout<1>& layout, int width, const Pattern& value,
+                   Stream stream));
 
 }  // namespace tchk::kernels

@@ -1,6 +1,6 @@
 // The select kernel for a host operand that is consecutive where the others are not, as in a
-// download of a few columns. PCIe needs whole host lines, so a thread takes one aligned chunk of the
-// host operand. It finds each element's place in the others singly, for which the GPU has time.
+// download of a few columns. PCIe needs whole host lines, so a thread takes one aligned chunk of
+// the host operand. It finds each element's place in the others singly, for which the GPU has time.
 #pragma once
 
 #include "cuda/core/chunk.cuh"
@@ -85,7 +85,8 @@ __global__ void __launch_bounds__(kThreads) write_host(const __grid_constant__ P
   const Share<T, Select::kTarget, Select::kSelected> share(params, operands.target);
   const bool is_sparse = warp_sum(__popc(share.chosen)) <= tuning::kMostSingleHostStores;
   const uint32_t lanes = __ballot_sync(kAllLanes, share.chosen != 0);
-  const bool granule_selects = (lanes >> (lane_id() & -kHostLineChunks)) % (1 << kHostLineChunks) != 0;
+  const bool granule_selects =
+      (lanes >> (lane_id() & -kHostLineChunks)) % (1 << kHostLineChunks) != 0;
 
   const auto* source = static_cast<const T*>(operands.selected.data);
   auto selected = Packed<T>::generate(

@@ -5,9 +5,9 @@
 #include <numeric>
 #include <optional>
 
+#include "cuda/core/tuning.h"
 #include "cuda/index/row_move.h"
 #include "cuda/select/select.h"
-#include "cuda/core/tuning.h"
 
 namespace tchk::kernels {
 
@@ -53,13 +53,14 @@ inline std::optional<RowUpdate> as_row_update(const Select& op, const SelectLayo
   if (op.writes_only_selected) return update;
 
   const bool is_simple_run = layout[0].strides[Select::kMask] == 0 &&
-                            layout[0].strides[Select::kTarget] == 1 &&
-                            layout[0].strides[Select::kSelected] <= 1;
+                             layout[0].strides[Select::kTarget] == 1 &&
+                             layout[0].strides[Select::kSelected] <= 1;
   const int64_t run_bytes = is_simple_run ? layout[0].size * op.width : 0;
   const int host = op.host_side == HostSide::kSource ? RowTensors::kSource : RowTensors::kTarget;
   const bool is_ragged_on_host = op.host_side != HostSide::kNeither &&
                                  (tensors.address_bits(host) | run_bytes) % kHostLineBytes != 0;
-  if (run_bytes < (is_ragged_on_host ? tuning::kLongHostRunBytes : tuning::kShortestListedRunBytes)) {
+  if (run_bytes <
+      (is_ragged_on_host ? tuning::kLongHostRunBytes : tuning::kShortestListedRunBytes)) {
     return std::nullopt;
   }
   return update;

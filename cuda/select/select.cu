@@ -90,7 +90,8 @@ Status launch_host_runs(const Select& op, const SelectOperands& operands, const 
 
 template <class T>
 bool suits_chunks(const Select& op, const SelectOperands& operands, const SelectLayout& piece) {
-  ShortestRow shortest = sizeof(T) >= 8 ? tuning::kShortestWideSelectRow : tuning::kShortestSelectRow;
+  ShortestRow shortest =
+      sizeof(T) >= 8 ? tuning::kShortestWideSelectRow : tuning::kShortestSelectRow;
   if (sizeof(T) < 8 && op.host_side == HostSide::kNeither && transposed_dim(piece) == 1) {
     shortest = tuning::kShortestTransposedRow;
   }
@@ -103,7 +104,8 @@ Status select_piece(const Select& op, const SelectOperands& operands, const Sele
   if (follows_host_runs(op, operands, piece)) {
     return launch_host_runs<T>(op, operands, piece, stream);
   }
-  const bool is_bound_by_latency = is_capturing(stream) && piece.numel() <= tuning::most_latency_bound_elements(current_gpu());
+  const bool is_bound_by_latency =
+      is_capturing(stream) && piece.numel() <= tuning::most_latency_bound_elements(current_gpu());
   if (!is_bound_by_latency && suits_chunks<T>(op, operands, piece)) {
     return launch_chunks<T>(op, operands, piece, stream);
   }

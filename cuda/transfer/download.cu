@@ -39,8 +39,8 @@ Status download(const Download* arrays, int length, Stream stream) {
   unsigned batched = 0;
   int64_t longest = 0;
   const auto flush = [&] {
-    const unsigned blocks =
-        std::min<unsigned>(blocks_for(longest, kThreads * kChunkBytes), tuning::kMostBlocksPerDownload);
+    const unsigned blocks = std::min<unsigned>(blocks_for(longest, kThreads * kChunkBytes),
+                                               tuning::kMostBlocksPerDownload);
     copy_arrays<<<dim3(blocks, batched), kThreads, 0, stream>>>(batch);
     batched = 0, longest = 0;
     return launched();

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#include "cuda/index/row_move.h"
 #include "cuda/core/tuning.h"
+#include "cuda/index/row_move.h"
 
 namespace tchk::kernels {
 
@@ -104,7 +104,8 @@ struct RowPlan {
     const RowList& host = host_is_target ? copy.target_rows : copy.source_rows;
     if (copy.tensors.host_side != HostSide::kNeither && host.indices &&
         pairs >= tuning::kFewestPairsToOrder) {
-      bucket_shift = std::max(0, ceil_log2(host.rows) - std::min(ceil_log2(pairs), tuning::kMaxBucketBits));
+      bucket_shift =
+          std::max(0, ceil_log2(host.rows) - std::min(ceil_log2(pairs), tuning::kMaxBucketBits));
       buckets = (host.rows >> bucket_shift) + 1;
     }
 

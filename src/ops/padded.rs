@@ -45,7 +45,7 @@ impl Padded {
 
     /// Downloads the selected rows alone. An overflow is reported when the result is waited for.
     ///
-    /// Does not wait. Cannot be captured. No GPU scratch. Only the selected rows cross the link,
+    /// Does not wait. Cannot be captured. No GPU scratch. Only the selected rows cross PCIe,
     /// into a cached pinned block with room for `capacity`.
     pub fn to_host(&self) -> Result<Pending<Tensor>> {
         const OP: &str = "Padded::to_host";

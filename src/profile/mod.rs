@@ -119,7 +119,11 @@ impl fmt::Display for Profile {
         for op in &self.ops {
             let (gpu, cpu) = (time(op.gpu_time, gpu), time(op.cpu_time, cpu));
             let [served, syncs, pcie] = [op.served, op.syncs, op.pcie_copies].map(count);
-            writeln!(f, "{gpu} {cpu} {:8} {served:>7} {syncs:>6} {pcie:>6}  {}", op.calls, op.name)?;
+            writeln!(
+                f,
+                "{gpu} {cpu} {:8} {served:>7} {syncs:>6} {pcie:>6}  {}",
+                op.calls, op.name
+            )?;
         }
         write!(f, "{} {} {:30}  total", time(gpu, gpu), time(cpu, cpu), "")
     }

@@ -133,7 +133,12 @@ impl fmt::Display for Diagnosis {
         }
         for (index, gpu) in self.gpus.iter().enumerate() {
             let (major, minor) = gpu.compute_capability;
-            write!(f, "\nGPU {index}: {}, sm_{major}{minor}, {} GiB", gpu.name, gpu.memory_bytes >> 30)?;
+            write!(
+                f,
+                "\nGPU {index}: {}, sm_{major}{minor}, {} GiB",
+                gpu.name,
+                gpu.memory_bytes >> 30
+            )?;
             if !gpu.runs_kernels {
                 write!(
                     f,

@@ -8,8 +8,8 @@ use tch::Tensor;
 
 use crate::bridge::{ffi, kind_code, owned_all, raw};
 use crate::error::{Error, InOp, Refused, Result};
-use crate::transfer::rows::check_report;
 use crate::runtime::watcher;
+use crate::transfer::rows::check_report;
 use crate::{Pending, Rows};
 
 /// A pinned host tensor on which copies are queued, and that can be read only once they are done.

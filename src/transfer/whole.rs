@@ -1,4 +1,4 @@
-//! Whole tensors across the link, with no wait.
+//! Whole tensors across PCIe, with no wait.
 
 use tch::{Device, Tensor};
 

@@ -1,7 +1,7 @@
 //! What the tests share. A test that needs a GPU is `#[ignore]`d, and `cargo xtask test` includes
 //! those where there is one. "stalled" in a name means that the test holds the GPU up on purpose,
 //! and "huge" that it takes gigabytes: runs under a sanitizer leave both out.
-#![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
+#![allow(dead_code, unused_imports, unused_macros, reason = "each test binary uses its own part")]
 
 mod data;
 mod process;
@@ -47,7 +47,6 @@ pub fn set_deterministic(on: bool) {
 }
 
 /// Makes the tests `name::cpu` and `name::gpu` of each `fn name(device: Device)`.
-#[macro_export]
 macro_rules! on_each_device {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
@@ -68,7 +67,6 @@ macro_rules! on_each_device {
 }
 
 /// Makes the test `name::gpu` of each `fn name()`.
-#[macro_export]
 macro_rules! on_gpu {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {

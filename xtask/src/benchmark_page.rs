@@ -37,11 +37,11 @@ pub fn write(shell: &Shell, json: &Path) -> Result<()> {
         draw(&report, &charts_dir.join(file).with_extension("svg"), title, axis, prefix)?;
         images += &format!("![{title}](charts/{file}.svg)\n\n");
     }
-    let Report { machine, gpu_copy_gb_per_s: gpu, link_gb_per_s: link, .. } = &report;
+    let Report { machine, gpu_copy_gb_per_s: gpu, pcie_gb_per_s: pcie, .. } = &report;
     let tables = report.tables();
     Ok(shell.write_file(
         PAGE,
-        format!("{method}{MARKER}\n\n## Results\n\n```text\n{machine}\nGPU copy {gpu:.0} GB/s, link {link:.1} GB/s\n```\n\n{images}{tables}"),
+        format!("{method}{MARKER}\n\n## Results\n\n```text\n{machine}\nGPU copy {gpu:.0} GB/s, PCIe {pcie:.1} GB/s\n```\n\n{images}{tables}"),
     )?)
 }
 

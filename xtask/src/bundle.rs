@@ -27,6 +27,10 @@ pub fn build(shell: &Shell) -> Result<()> {
         shell,
         "cargo build --release --tests --examples --benches --message-format=json-render-diagnostics"
     );
+    // A program that has been renamed or removed must not be left to run.
+    ["test", "bench", "example"]
+        .iter()
+        .try_for_each(|kind| shell.remove_path(format!("bundle/{kind}")))?;
     let (mut library, mut search_paths) = (None, Vec::new());
     for message in build.read()?.lines().filter_map(|line| serde_json::from_str(line).ok()) {
         match message {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::toolchain;
+use crate::{layers, toolchain};
 
 pub fn test(shell: &Shell) -> Result<()> {
     let compiler = shell.var("CXX").unwrap_or_else(|_| "c++".to_owned());
@@ -13,10 +13,10 @@ pub fn test(shell: &Shell) -> Result<()> {
     cmd!(shell, "{program} {compiler...} -std=c++17 -O1 -Wall -Wextra -Werror -I. tests/planning.cpp -o {planning}").run()?;
     cmd!(shell, "{planning}").run()?;
 
-    let diagnosis = cmd!(shell, "cargo run --example diagnose").read()?;
-    println!("{diagnosis}");
+    // On its own, so that a failed build is not taken for a missing GPU.
+    cmd!(shell, "cargo build --example diagnose").run()?;
     let has_gpu =
-        diagnosis.lines().any(|line| line.starts_with("GPU 0:") && !line.contains("fall back"));
+        cmd!(shell, "cargo run --quiet --example diagnose -- --require-kernels").run().is_ok();
     let gpu_tests = has_gpu.then_some("--include-ignored");
     cmd!(shell, "cargo test -- {gpu_tests...}").run()?;
     if has_gpu {
@@ -33,18 +33,16 @@ pub fn test(shell: &Shell) -> Result<()> {
 }
 
 fn test_other_allocators(shell: &Shell) -> Result<()> {
-    for setting in ["expandable_segments:True", "backend:cudaMallocAsync"] {
-        for file in shell.read_dir("tests")? {
-            let name = file.file_name().and_then(|name| name.to_str()?.strip_suffix(".rs"));
-            // That allocator aborts the process if a tensor is freed in a capture that has failed.
-            let aborts = name == Some("graph") && setting == "backend:cudaMallocAsync";
-            if let Some(name) = name.filter(|_| !aborts) {
-                let tests = cmd!(shell, "cargo test --test {name} -- --ignored");
-                tests.env("PYTORCH_CUDA_ALLOC_CONF", setting).run()?;
-            }
-        }
-    }
-    Ok(())
+    let run = |setting, arguments: &[&str]| {
+        cmd!(shell, "cargo test {arguments...} --ignored")
+            .env("PYTORCH_CUDA_ALLOC_CONF", setting)
+            .run()
+    };
+    run("expandable_segments:True", &["--tests", "--"])?;
+    // This allocator aborts the process if a tensor is freed in a capture that has failed.
+    let setting = "backend:cudaMallocAsync";
+    run(setting, &["--test=runtime", "--", "--skip=graph::"])?;
+    Ok(run(setting, &["--test=install", "--test=ops", "--test=transfer", "--"])?)
 }
 
 pub fn lint(shell: &Shell, fix: bool) -> Result<()> {
@@ -53,6 +51,7 @@ pub fn lint(shell: &Shell, fix: bool) -> Result<()> {
         cmd!(shell, "git ls-files --cached --others --exclude-standard *.cpp *.h *.cu *.cuh")
             .read()?;
     let sources: Vec<_> = sources.lines().filter(|path| shell.path_exists(path)).collect();
+    layers::check(shell, &sources)?;
     let (rust_mode, cpp_mode) =
         if fix { (None, &["-i"][..]) } else { (Some("--check"), &["--dry-run", "--Werror"][..]) };
     cmd!(shell, "cargo fmt --all {rust_mode...}").run()?;

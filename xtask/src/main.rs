@@ -6,6 +6,7 @@ mod check;
 mod compat;
 mod dependent;
 mod doc_examples;
+mod layers;
 #[allow(dead_code, reason = "only the benchmark writes reports")]
 #[path = "../../benches/speed/report.rs"]
 mod report;
@@ -25,7 +26,7 @@ enum Command {
     Demo,
     /// Run the tests, the GPU ones too if there is a GPU.
     Test,
-    /// Check formatting, clippy, the docs, and the C++ and CUDA with warnings as errors.
+    /// Check formatting, clippy, the docs, the layers, and the C++ and CUDA with warnings as errors.
     Lint {
         /// Reformat the sources first.
         #[arg(long)]

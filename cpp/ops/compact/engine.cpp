@@ -14,7 +14,8 @@ kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef s
 }
 
 bool is_quicker_in_aten(int64_t flags, c10::Device device) {
-  return flags > tuning::kFewReplayedFlags && flags <= tuning::kManyReplayedFlags && runtime::is_capturing(device);
+  return flags > tuning::kFewReplayedFlags && flags <= tuning::kManyReplayedFlags &&
+         runtime::is_capturing(device);
 }
 
 HostCount::HostCount(Launch& launch)
@@ -35,7 +36,8 @@ Compactor::Form Compactor::form_for(int64_t rows, int64_t row_bytes, Form small_
 
 Compactor::Compactor(Launch& launch, const Tensor& flags, at::IntArrayRef shape, Form form,
                      int64_t* total)
-    : compaction_(sequence_of(launch, flags, shape, flags_copy_), significant_bits(flags.scalar_type()), total) {
+    : compaction_(sequence_of(launch, flags, shape, flags_copy_),
+                  significant_bits(flags.scalar_type()), total) {
   compaction_.keeps_every_bit = form == Form::kTilesWithEveryBit;
   const kernels::TilePlan& plan = compaction_.plan;
   if (form == Form::kMayBeSingleLaunch && plan.fits_one_block()) return;

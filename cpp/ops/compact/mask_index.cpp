@@ -4,13 +4,13 @@
 #include <ATen/TensorUtils.h>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/views.h"
 #include "cpp/ops/compact/masked_scatter.h"
 #include "cpp/ops/compact/masked_select.h"
 #include "cpp/ops/compact/nonzero.h"
 #include "cpp/ops/index/row_move.h"
 #include "cpp/ops/select/engine.h"
 #include "cpp/ops/select/masked_fill.h"
-#include "cpp/core/views.h"
 
 namespace tchk {
 namespace {

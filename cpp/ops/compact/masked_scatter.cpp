@@ -1,16 +1,16 @@
 #include "cpp/ops/compact/masked_scatter.h"
 
-#include "cpp/ops/compact/engine.h"
 #include "cpp/core/elements.h"
-#include "cpp/ops/select/engine.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/compact/engine.h"
+#include "cpp/ops/select/engine.h"
 
 namespace tchk {
 namespace {
 
 // `total` may be null.
-void launch_masked_scatter(Launch& launch, const kernels::MaskedScatter& scatter, const Tensor& mask,
-                    at::IntArrayRef shape, const HostCount* total) {
+void launch_masked_scatter(Launch& launch, const kernels::MaskedScatter& scatter,
+                           const Tensor& mask, at::IntArrayRef shape, const HostCount* total) {
   const kernels::Layout<1>& target = scatter.target_layout;
   // Logical order would jump about in a transposed target, which matters once it is not small.
   const bool is_transposed = target.numel() > kernels::kMaxSingleLaunchElements &&
@@ -20,7 +20,8 @@ void launch_masked_scatter(Launch& launch, const kernels::MaskedScatter& scatter
                             is_transposed ? Form::kTilesWithEveryBit : Form::kMayBeSingleLaunch,
                             total ? total->device_address() : nullptr);
   const kernels::Compaction& compaction = compactor.compaction();
-  if (is_transposed && (!total || total->await() * tuning::kScatterByAddressSparsity >= target.numel())) {
+  if (is_transposed &&
+      (!total || total->await() * tuning::kScatterByAddressSparsity >= target.numel())) {
     void* word_ranks = launch.scratch(compaction.plan.word_rank_bytes());
     runtime::check(
         kernels::emit_masked_scatter_by_address(compaction, scatter, word_ranks, launch.stream()));
@@ -29,7 +30,8 @@ void launch_masked_scatter(Launch& launch, const kernels::MaskedScatter& scatter
   }
 }
 
-Outcome<> covers_masked_scatter(const Tensor& t, const Tensor& mask, const Tensor& source, bool is_indexing) {
+Outcome<> covers_masked_scatter(const Tensor& t, const Tensor& mask, const Tensor& source,
+                                bool is_indexing) {
   TCHK_TRY(share_gpu({&t, &source}));
   const at::ScalarType dtype = t.scalar_type();
   // aten's masked_scatter_ takes fewer dtypes than its indexing does.
@@ -64,11 +66,11 @@ Outcome<Tensor> try_masked_scatter_(const Tensor& t, const Tensor& mask, const T
   if (waits) total.emplace(launch);
   Tensor source_copy;
   const kernels::MaskedScatter scatter = {launch.write(t),
-                                    layout,
-                                    sequence_of(launch, source, source.sizes(), source_copy),
-                                    /*assert_long_enough=*/may_be_short && !waits,
-                                    /*needs_exact_length=*/exact,
-                                    /*writes_only_selected=*/exact};
+                                          layout,
+                                          sequence_of(launch, source, source.sizes(), source_copy),
+                                          /*assert_long_enough=*/may_be_short && !waits,
+                                          /*needs_exact_length=*/exact,
+                                          /*writes_only_selected=*/exact};
   launch_masked_scatter(launch, scatter, mask, t.sizes(), waits ? &*total : nullptr);
   const int64_t selected = waits ? total->await() : 0;
   launch.forget_host_memory();

@@ -6,9 +6,9 @@
 #include <deque>
 
 #include "cpp/core/checks.h"
-#include "cpp/ops/compact/engine.h"
 #include "cpp/core/elements.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/compact/engine.h"
 
 namespace tchk {
 namespace {
@@ -42,7 +42,8 @@ struct SelectGroup {
       selects.push_back({sequence_of(launch, *sources[i], shape, copies[i]), launch.write(out)});
     }
     runtime::check(kernels::emit_masked_selects(compactor.compaction(), selects.data(),
-                                         static_cast<int>(selects.size()), rows, launch.stream()));
+                                                static_cast<int>(selects.size()), rows,
+                                                launch.stream()));
   }
 };
 
@@ -75,7 +76,8 @@ SelectGroup group_of_one(const Tensor& t, const Tensor& mask, Tensor& out) {
 
 Outcome<> covers_masked_select(const Tensor& t, const Tensor& mask) {
   TCHK_TRY(share_gpu({&t, &mask}));
-  if (mask.scalar_type() != at::kBool || !is_bool_or_numeric(t.scalar_type())) return Decline::kDtype;
+  if (mask.scalar_type() != at::kBool || !is_bool_or_numeric(t.scalar_type()))
+    return Decline::kDtype;
   return ok_if(broadcast_shape(t.sizes(), mask.sizes()).has_value(), Decline::kShape);
 }
 
@@ -105,7 +107,8 @@ Outcome<Padded> try_masked_select_padded(const Tensor& t, const Tensor& mask, in
   Padded padded = {{}, launch.empty({}, at::kLong)};
   const SelectGroup group = group_of_one(t, mask, padded.values);
   const auto form = Compactor::form_for(capacity, width_of(t), Compactor::Form::kMayBeSingleLaunch);
-  const Compactor compactor(launch, mask, group.shape, form, launch.write_as<int64_t>(padded.count));
+  const Compactor compactor(launch, mask, group.shape, form,
+                            launch.write_as<int64_t>(padded.count));
   group.emit(launch, compactor, {capacity, /*padded=*/true});
   return padded;
 }

@@ -1,8 +1,8 @@
 #include "cpp/ops/compact/nonzero.h"
 
-#include "cpp/ops/compact/engine.h"
 #include "cpp/core/elements.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/compact/engine.h"
 
 namespace tchk {
 namespace {
@@ -27,10 +27,10 @@ Tensor empty_columns(const Launch& launch, int64_t rows, int64_t ndim) {
   return launch.empty({rows, ndim}, column_strides(rows), at::kLong);
 }
 
-// Fills `out`, or a new tensor if that is undefined, with coordinates in `sizes`. Like aten, it keeps the strides of an `out` that has
-// the right shape, and otherwise lays it out anew.
+// Fills `out`, or a new tensor if that is undefined, with coordinates in `sizes`. Like aten, it
+// keeps the strides of an `out` that has the right shape, and otherwise lays it out anew.
 Tensor emit_into(Launch& launch, const Compactor& compactor, at::IntArrayRef sizes,
-               kernels::OutputRows rows, int64_t padding, Tensor out) {
+                 kernels::OutputRows rows, int64_t padding, Tensor out) {
   const auto ndim = static_cast<int64_t>(sizes.size());
   if (!out.defined()) {
     out = empty_columns(launch, rows.capacity, ndim);
@@ -63,8 +63,8 @@ Tensor find_coordinates(const Tensor& t, at::IntArrayRef sizes, const Tensor& ou
 }
 
 // `count` may be null.
-Tensor find_padded(Launch& launch, const Tensor& t, int64_t capacity, int64_t padding, const Tensor& out,
-                 int64_t* count) {
+Tensor find_padded(Launch& launch, const Tensor& t, int64_t capacity, int64_t padding,
+                   const Tensor& out, int64_t* count) {
   const auto form =
       Compactor::form_for(capacity, t.dim() * kIndexBytes, Compactor::Form::kMayBeSingleLaunch);
   const Compactor compactor(launch, t, t.sizes(), form, count);
@@ -84,7 +84,8 @@ Outcome<Tensor> try_nonzero_static(const Tensor& t, c10::SymInt size, int64_t pa
   return try_nonzero_static_out(t, std::move(size), padding, {});
 }
 
-Outcome<Tensor> try_nonzero_static_out(const Tensor& t, c10::SymInt size, int64_t padding, const Tensor& out) {
+Outcome<Tensor> try_nonzero_static_out(const Tensor& t, c10::SymInt size, int64_t padding,
+                                       const Tensor& out) {
   TCHK_TRY(covers_nonzero(t, out));
   const int64_t capacity = size.expect_int();
   if (capacity < 0) return Decline::kArgument;
@@ -99,7 +100,8 @@ Outcome<Padded> try_nonzero_padded(const Tensor& t, int64_t capacity, int64_t pa
   TCHK_TRY(covers_coordinates(t));
   Launch launch(t.device());
   const Tensor count = launch.empty({}, at::kLong);
-  return Padded{find_padded(launch, t, capacity, padding, {}, launch.write_as<int64_t>(count)), count};
+  return Padded{find_padded(launch, t, capacity, padding, {}, launch.write_as<int64_t>(count)),
+                count};
 }
 
 Outcome<Tensor> try_count_nonzero(const Tensor& t, at::IntArrayRef dims) {

@@ -9,13 +9,16 @@ namespace tchk {
 Outcome<Tensor> try_nonzero(const Tensor& t);
 Outcome<Tensor> try_nonzero_out(const Tensor& t, const Tensor& out);
 Outcome<Tensor> try_nonzero_static(const Tensor& t, c10::SymInt size, int64_t padding);
-Outcome<Tensor> try_nonzero_static_out(const Tensor& t, c10::SymInt size, int64_t padding, const Tensor& out);
+Outcome<Tensor> try_nonzero_static_out(const Tensor& t, c10::SymInt size, int64_t padding,
+                                       const Tensor& out);
 // `t` has a bool or numeric dtype.
 Outcome<Padded> try_nonzero_padded(const Tensor& t, int64_t capacity, int64_t padding);
 Outcome<Tensor> try_count_nonzero(const Tensor& t, at::IntArrayRef dims);
 
 // aten's `nonzero` is column-major on a GPU.
-inline std::array<int64_t, 2> column_strides(int64_t rows) { return {1, std::max<int64_t>(rows, 1)}; }
+inline std::array<int64_t, 2> column_strides(int64_t rows) {
+  return {1, std::max<int64_t>(rows, 1)};
+}
 
 // The flat positions of the true elements of `mask`, which is on a GPU with kernels. Waits.
 Tensor true_positions(const Tensor& mask);

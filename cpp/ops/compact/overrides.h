@@ -34,14 +34,21 @@ constexpr auto kCompactFamily = family(
     "compact",  //
     Override<at::_ops::nonzero>{"nonzero", try_nonzero, at::cuda::nonzero},
     Override<at::_ops::nonzero_out>{"nonzero", try_nonzero_out, at::cuda::nonzero_outf},
-    Override<at::_ops::nonzero_static>{"nonzero_static", try_nonzero_static, at::cuda::nonzero_static_symint},
-    Override<at::_ops::nonzero_static_out>{"nonzero_static", try_nonzero_static_out, at::cuda::nonzero_static_symint_outf},
-    Override<at::_ops::count_nonzero_dim_IntList>{"count_nonzero", try_count_nonzero, at::cuda::count_nonzero},
+    Override<at::_ops::nonzero_static>{"nonzero_static", try_nonzero_static,
+                                       at::cuda::nonzero_static_symint},
+    Override<at::_ops::nonzero_static_out>{"nonzero_static", try_nonzero_static_out,
+                                           at::cuda::nonzero_static_symint_outf},
+    Override<at::_ops::count_nonzero_dim_IntList>{"count_nonzero", try_count_nonzero,
+                                                  at::cuda::count_nonzero},
     Override<at::_ops::masked_select>{"masked_select", try_masked_select, at::cuda::masked_select},
-    Override<at::_ops::masked_select_out>{"masked_select", try_masked_select_out, at::cuda::masked_select_outf},
-    Override<at::_ops::masked_scatter_>{"masked_scatter_", try_masked_scatter_, at::cuda::masked_scatter_},
+    Override<at::_ops::masked_select_out>{"masked_select", try_masked_select_out,
+                                          at::cuda::masked_select_outf},
+    Override<at::_ops::masked_scatter_>{"masked_scatter_", try_masked_scatter_,
+                                        at::cuda::masked_scatter_},
     Override<at::_ops::index_Tensor>{"index", try_index, at::cuda::index, indexes_by_mask},
-    Override<at::_ops::index_Tensor_out>{"index", try_index_out, at::cuda::index_outf, indexes_by_mask},
-    Override<at::_ops::_index_put_impl_>{"index_put_", try_index_put_, at::cuda::_index_put_impl_, indexes_by_mask});
+    Override<at::_ops::index_Tensor_out>{"index", try_index_out, at::cuda::index_outf,
+                                         indexes_by_mask},
+    Override<at::_ops::_index_put_impl_>{"index_put_", try_index_put_, at::cuda::_index_put_impl_,
+                                         indexes_by_mask});
 
 }  // namespace tchk

@@ -12,7 +12,8 @@ namespace {
 
 // `make_target` is called only if the kernel can fill its result.
 template <class MakeTarget>
-Outcome<Tensor> run_fill(at::ScalarType dtype, const at::Scalar& value, const MakeTarget& make_target) {
+Outcome<Tensor> run_fill(at::ScalarType dtype, const at::Scalar& value,
+                         const MakeTarget& make_target) {
   if (!is_bool_or_numeric(dtype)) return Decline::kDtype;
   const auto pattern = pattern_of(value, dtype);
   if (!pattern) return Decline::kArgument;

@@ -70,7 +70,8 @@ Outcome<Tensor> try_where_out(const Tensor& condition, const Tensor& t, const Te
   return run_where(condition, WhereOperand(t, dtype), WhereOperand(other, dtype), dtype, out);
 }
 
-Outcome<Tensor> try_where_scalar(const Tensor& condition, const Tensor& t, const at::Scalar& other) {
+Outcome<Tensor> try_where_scalar(const Tensor& condition, const Tensor& t,
+                                 const at::Scalar& other) {
   if (!t.is_cuda()) return Decline::kDevice;
   const at::ScalarType dtype = at::native::result_type(t, other);
   TCHK_TRY(covers_where(condition, {&t}, dtype));

@@ -5,8 +5,8 @@
 #include <ATen/ops/where.h>
 
 #include "cpp/core/checks.h"
-#include "cpp/core/elements.h"
 #include "cpp/core/dispatcher.h"
+#include "cpp/core/elements.h"
 #include "cpp/core/views.h"
 #include "cuda/transfer/changes.h"
 
@@ -33,7 +33,7 @@ Pending find_changes_with_aten(const Tensor& current, const Tensor& base, int64_
 }
 
 Pending queue_changes(const Tensor& current, const Tensor& base, int64_t capacity,
-                     const kernels::Layout<kernels::Changes::kOperands>& layout) {
+                      const kernels::Layout<kernels::Changes::kOperands>& layout) {
   std::vector<Tensor> results = {pinned_empty({capacity}, at::kLong),
                                  pinned_empty({capacity}, base.scalar_type()),
                                  pinned_empty({}, at::kLong)};

@@ -8,37 +8,37 @@
 
 namespace tchk {
 
-  bool can_copy_directly(const RowJob& job, c10::Device device, RowMode mode) {
-    // A few rows of a large table are not worth a copy of it all.
-    constexpr size_t kMostIdleSnapshotBytes = 32 << 20;
-    const bool is_worth_a_snapshot =
-        job.src.nbytes() <= kMostIdleSnapshotBytes || job.most_pairs() >= job.src.size(0) / 2;
-    return runtime::has_kernels(device) && sign_flip(job.dst, job.src) &&
-           (job.is_range_copy() || job.most_pairs() <= kernels::RowCopy::kMaxPairs) &&
-           is_reachable(job.dst, device) &&
-           (mode == RowMode::kQueuedWrite && job.src.is_cpu() ? is_worth_a_snapshot
-                                                           : is_reachable(job.src, device));
-  }
+bool can_copy_directly(const RowJob& job, c10::Device device, RowMode mode) {
+  // A few rows of a large table are not worth a copy of it all.
+  constexpr size_t kMostIdleSnapshotBytes = 32 << 20;
+  const bool is_worth_a_snapshot =
+      job.src.nbytes() <= kMostIdleSnapshotBytes || job.most_pairs() >= job.src.size(0) / 2;
+  return runtime::has_kernels(device) && sign_flip(job.dst, job.src) &&
+         (job.is_range_copy() || job.most_pairs() <= kernels::RowCopy::kMaxPairs) &&
+         is_reachable(job.dst, device) &&
+         (mode == RowMode::kQueuedWrite && job.src.is_cpu() ? is_worth_a_snapshot
+                                                            : is_reachable(job.src, device));
+}
 
-  Report queue_directly(Launch& launch, RowJob& job, RowMode mode) {
-    if (job.is_source_a_snapshot) launch.adopt_snapshot(job.src);
-    const bool takes_snapshot = mode == RowMode::kQueuedWrite && !job.is_source_a_snapshot;
-    const Tensor src = takes_snapshot ? launch.snapshot(job.src) : job.src;
-    count_as_served();
-    if (job.is_range_copy()) {
-      launch_copy(launch, job.range_of(job.dst, job.targets), job.range_of(src, job.sources));
-      return {};
-    }
-    const Tensor fault = pinned_empty({kFaultWords}, at::kLong);
-    std::memset(fault.mutable_data_ptr(), 0, sizeof(kernels::RowFault));
-    kernels::RowCopy copy = {row_tensors(launch, job.dst, src), job.targets.on_device(launch),
-                             job.sources.on_device(launch)};
-    copy.tensors.in_background = mode != RowMode::kBlocking;
-    copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
-    copy.fault = launch.write_as<kernels::RowFault>(fault);
-    runtime::check(kernels::copy_rows(copy, launch.stream()));
-    return {fault};
+Report queue_directly(Launch& launch, RowJob& job, RowMode mode) {
+  if (job.is_source_a_snapshot) launch.adopt_snapshot(job.src);
+  const bool takes_snapshot = mode == RowMode::kQueuedWrite && !job.is_source_a_snapshot;
+  const Tensor src = takes_snapshot ? launch.snapshot(job.src) : job.src;
+  count_as_served();
+  if (job.is_range_copy()) {
+    launch_copy(launch, job.range_of(job.dst, job.targets), job.range_of(src, job.sources));
+    return {};
   }
+  const Tensor fault = pinned_empty({kFaultWords}, at::kLong);
+  std::memset(fault.mutable_data_ptr(), 0, sizeof(kernels::RowFault));
+  kernels::RowCopy copy = {row_tensors(launch, job.dst, src), job.targets.on_device(launch),
+                           job.sources.on_device(launch)};
+  copy.tensors.in_background = mode != RowMode::kBlocking;
+  copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
+  copy.fault = launch.write_as<kernels::RowFault>(fault);
+  runtime::check(kernels::copy_rows(copy, launch.stream()));
+  return {fault};
+}
 
 Report copy_directly(RowJob& job) {
   Launch launch(job.tensor_device());

@@ -6,9 +6,9 @@
 #include "cpp/core/checks.h"
 #include "cpp/core/dispatcher.h"
 #include "cpp/core/elements.h"
-#include "cpp/ops/transfer/host_tensor.h"
-#include "cpp/ops/select/engine.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/select/engine.h"
+#include "cpp/ops/transfer/host_tensor.h"
 
 namespace tchk {
 namespace {
@@ -34,7 +34,9 @@ c10::Device device_of(const MaskedCopy& copy) {
 struct Uploads {
   explicit Uploads(const MaskedCopy& copy) {
     enum Operand { kDst, kMask, kSrc };
-    if (copy.dst.numel() <= tuning::kMostElementsNotUploaded || (copy.mask.is_cuda() && copy.src.is_cuda())) return;
+    if (copy.dst.numel() <= tuning::kMostElementsNotUploaded ||
+        (copy.mask.is_cuda() && copy.src.is_cuda()))
+      return;
     src = copy.src.is_cpu() && unexpanded(copy.src).numel() < copy.dst.numel();
     const bool src_leads = copy.dst.is_cuda() && copy.src.is_cpu() && !src;
     const auto layout = layout_of(copy.dst.sizes(), {&copy.dst, &copy.mask, &copy.src})
@@ -121,7 +123,8 @@ void run_masked_copy(const MaskedCopy& copy) {
   bump_version(copy.dst);
 }
 
-EventPtr queue_masked_copy(const Tensor& host, const Tensor& mask, const Tensor& src, const EventPtr& after) {
+EventPtr queue_masked_copy(const Tensor& host, const Tensor& mask, const Tensor& src,
+                           const EventPtr& after) {
   prepare_to_queue(host);
   const MaskedCopy copy = {host, mask, src};
   check_masked_copy(copy, "self");

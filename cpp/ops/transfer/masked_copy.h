@@ -19,7 +19,8 @@ struct MaskedCopy {
 // Waits if the operands are not all on one device.
 void run_masked_copy(const MaskedCopy& copy);
 // Into a HostTensor, once `after` is done. Returns the end of the work.
-EventPtr queue_masked_copy(const Tensor& host, const Tensor& mask, const Tensor& src, const EventPtr& after);
+EventPtr queue_masked_copy(const Tensor& host, const Tensor& mask, const Tensor& src,
+                           const EventPtr& after);
 
 bool fits_staging(const Tensor& t);
 // Visits parts of the copy that fit the staging. In each, all three have one shape.

@@ -6,9 +6,9 @@
 
 #include "cpp/core/elements.h"
 #include "cpp/core/parallel.h"
+#include "cpp/core/views.h"
 #include "cpp/ops/index/row_move.h"
 #include "cpp/ops/select/engine.h"
-#include "cpp/core/views.h"
 #include "cuda/transfer/rows.h"
 
 namespace tchk {

@@ -4,8 +4,8 @@
 
 #include "cpp/core/checks.h"
 #include "cpp/core/elements.h"
-#include "cpp/ops/compact/padded.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/compact/padded.h"
 
 namespace tchk {
 namespace {
@@ -16,8 +16,7 @@ HostRows host_rows(const kernels::RowList& on_host) {
 
 }  // namespace
 
-RowChoice::RowChoice(const Rows& rows, const char* name, int64_t tensor_rows,
-                     const Rows& other)
+RowChoice::RowChoice(const Rows& rows, const char* name, int64_t tensor_rows, const Rows& other)
     : name_(name) {
   list_.rows = tensor_rows;
   switch (rows.kind) {

@@ -1,8 +1,8 @@
 // One side's choice of rows, from the user's form to the kernels'.
 #pragma once
 
-#include "cpp/ops/transfer/host_rows.h"
 #include "cpp/core/launch.h"
+#include "cpp/ops/transfer/host_rows.h"
 #include "cuda/transfer/rows.h"
 
 namespace tchk {

@@ -44,14 +44,14 @@ Pending copy_rows(const Tensor& dst, const Rows& dst_rows, const Tensor& src,
 }
 
 Pending queue_write_rows(const Tensor& host, const Rows& rows, const Tensor& src,
-                        const Rows& src_rows, const EventPtr& after) {
+                         const Rows& src_rows, const EventPtr& after) {
   prepare_to_queue(host);
   RowJob job({host, "self", rows, "rows"}, {src, "src", src_rows, "src_rows"});
   return copy_rows_after(job, after, queue_device(job.any_device(), after), RowMode::kQueuedWrite);
 }
 
 Pending queue_read_rows(const Tensor& host, const Rows& rows, const Tensor& dst,
-                       const Rows& dst_rows, const EventPtr& after) {
+                        const Rows& dst_rows, const EventPtr& after) {
   prepare_to_queue(host);
   RowJob job({dst, "dst", dst_rows, "dst_rows"}, {host, "self", rows, "rows"});
   // A `dst` on the CPU can be read as soon as this returns, so that copy is never queued.

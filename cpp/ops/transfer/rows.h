@@ -11,7 +11,9 @@ namespace tchk {
 Pending copy_rows(const Tensor& dst, const Rows& dst_rows, const Tensor& src, const Rows& src_rows);
 
 // These two are a HostTensor's, and start once `after` is done.
-Pending queue_write_rows(const Tensor& host, const Rows& rows, const Tensor& src, const Rows& src_rows, const EventPtr& after);
-Pending queue_read_rows(const Tensor& host, const Rows& rows, const Tensor& dst, const Rows& dst_rows, const EventPtr& after);
+Pending queue_write_rows(const Tensor& host, const Rows& rows, const Tensor& src,
+                         const Rows& src_rows, const EventPtr& after);
+Pending queue_read_rows(const Tensor& host, const Rows& rows, const Tensor& dst,
+                        const Rows& dst_rows, const EventPtr& after);
 
 }  // namespace tchk

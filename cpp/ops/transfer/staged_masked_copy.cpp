@@ -3,11 +3,11 @@
 #include <numeric>
 
 #include "cpp/core/elements.h"
-#include "cpp/ops/transfer/masked_copy.h"
-#include "cpp/ops/compact/nonzero.h"
 #include "cpp/core/parallel.h"
-#include "cpp/ops/transfer/row_batches.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/compact/nonzero.h"
+#include "cpp/ops/transfer/masked_copy.h"
+#include "cpp/ops/transfer/row_batches.h"
 #include "cuda/core/indexer.h"
 
 namespace tchk {

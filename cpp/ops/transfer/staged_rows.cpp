@@ -8,14 +8,14 @@
 namespace tchk {
 namespace {
 
-  // Whether the host's side is a range that fits the staging, and the other's indices are on a GPU.
-  bool can_stage_range(const RowJob& job) {
-    const RowChoice& gpu_rows = job.dst.is_cpu() ? job.sources : job.targets;
-    return gpu_rows.device().is_cuda() && job.host_rows().is_range() && job.host_rows().known_length() &&
-           covers_staging(job.dst, job.src) && have_same_signs(job.dst, job.src) &&
-           job.most_pairs() <= kernels::RowCopy::kMaxPairs &&
-           job.range_of(job.host_tensor(), job.host_rows()).nbytes() <= kRowStagingBytes;
-  }
+// Whether the host's side is a range that fits the staging, and the other's indices are on a GPU.
+bool can_stage_range(const RowJob& job) {
+  const RowChoice& gpu_rows = job.dst.is_cpu() ? job.sources : job.targets;
+  return gpu_rows.device().is_cuda() && job.host_rows().is_range() &&
+         job.host_rows().known_length() && covers_staging(job.dst, job.src) &&
+         have_same_signs(job.dst, job.src) && job.most_pairs() <= kernels::RowCopy::kMaxPairs &&
+         job.range_of(job.host_tensor(), job.host_rows()).nbytes() <= kRowStagingBytes;
+}
 
 // The indices stay where they are, which saves the wait for their download.
 Report copy_with_range_staged(RowJob job) {
@@ -32,19 +32,21 @@ Report copy_with_range_staged(RowJob job) {
 
 }  // namespace
 
-  bool is_quicker_staged(const RowJob& job) {
-    // Only the kernel applies a lazy sign without a copy of the whole source.
-    if ((job.dst.is_cuda() && job.src.is_cuda()) || !have_same_signs(job.dst, job.src)) return false;
-    const Tensor& host = job.host_tensor();
-    if (job.is_range_copy()) return !is_worth_reaching(job.range_of(host, job.host_rows()), job.tensor_device());
-    const kernels::Layout<1> row = layout_of(host.sizes(), {&host}, /*skipped_dims=*/1);
-    if (job.targets.device().is_cpu() && job.sources.device().is_cpu() &&
-        row.numel() * width_of(host) <= tuning::kMostBytesCheckedOnHost / std::max<int64_t>(job.most_pairs(), 1)) {
-      return true;
-    }
-    if (job.host_rows().is_range() && host.is_contiguous()) return false;
-    return row.ordered_by(0).run_length(0) * width_of(host) < tuning::kShortestPcieRunBytes;
+bool is_quicker_staged(const RowJob& job) {
+  // Only the kernel applies a lazy sign without a copy of the whole source.
+  if ((job.dst.is_cuda() && job.src.is_cuda()) || !have_same_signs(job.dst, job.src)) return false;
+  const Tensor& host = job.host_tensor();
+  if (job.is_range_copy())
+    return !is_worth_reaching(job.range_of(host, job.host_rows()), job.tensor_device());
+  const kernels::Layout<1> row = layout_of(host.sizes(), {&host}, /*skipped_dims=*/1);
+  if (job.targets.device().is_cpu() && job.sources.device().is_cpu() &&
+      row.numel() * width_of(host) <=
+          tuning::kMostBytesCheckedOnHost / std::max<int64_t>(job.most_pairs(), 1)) {
+    return true;
   }
+  if (job.host_rows().is_range() && host.is_contiguous()) return false;
+  return row.ordered_by(0).run_length(0) * width_of(host) < tuning::kShortestPcieRunBytes;
+}
 
 Report copy_staged(RowJob& job) {
   if (job.dst.is_cuda()) wait_if_pinned({&job.src}, job.dst.device());
@@ -56,19 +58,19 @@ Report copy_staged(RowJob& job) {
   return report_of(fault);
 }
 
-  void cut_source_down(RowJob& job) {
-    if (job.most_pairs() >= job.src.size(0)) return;
-    const auto rows = job.sources.valid_rows(job.dst);
-    if (!rows) return;
-    if (job.sources.is_range()) {
-      job.src = job.range_of(job.src, job.sources);
-    } else {
-      const Tensor gathered = staging_for(job.src, job.most_pairs());
-      move_rows_on_host(stored_bits(gathered), stored_bits(job.src), {{}, *rows, job.most_pairs()});
-      job.src = with_signs_of(job.src, gathered);
-      job.is_source_a_snapshot = true;
-    }
-    job.sources.become_first_rows(job.src.size(0));
+void cut_source_down(RowJob& job) {
+  if (job.most_pairs() >= job.src.size(0)) return;
+  const auto rows = job.sources.valid_rows(job.dst);
+  if (!rows) return;
+  if (job.sources.is_range()) {
+    job.src = job.range_of(job.src, job.sources);
+  } else {
+    const Tensor gathered = staging_for(job.src, job.most_pairs());
+    move_rows_on_host(stored_bits(gathered), stored_bits(job.src), {{}, *rows, job.most_pairs()});
+    job.src = with_signs_of(job.src, gathered);
+    job.is_source_a_snapshot = true;
   }
+  job.sources.become_first_rows(job.src.size(0));
+}
 
 }  // namespace tchk

@@ -6,8 +6,8 @@
 
 #include "cpp/core/checks.h"
 #include "cpp/core/elements.h"
-#include "cpp/ops/select/engine.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/select/engine.h"
 #include "cuda/transfer/download.h"
 
 namespace tchk {

@@ -19,8 +19,7 @@ CudaFacts cuda_facts() {
     // Trying the kernels on a GPU that is not in use would make a context there.
     const bool refuses_kernels =
         c10::cuda::hasPrimaryContext(device.index()) && !has_kernels(device);
-    facts.gpus.push_back(
-        {gpu.name, gpu.major, gpu.minor, gpu.totalGlobalMem, refuses_kernels});
+    facts.gpus.push_back({gpu.name, gpu.major, gpu.minor, gpu.totalGlobalMem, refuses_kernels});
   }
   return facts;
 }

@@ -1,14 +1,13 @@
 //! `Pending` as a future, and what happens to work in flight when its owner goes away.
 
-mod common;
-
 use std::pin::pin;
 use std::task::{Context, Waker};
 use std::time::Duration;
 use std::{mem, thread};
 
-use common::*;
 use futures_executor::block_on;
+
+use crate::common::*;
 
 on_each_device!(resolves_on_two_executors, comes_back_with_its_own_error);
 on_gpu!(

@@ -1,10 +1,9 @@
 //! `masked_copy_`.
 
-mod common;
-
-use common::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+
+use crate::common::*;
 
 on_each_device!(
     keeps_positions,

@@ -1,11 +1,9 @@
 //! Dropping neither waits nor holds up other work, and still frees the memory.
 
-mod common;
-
 use std::thread;
 use std::time::Duration;
 
-use common::*;
+use crate::common::*;
 
 on_gpu!(
     holds_up_no_other_work_when_stalled,

@@ -1,8 +1,6 @@
 //! Masks that pick whole rows: `a[mask]`, assignment to it, and masked updates of large tensors.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 on_gpu!(
     indexes_and_assigns_every_row_shape,

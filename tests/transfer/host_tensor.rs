@@ -1,9 +1,8 @@
 //! `HostTensor`.
 
-mod common;
-
-use common::*;
 use futures_executor::block_on;
+
+use crate::common::*;
 
 on_each_device!(
     queues_and_lends,

@@ -1,8 +1,6 @@
 //! `pinned_zeros`, `pin_` and `memory`.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 on_each_device!(
     makes_zeros,

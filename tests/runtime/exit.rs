@@ -1,14 +1,12 @@
 //! A program may end at any moment, with anything of ours alive or just dropped.
 
-mod common;
-
 use std::cell::RefCell;
 use std::pin::pin;
 use std::task::{Context, Waker};
 use std::time::Duration;
 use std::{process, thread};
 
-use common::*;
+use crate::common::*;
 
 on_each_device!(
     right_after_dropping_a_host_tensor,

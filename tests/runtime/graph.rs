@@ -1,10 +1,8 @@
 //! `Graph`.
 
-mod common;
-
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use common::*;
+use crate::common::*;
 
 on_gpu!(
     replays_our_ops_and_stock_ones_on_new_data,

@@ -1,8 +1,6 @@
 //! `nonzero`, `nonzero_padded`, `count_nonzero` and `Padded`.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 on_each_device!(
     matches_aten_in_every_layout,

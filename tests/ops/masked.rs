@@ -1,8 +1,6 @@
 //! `masked_select`, its padded and several-tensor forms, and `masked_scatter_`.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 on_each_device!(
     matches_aten_in_every_layout,

@@ -1,8 +1,6 @@
 //! `zeros`, `full`, `zero_` and `fill_`.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 on_each_device!(
     fills_only_the_view,

@@ -2,14 +2,13 @@
 //!
 //! `TCH_KERNELS_STRESS_SECONDS` sets for how long.
 
-mod common;
-
 use std::pin::pin;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
-use common::*;
 use futures_executor::block_on;
+
+use crate::common::*;
 
 on_gpu!(
     keeps_results_right_and_leaks_nothing_on_many_threads,

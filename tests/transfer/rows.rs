@@ -1,8 +1,6 @@
 //! `copy_rows_`.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 on_each_device!(
     writes_the_target_itself,

@@ -1,8 +1,6 @@
 //! `changes`.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 on_each_device!(
     reports_every_layout,

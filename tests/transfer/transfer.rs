@@ -1,8 +1,6 @@
 //! `to_host`, `to_host_all` and `to_device`.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 on_each_device!(
     downloads_every_layout,

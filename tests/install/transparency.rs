@@ -1,11 +1,9 @@
 //! Under `install`, a program cannot tell that our kernels ran, except by the clock.
 
-mod common;
-
 use std::collections::HashSet;
 use std::thread;
 
-use common::*;
+use crate::common::*;
 
 on_gpu!(
     assigns_only_what_the_mask_selects_when_stalled,

@@ -1,14 +1,12 @@
-//! `Stream`, `Event`, the sync debug mode and the profiler.
-
-mod common;
+//! `Stream`, `Event` and the sync debug mode.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use common::*;
 use tk::SyncDebugMode;
 
-on_each_device!(names_ops_in_the_profiler);
+use crate::common::*;
+
 on_gpu!(
     scopes_nest_and_survive_a_panic,
     stock_ops_follow_the_scope_when_stalled,
@@ -154,44 +152,4 @@ fn sync_debug_mode_warns() {
             String::from_utf8_lossy(&output.stderr).contains("synchronizing CUDA operation");
         assert!(output.status.success() && warned, "{output:?}");
     });
-}
-
-/// The trace that libtorch's profiler writes for `work`. tch does not bind the profiler.
-fn profile(work: impl FnOnce()) -> String {
-    type RecordProfile = [usize; 32];
-    unsafe extern "C" {
-        #[link_name = "_ZN5torch8autograd8profiler13RecordProfileC1ERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"]
-        fn construct(this: *mut RecordProfile, path: &cxx::CxxString);
-        #[link_name = "_ZN5torch8autograd8profiler13RecordProfileD1Ev"]
-        fn destroy(this: *mut RecordProfile);
-    }
-    let path = std::env::temp_dir().join(format!("tch-kernels-{}.json", std::process::id()));
-    cxx::let_cxx_string!(name = path.to_str().unwrap());
-    let mut profiler = [0; 32];
-    // SAFETY: the object is two pointers, so it fits, and it stays in place until it is destroyed.
-    unsafe {
-        construct(&mut profiler, &name);
-        work();
-        destroy(&mut profiler);
-    }
-    let trace = std::fs::read_to_string(&path).unwrap();
-    std::fs::remove_file(path).unwrap();
-    trace
-}
-
-fn names_ops_in_the_profiler(device: Device) {
-    let (mut t, mask) = (on(device, &[1, 2]), on(device, &[true, false]));
-    let trace = profile(|| {
-        let mut other = tk::zeros([2], (Kind::Int, device)).unwrap();
-        tk::fill_(&mut t, 3).unwrap();
-        tk::masked_copy_(&mut other, &mask, &t).unwrap();
-        tk::copy_rows_(&mut other, .., &t, ..).unwrap();
-        let _ = (tk::where_self(&t, &mask, &t), tk::nonzero(&t), tk::masked_select(&t, &mask));
-        let _ = (tk::to_host(&t), tk::changes(&t, &mut other, 1));
-    });
-    for op in "zeros fill_ masked_copy_ copy_rows_ where_self nonzero masked_select to_host changes"
-        .split(' ')
-    {
-        assert!(trace.contains(&format!("\"tch_kernels::{op}\"")), "{op} is not in the trace");
-    }
 }

@@ -1,12 +1,11 @@
-//! `install`, `uninstall` and `diagnose`.
-
-mod common;
-mod programs;
+//! `install` and `uninstall`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use common::*;
 use tch::TchError;
+
+use crate::common::*;
+use crate::programs;
 
 on_each_device!(
     serves_stock_calls,
@@ -18,9 +17,8 @@ on_each_device!(
     leaves_programs_unchanged,
     is_silent,
     switches_while_other_threads_run,
-    diagnoses_the_machine,
 );
-on_gpu!(adds_no_wait_when_stalled, can_be_captured, diagnoses_without_making_a_context);
+on_gpu!(adds_no_wait_when_stalled, can_be_captured);
 
 type Call<'a> = &'a dyn Fn() -> Result<Tensor, TchError>;
 
@@ -266,41 +264,6 @@ fn switches_while_other_threads_run(device: Device) {
         done.store(true, Ordering::Relaxed);
         assert!(outcomes.into_iter().all(Result::unwrap));
     });
-}
-
-fn diagnoses_the_machine(device: Device) {
-    let report = tk::diagnose().to_string();
-    assert!(report.contains("libtorch 2."), "{report}");
-    assert_eq!(report.contains("GPU 0: "), !report.contains("CUDA is off: "), "{report}");
-    assert!(
-        !device.is_cuda() || report.contains("kernels: sm_") && report.contains("GPU 0: "),
-        "{report}"
-    );
-}
-
-/// A context takes hundreds of megabytes, on a GPU that may be another program's.
-fn diagnoses_without_making_a_context() {
-    let has_context = || {
-        type GetState = extern "C" fn(i32, &mut u32, &mut i32) -> i32;
-        let (mut flags, mut is_active) = (0, 0);
-        // SAFETY: the driver's function has this signature, and has been found.
-        let get_state = unsafe {
-            let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
-            let found = libc::dlsym(driver, c"cuDevicePrimaryCtxGetState".as_ptr());
-            assert!(!found.is_null());
-            std::mem::transmute::<*mut libc::c_void, GetState>(found)
-        };
-        assert_eq!(get_state(0, &mut flags, &mut is_active), 0);
-        is_active != 0
-    };
-    let child = || {
-        let report = tk::diagnose().to_string();
-        assert!(!has_context());
-        let _t = on(GPU, &[1]);
-        assert!(has_context());
-        assert_eq!(tk::diagnose().to_string(), report);
-    };
-    in_new_process(child, assert_clean_exit);
 }
 
 fn stock_calls_that_do_not_wait(t: &Tensor) -> Tensor {

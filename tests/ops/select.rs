@@ -1,8 +1,6 @@
 //! `where_self`, `where_scalarother`, `masked_fill` and `masked_fill_`.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 on_each_device!(
     matches_aten_in_every_layout,

@@ -1,0 +1,121 @@
+//! Seeded random calls of every op in the table against aten, by every route.
+//!
+//! `TCH_KERNELS_RANDOM_CALLS` sets how many, and `TCH_KERNELS_RANDOM_SEED` which.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use crate::case::{Autograd, Case, MASK_POOLS, POOL, Pools, Route};
+use crate::common::*;
+use crate::table::Op;
+
+on_each_device!(matches_aten);
+
+const MAX_RANK: usize = 5;
+
+#[derive(Clone, Copy, Debug)]
+enum Spread {
+    Full,
+    Expanded,
+    One,
+}
+
+/// How an operand lies in memory, whatever its shape.
+#[derive(Clone, Debug)]
+struct Arrangement {
+    /// Dimensions from the innermost outward.
+    order: Vec<usize>,
+    step: i64,
+    padding: [i64; MAX_RANK],
+    spread: [Spread; MAX_RANK],
+    dropped_dims: usize,
+    offset: i64,
+}
+
+impl Arrangement {
+    fn strategy() -> impl Strategy<Value = Self> {
+        let natural: Vec<_> = (0..MAX_RANK).rev().collect();
+        let order = prop_oneof![3 => Just(natural.clone()), 1 => Just(natural).prop_shuffle()];
+        let mostly =
+            |usual: i64, rare: std::ops::Range<i64>| prop_oneof![4 => Just(usual), 1 => rare];
+        let spread = prop_oneof![6 => Just(Spread::Full), 1 => Just(Spread::Expanded), 1 => Just(Spread::One)];
+        let (padding, spread) =
+            (prop::array::uniform(mostly(0, 1..3)), prop::array::uniform(spread));
+        (order, mostly(1, 2..4), padding, spread, mostly(0, 1..4), prop_oneof![Just(0), 1..70_i64])
+            .prop_map(|(order, step, padding, spread, dropped_dims, offset)| Self {
+                order,
+                step,
+                padding,
+                spread,
+                dropped_dims: dropped_dims as usize,
+                offset,
+            })
+    }
+
+    fn view(&self, shape: &[i64], broadcasts: bool) -> View {
+        let shape = &shape[if broadcasts { self.dropped_dims.min(shape.len()) } else { 0 }..];
+        let mut view = View::new(shape, &vec![0; shape.len()], self.offset);
+        let mut stride = self.step;
+        for &d in self.order.iter().filter(|&&d| d < shape.len()) {
+            match self.spread[d] {
+                Spread::Expanded if broadcasts => continue,
+                Spread::One if broadcasts => view.size[d] = 1,
+                _ => {}
+            }
+            view.stride[d] = stride;
+            stride *= view.size[d].max(1) + self.padding[d];
+        }
+        view
+    }
+}
+
+fn cases() -> impl Strategy<Value = Case> {
+    let length = prop_oneof![1 => Just(0_i64), 12 => 1..6_i64, 8 => 6..70_i64, 4 => 70..3000_i64, 1 => 3000..60_000_i64];
+    let shape = prop::collection::vec(length, 0..=MAX_RANK).prop_map(|mut shape| {
+        while shape.iter().map(|&n| i128::from(n + 2)).product::<i128>() > i128::from(POOL / 8) {
+            *shape.iter_mut().max().unwrap() /= 2;
+        }
+        shape
+    });
+    let autograd = prop_oneof![4 => Just(Autograd::Untracked), 1 => Just(Autograd::Recording), 1 => Just(Autograd::Paused)];
+    let value = prop::sample::select(&[0.0, -0.0, 1.0, 2.5, 100.0, -3.0, 1e9, f64::INFINITY]);
+    let call = prop::sample::select(Op::all().collect::<Vec<_>>())
+        .prop_flat_map(|op| (Just(op), prop::sample::select(Route::all(op))));
+    let (kind, arrangements) =
+        (prop::sample::select(&KINDS), prop::array::uniform(Arrangement::strategy()));
+    (call, kind, shape, arrangements, 0..MASK_POOLS, 0..POOL / 64, value, autograd).prop_map(
+        |((op, route), kind, shape, [t, mask, other], density, start, value, autograd)| {
+            let views =
+                [t.view(&shape, !op.in_place), mask.view(&shape, true), other.view(&shape, true)];
+            let differentiable =
+                matches!(kind, Kind::Half | Kind::BFloat16 | Kind::Float | Kind::Double);
+            let autograd = if differentiable { autograd } else { Autograd::Untracked };
+            Case { op, route, kind, views, density, start: 16 * start, value, autograd, out: None }
+        },
+    )
+}
+
+fn matches_aten(device: Device) {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let mut runner = TestRunner::new(Config {
+        cases: setting("TCH_KERNELS_RANDOM_CALLS", 3000),
+        rng_seed: RngSeed::Fixed(setting("TCH_KERNELS_RANDOM_SEED", 1).into()),
+        failure_persistence: None,
+        max_shrink_iters: 200,
+        ..Config::default()
+    });
+    let (pools, before) = (Pools::new(device), tk::stats().kernel_calls);
+    let verdict = runner.run(&cases(), |case| {
+        case.check(&pools);
+        Ok(())
+    });
+    verdict.unwrap_or_else(|failure| {
+        panic!("{}", failure.to_string().split_whitespace().collect::<Vec<_>>().join(" "))
+    });
+    let kernel_calls = tk::stats().kernel_calls - before;
+    assert_eq!(
+        kernel_calls > u64::from(runner.config().cases) / 2,
+        device.is_cuda(),
+        "{kernel_calls}"
+    );
+}

@@ -1,0 +1,151 @@
+//! `profile`.
+
+use std::panic::catch_unwind;
+use std::time::Duration;
+
+use crate::common::*;
+
+on_each_device!(
+    names_ops_in_the_profiler,
+    lists_ops_by_time,
+    follows_a_backward_pass,
+    is_taken_one_at_a_time,
+    survives_a_panic,
+    is_silent,
+);
+on_gpu!(marks_served_calls_syncs_and_copies, leaves_earlier_work_out_when_stalled, sees_a_replay);
+
+/// The calls of an op, and how many were served, waited and crossed PCIe.
+#[track_caller]
+fn counts(profile: &tk::Profile, name: &str) -> [u64; 4] {
+    let Some(op) = profile.op(name) else { panic!("no {name} in:\n{profile}") };
+    [op.calls, op.served, op.syncs, op.pcie_copies]
+}
+
+fn names_ops_in_the_profiler(device: Device) {
+    let (mut t, mask) = (on(device, &[1, 2]), on(device, &[true, false]));
+    let ((), profile) = tk::profile(|| {
+        let mut other = tk::zeros([2], (Kind::Int, device)).unwrap();
+        tk::fill_(&mut t, 3).unwrap();
+        tk::masked_copy_(&mut other, &mask, &t).unwrap();
+        tk::copy_rows_(&mut other, .., &t, ..).unwrap();
+        let _ = (tk::where_self(&t, &mask, &t), tk::nonzero(&t), tk::masked_select(&t, &mask));
+        let _ = (tk::to_host(&t), tk::changes(&t, &mut other, 1));
+    })
+    .unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("trace.json");
+    profile.save_chrome_trace(&path).unwrap();
+    let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    for op in "zeros fill_ masked_copy_ copy_rows_ where_self nonzero masked_select to_host changes"
+        .split(' ')
+    {
+        let name = format!("tch_kernels::{op}");
+        assert!(events.iter().any(|event| event["name"] == name), "{op} is not in the trace");
+        assert_eq!(counts(&profile, &name)[0], 1, "{op}");
+    }
+
+    let error = profile.save_chrome_trace(path.join("below a file")).unwrap_err();
+    assert!(
+        matches!(error, Error::Io { .. }) && error.to_string().contains("below a file"),
+        "{error}"
+    );
+}
+
+fn lists_ops_by_time(device: Device) {
+    let t = Tensor::ones([64, 64], (Kind::Float, device));
+    let (sum, profile) = tk::profile(|| t.mm(&t).mm(&t).sum(None)).unwrap();
+    assert_eq!(sum.double_value(&[]), 64_f64.powi(4));
+    assert_eq!(counts(&profile, "aten::mm")[..2], [2, 0]);
+    let product = profile.op("aten::mm").unwrap();
+    assert!(product.cpu_time > Duration::ZERO && product.cpu_time < profile.cpu_time());
+    assert_eq!(product.gpu_time > Duration::ZERO, device.is_cuda(), "{profile}");
+    assert!(profile.ops().iter().rev().is_sorted_by_key(|op| (op.gpu_time, op.cpu_time)));
+
+    let table = profile.to_string();
+    let names = table.lines().map(|line| line.rsplit("  ").next().unwrap());
+    let ops = profile.ops().iter().map(|op| op.name.as_str());
+    assert!(names.eq(["op"].into_iter().chain(ops).chain(["total"])), "{table}");
+    assert_eq!(tk::profile(|| ()).unwrap().1.ops(), []);
+}
+
+fn follows_a_backward_pass(device: Device) {
+    let (leaf, mask) =
+        (on(device, &[1.0, 2.0]).set_requires_grad(true), on(device, &[true, false]));
+    tk::install().unwrap();
+    let ((), profile) = tk::profile(|| leaf.masked_fill(&mask, 0).sum(None).backward()).unwrap();
+    assert_eq!(
+        counts(&profile, "aten::masked_fill")[..2],
+        [2, if device.is_cuda() { 2 } else { 0 }]
+    );
+}
+
+fn marks_served_calls_syncs_and_copies() {
+    let (t, mask) = (random(&[1 << 16], Kind::Int, GPU), random_mask(&[1 << 16], 0.5, GPU));
+    let mut host = tk::pinned_zeros([1 << 16], Kind::Int).unwrap();
+    tk::install().unwrap();
+    let (_, profile) = tk::profile(|| {
+        let _ = (t.masked_fill(&mask, 0), t.nonzero(), t.to(CPU), t.neg());
+        let _ = (t.count_nonzero(None), t.view([2, -1]).count_nonzero(0));
+        tk::masked_copy_(&mut host, &mask, &t).unwrap();
+        synchronize();
+        tk::to_host(&t).unwrap()
+    })
+    .unwrap();
+    let expected = [
+        ("aten::masked_fill", [1, 1, 0, 0]),
+        ("aten::nonzero", [1, 1, 1, 0]),
+        ("aten::neg", [1, 0, 0, 0]),
+        ("tch_kernels::masked_copy_", [1, 1, 1, 1]),
+        ("cudaDeviceSynchronize", [1, 0, 1, 0]),
+    ];
+    for (name, expected) in expected {
+        assert_eq!(counts(&profile, name), expected, "{name} in:\n{profile}");
+    }
+    assert_eq!(counts(&profile, "aten::count_nonzero")[1], 1, "{profile}");
+    assert_eq!(counts(&profile, "aten::copy_")[2], 1, "{profile}");
+    assert_eq!(profile.ops().iter().map(|op| op.pcie_copies).sum::<u64>(), 3, "{profile}");
+    assert!(profile.op("aten::masked_fill").unwrap().gpu_time > Duration::ZERO, "{profile}");
+}
+
+fn leaves_earlier_work_out_when_stalled() {
+    let t = on(GPU, &[1]);
+    let _stall = Stall::start();
+    let (_, profile) = tk::profile(|| t.neg()).unwrap();
+    assert_eq!(profile.gpu_time(), profile.op("aten::neg").unwrap().gpu_time, "{profile}");
+}
+
+fn sees_a_replay() {
+    let t = on(GPU, &[1]);
+    let capture = || {
+        assert!(matches!(tk::profile(|| ()), Err(Error::NotCapturable { op: "profile", .. })));
+        Ok(t.neg())
+    };
+    let (mut graph, negated) = Graph::capture(GPU, capture).unwrap();
+    let (_, profile) = tk::profile(|| graph.replay().unwrap()).unwrap();
+    assert!(profile.gpu_time() > Duration::ZERO, "{profile}");
+    assert_eq!(values::<i32>(&negated), [-1]);
+}
+
+fn is_taken_one_at_a_time(device: Device) {
+    let second =
+        || tk::profile(|| unreachable!("a refused profile runs nothing")).map(|((), _)| ());
+    let (_, profile) = tk::profile(|| {
+        assert_invalid(second(), &["profile", "one profile"]);
+        assert_invalid(std::thread::spawn(second).join().unwrap(), &["one profile"]);
+        on(device, &[1]).neg()
+    })
+    .unwrap();
+    assert_eq!(counts(&profile, "aten::neg")[0], 1);
+}
+
+fn survives_a_panic(device: Device) {
+    let negate = || on(device, &[1]).neg();
+    assert!(catch_unwind(|| tk::profile(|| panic!("on purpose, after {}", negate()))).is_err());
+    assert_eq!(counts(&tk::profile(negate).unwrap().1, "aten::neg")[0], 1);
+}
+
+fn is_silent(device: Device) {
+    in_new_process(|| drop(tk::profile(|| on(device, &[1]).neg()).unwrap()), assert_clean_exit);
+}
