@@ -25,8 +25,9 @@ attempt() {
 # Prints 'PROGRAM FILE TEST' for each test that TESTS and these arguments select. It fails if a
 # program does not start or nothing is selected, so that neither passes for success.
 list_tests() {
+  [[ " $* " == *" --list "* ]] || set -- "$@" --list
   for program in "$bundle"/test/*; do
-    "$program" --list "$@" | sed -n "s/^\(\([^:]*\)::.*\): test$/${program##*/} \2 \1/p" || exit
+    "$program" "$@" | sed -n "s/^\(\([^:]*\)::.*\): test$/${program##*/} \2 \1/p" || exit
   done | awk -v files=" ${TESTS:-} " 'files == "  " || index(files, " " $2 " ")' | grep . ||
     { echo "no test is selected" >&2; return 1; }
 }
@@ -34,12 +35,12 @@ list_tests() {
 # run_listed LABEL ARGS: runs the tests that the input lists, which are all in one program.
 # `wrapper` holds the command to run it under.
 run_listed() {
-  local listed names argument arguments=()
+  local listed names
   listed=$(cat)
   mapfile -t names < <(cut -d' ' -f3 <<<"$listed")
   # A filter would also match other files' tests, so each test is named in full.
-  for argument in "${@:2}"; do [[ $argument == --exact ]] || arguments+=("$argument"); done
-  attempt "$1" "${wrapper[@]}" "$bundle/test/${listed%% *}" --quiet --exact "${arguments[@]}" "${names[@]}"
+  [[ " $* " == *" --exact "* ]] || set -- "$@" --exact
+  attempt "$1" "${wrapper[@]}" "$bundle/test/${listed%% *}" --quiet "${@:2}" "${names[@]}"
 }
 
 # run_programs LABEL LISTED ARGS: one process for each program, as under cargo.

@@ -16,6 +16,9 @@ use crate::error::{Error, InOp, Result};
 /// Profiling adds some microseconds to each op, and the first call of an op also loads its
 /// kernels, so run the code once beforehand.
 ///
+/// libtorch prints a harmless `ERROR` line if there is no NVIDIA driver, and another if the first
+/// profile is not taken on the main thread.
+///
 /// ```
 /// # use tch_kernels::tch::{Device, Kind, Tensor};
 /// tch_kernels::install()?;

@@ -50,7 +50,7 @@ fn leaves_an_op_wholly_to_aten() {
     let before = tk::op_stats();
     assert_eq!(values::<i32>(&t.masked_select(&mask)), [1]);
     assert_eq!(tk::op_stats(), before);
-    served(GPU, || tk::masked_select(&t, &mask));
+    let _ = served(GPU, || tk::masked_select(&t, &mask));
 }
 
 fn leaves_out_what_the_environment_names(device: Device) {

@@ -20,8 +20,9 @@ fn cover_every_op_that_can_be_installed() {
 }
 
 /// A small tensor with gaps, and a large transposed one.
-fn two_views() -> [View; 2] {
+fn with_two_views(route: Route) -> [(Route, View); 2] {
     [View::new(&[33, 129], &[131, 1], 3), View::new(&[300, 200], &[1, 300], 0)]
+        .map(|view| (route, view))
 }
 
 fn match_aten_in_every_layout(device: Device) {
@@ -29,27 +30,26 @@ fn match_aten_in_every_layout(device: Device) {
     let mut densities = (0..MASK_POOLS).cycle();
     for op in Op::all() {
         let mut routes = Route::all(op).iter().cycle();
-        for (view, kind) in
-            View::awkward().iter().flat_map(|view| ONE_KIND_PER_WIDTH.map(|kind| (view, kind)))
-        {
-            let (route, partners) = (*routes.next().unwrap(), view.partners());
-            for (mask, other) in partners.iter().zip(partners.iter().cycle().skip(1)) {
-                let views = [view, mask, other].map(View::clone);
-                let case = Case {
-                    views,
-                    density: densities.next().unwrap(),
-                    ..Case::new(op, route, kind, view)
-                };
-                assert!(case.check(&pools), "aten rejects {case:?}");
+        for view in View::awkward() {
+            // Some ops need a dimension, or an element.
+            let may_be_rejected = view.size.is_empty() || view.size.contains(&0);
+            let partners = view.partners();
+            for kind in ONE_KIND_PER_WIDTH {
+                let mut case = Case::new(op, *routes.next().unwrap(), kind, &view);
+                for (mask, other) in partners.iter().zip(partners.iter().cycle().skip(1)) {
+                    case.views = [&view, mask, other].map(View::clone);
+                    case.density = densities.next().unwrap();
+                    assert!(case.check(&pools) || may_be_rejected, "aten rejects {case:?}");
+                }
             }
         }
     }
 }
 
 fn match_aten_in_every_dtype(device: Device) {
-    let (pools, [view, _]) = (Pools::new(device), two_views());
+    let pools = Pools::new(device);
     for op in Op::all() {
-        for &route in Route::all(op) {
+        for (route, view) in Route::all(op).iter().copied().flat_map(with_two_views) {
             let is_taken = |&kind: &Kind| Case::new(op, route, kind, &view).check(&pools);
             let taken: Vec<_> = KINDS.into_iter().filter(is_taken).collect();
             assert!(taken.contains(&Kind::Float), "{op:?} takes only {taken:?}");
@@ -60,15 +60,14 @@ fn match_aten_in_every_dtype(device: Device) {
 fn match_aten_in_out_forms(device: Device) {
     let pools = Pools::new(device);
     for op in Op::all().filter(|op| op.stock_out.is_some()) {
-        for view in two_views() {
-            for out in [Out::Empty, Out::Contiguous, Out::Strided] {
-                for (route, mask) in [Route::Installed, Route::Verified]
-                    .into_iter()
-                    .flat_map(|route| view.partners().into_iter().map(move |mask| (route, mask)))
-                {
-                    let views = [view.clone(), mask, view.clone()];
-                    let case =
-                        Case { views, out: Some(out), ..Case::new(op, route, Kind::Int, &view) };
+        for (route, view) in
+            [Route::Installed, Route::Verified].into_iter().flat_map(with_two_views)
+        {
+            let mut case = Case::new(op, route, Kind::Int, &view);
+            for mask in view.partners() {
+                case.views[1] = mask;
+                for out in [Out::Empty, Out::Contiguous, Out::Strided] {
+                    case.out = Some(out);
                     assert!(case.check(&pools) || out != Out::Contiguous, "aten rejects {case:?}");
                 }
             }
@@ -79,12 +78,9 @@ fn match_aten_in_out_forms(device: Device) {
 fn have_the_gradients_of_aten(device: Device) {
     let pools = Pools::new(device);
     for op in Op::all() {
-        for &route in Route::all(op) {
-            for (view, autograd) in two_views()
-                .iter()
-                .flat_map(|view| [(view, Autograd::Recording), (view, Autograd::Paused)])
-            {
-                let case = Case { autograd, ..Case::new(op, route, Kind::Float, view) };
+        for (route, view) in Route::all(op).iter().copied().flat_map(with_two_views) {
+            for autograd in [Autograd::Recording, Autograd::Paused] {
+                let case = Case { autograd, ..Case::new(op, route, Kind::Float, &view) };
                 assert!(case.check(&pools), "aten rejects {case:?}");
             }
         }

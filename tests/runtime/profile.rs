@@ -11,7 +11,7 @@ on_each_device!(
     follows_a_backward_pass,
     is_taken_one_at_a_time,
     survives_a_panic,
-    is_silent,
+    lets_the_process_exit,
 );
 on_gpu!(marks_served_calls_syncs_and_copies, leaves_earlier_work_out_when_stalled, sees_a_replay);
 
@@ -146,6 +146,7 @@ fn survives_a_panic(device: Device) {
     assert_eq!(counts(&tk::profile(negate).unwrap().1, "aten::neg")[0], 1);
 }
 
-fn is_silent(device: Device) {
-    in_new_process(|| drop(tk::profile(|| on(device, &[1]).neg()).unwrap()), assert_clean_exit);
+fn lets_the_process_exit(device: Device) {
+    let child = || drop(tk::profile(|| on(device, &[1]).neg()).unwrap());
+    in_new_process(child, |output| assert!(output.status.success(), "{output:?}"));
 }
