@@ -9,11 +9,10 @@ use crate::error::{Error, InOp, Result};
 /// Puts our kernels in libtorch's dispatcher, so that stock tch calls, other crates, backward
 /// passes and TorchScript models use them.
 ///
-/// It covers `fill_`, `zero_` (and so `zeros`, `full` and `zeros_like`), `where`, `masked_fill`,
-/// `nonzero`, `nonzero_static`, `count_nonzero`, `masked_select`, `masked_scatter_`, and reading or
-/// assigning through one boolean mask. Results, strides, errors and gradients stay aten's, and so
-/// does the device-side assert for a `masked_scatter_` source that is too short. So do the
-/// elements that an op writes, the memory that a result holds, and the rules for streams.
+/// It covers the ops that [`InstallOptions::ops`] lists, and those that aten builds on them, such as
+/// `zeros` and `full`. Results, strides, errors and gradients stay aten's, and so does the
+/// device-side assert for a `masked_scatter_` source that is too short. So do the elements that an
+/// op writes, the memory that a result holds, and the rules for streams.
 ///
 /// The environment variables of [`InstallOptions`] apply here too.
 ///

@@ -109,6 +109,8 @@ impl Calls {
             "[crosses PCIe]" => record.pcie_copies = 1,
             // An override is the stock op's kernel, and not a call of its own.
             name if name.starts_with("tch_kernels::") && record.name.starts_with("aten::") => {}
+            // Nor is one overload of an op that another forwards to.
+            name if name == record.name => {}
             name => {
                 record.cpu_time = record.cpu_time.saturating_sub(op.time());
                 return self.add(name, op.time());

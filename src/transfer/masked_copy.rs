@@ -9,7 +9,7 @@ use crate::error::{InOp, Result};
 ///
 /// `mask` and `src` broadcast to the shape of `dst`. Each selected element keeps its position,
 /// unlike in [`masked_scatter_`](crate::masked_scatter_). The kernel reads and writes
-/// [pinned](crate::pin_) tensors directly, and only the lines that the mask selects. Pageable
+/// [pinned](crate::pin_) tensors directly, and only the cache lines that the mask selects. Pageable
 /// tensors pass through at most 48 MiB of pinned staging, and under a sparse mask only their
 /// selected elements do.
 ///

@@ -72,9 +72,11 @@ fn gives_the_reason_for_each_decline() {
     let alias = gapped.shallow_clone();
     assert_counts("masked_scatter_", Some(Overlap), || gapped.f_masked_scatter_(&short, &alias));
     assert_counts("count_nonzero", Some(Argument), || t.count_nonzero(0));
-    assert_counts("nonzero_static", Some(Slower), || {
-        Graph::capture(GPU, || Ok(flags.nonzero_static(9, -1))).unwrap()
-    });
+    let captured = || {
+        assert_counts("nonzero_static", Some(Slower), || flags.nonzero_static(9, -1));
+        Ok(())
+    };
+    Graph::capture(GPU, captured).unwrap();
 }
 
 fn counts_a_call_once() {

@@ -138,12 +138,18 @@ fn takes_operands_that_share_memory() {
 fn skips_calls_that_must_not_wait() {
     let mut t = on(GPU, &[1, 2]);
     install_verified();
-    let [calls, verified] = calls_and_verified();
+    let [_, verified] = calls_and_verified();
     tk::set_sync_debug_mode(tk::SyncDebugMode::Error);
-    let _ = t.fill_(3);
+    let _ = served(GPU, || Ok(t.fill_(3)));
     tk::set_sync_debug_mode(tk::SyncDebugMode::Off);
-    let (mut graph, _) = Graph::capture(GPU, || Ok(t.get(1).fill_(4))).unwrap();
-    graph.replay().unwrap();
-    assert_eq!(calls_and_verified(), [calls + 2, verified]);
+    assert_eq!(calls_and_verified()[1], verified);
+
+    let captured = || {
+        let [_, verified] = calls_and_verified();
+        let _ = served(GPU, || Ok(t.get(1).fill_(4)));
+        assert_eq!(calls_and_verified()[1], verified);
+        Ok(())
+    };
+    Graph::capture(GPU, captured).unwrap().0.replay().unwrap();
     assert_eq!(values::<i32>(&t), [3, 4]);
 }

@@ -44,8 +44,8 @@ fn replays_on_new_data() {
     for case in cases(|op| op.can_be_captured) {
         let mut sample = new_sample(&case);
         case.route.open();
-        let capture = || Graph::capture(GPU, || case.route.call(case.op, &sample)).unwrap();
-        let ((mut graph, result), was_served) = case.watch(capture);
+        let call = || Ok(case.watch(|| case.route.call(case.op, &sample).unwrap()));
+        let (mut graph, (result, was_served)) = Graph::capture(GPU, call).unwrap();
         assert!(was_served, "{case:?}");
         tk::uninstall();
         for _ in 0..2 {

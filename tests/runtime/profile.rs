@@ -67,6 +67,8 @@ fn lists_ops_by_time(device: Device) {
     let names = table.lines().map(|line| line.rsplit("  ").next().unwrap());
     let ops = profile.ops().iter().map(|op| op.name.as_str());
     assert!(names.eq(["op"].into_iter().chain(ops).chain(["total"])), "{table}");
+    let (_, one_overload_calls_another) = tk::profile(|| t.count_nonzero(None)).unwrap();
+    assert_eq!(counts(&one_overload_calls_another, "aten::count_nonzero")[0], 1);
     assert_eq!(tk::profile(|| ()).unwrap().1.ops(), []);
 }
 
@@ -95,7 +97,10 @@ fn marks_served_calls_syncs_and_copies() {
     .unwrap();
     let expected = [
         ("aten::masked_fill", [1, 1, 0, 0]),
-        ("aten::nonzero", [1, 1, 1, 0]),
+        // Its count crosses PCIe.
+        ("aten::nonzero", [1, 1, 1, 1]),
+        ("aten::count_nonzero", [2, 1, 0, 0]),
+        ("tch_kernels::to_host", [1, 1, 0, 1]),
         ("aten::neg", [1, 0, 0, 0]),
         ("tch_kernels::masked_copy_", [1, 1, 1, 1]),
         ("cudaDeviceSynchronize", [1, 0, 1, 0]),
@@ -103,9 +108,8 @@ fn marks_served_calls_syncs_and_copies() {
     for (name, expected) in expected {
         assert_eq!(counts(&profile, name), expected, "{name} in:\n{profile}");
     }
-    assert_eq!(counts(&profile, "aten::count_nonzero")[1], 1, "{profile}");
     assert_eq!(counts(&profile, "aten::copy_")[2], 1, "{profile}");
-    assert_eq!(profile.ops().iter().map(|op| op.pcie_copies).sum::<u64>(), 3, "{profile}");
+    assert_eq!(profile.ops().iter().map(|op| op.pcie_copies).sum::<u64>(), 4, "{profile}");
     assert!(profile.op("aten::masked_fill").unwrap().gpu_time > Duration::ZERO, "{profile}");
 }
 
