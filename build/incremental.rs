@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+use std::time::SystemTime;
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
@@ -40,11 +41,10 @@ impl Job {
     }
 
     fn run(mut self, object: &Path) -> Result<()> {
-        // The stamp has the time at which the compiler started, so that an edit made while it runs
-        // still counts. It gets its name only once the object is whole.
-        let (started, stamp) = (object.with_extension("started"), object.with_extension("stamp"));
-        let _ = fs::remove_file(&stamp);
-        fs::write(&started, "")?;
+        // The stamp is written only once the object is whole.
+        let stamp = object.with_extension("stamp");
+        fs::write(&stamp, "")?;
+        let started = fs::metadata(&stamp)?.modified()?;
         self.command.args(["-MD", "-MF"]).arg(object.with_extension("d"));
         self.command.arg("-c").arg(&self.source).arg("-o").arg(object);
         let compiler = self.command.get_program().display().to_string();
@@ -53,18 +53,28 @@ impl Job {
         let source = self.source.display();
         ensure!(output.status.success(), "{compiler} failed on {source}:\n{messages}");
         messages.lines().for_each(|line| println!("cargo::warning={line}"));
-        Ok(fs::rename(started, stamp)?)
+        // The compiler may have missed an edit that was made while it ran.
+        let inputs =
+            inputs_of(object).filter(|inputs| inputs.iter().all(|&(time, _)| time <= started));
+        if let Some(inputs) = inputs {
+            fs::write(stamp, format!("{inputs:?}"))?;
+        }
+        Ok(())
     }
 }
 
-/// Whether every file that the compiler read for `object` is older than that run.
+/// Whether every file that the compiler read for `object` is as it was then. Being no newer is not
+/// enough: a restored backup, or another libtorch unpacked in the same place, can be older.
 fn is_fresh(object: &Path) -> bool {
-    let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-    let Some(stamp) = modified(&object.with_extension("stamp")) else { return false };
+    let stamp = fs::read_to_string(object.with_extension("stamp")).unwrap_or_default();
+    object.exists() && inputs_of(object).is_some_and(|inputs| format!("{inputs:?}") == stamp)
+}
+
+/// The time and size of each file that the compiler read for `object`, system headers included.
+fn inputs_of(object: &Path) -> Option<Vec<(SystemTime, u64)>> {
     // The compiler lists them as a rule for make, whose escapes are the shell's.
-    let rule = fs::read_to_string(object.with_extension("d")).unwrap_or_default();
-    let inputs =
-        rule.split_once(": ").and_then(|(_, inputs)| shlex::split(&inputs.replace("\\\n", " ")));
-    let is_older = |input: &String| modified(input.as_ref()).is_some_and(|time| time <= stamp);
-    object.exists() && inputs.is_some_and(|inputs| inputs.iter().all(is_older))
+    let rule = fs::read_to_string(object.with_extension("d")).ok()?;
+    let paths = shlex::split(&rule.split_once(": ")?.1.replace("\\\n", " "))?;
+    let describe = |file: fs::Metadata| Some((file.modified().ok()?, file.len()));
+    paths.iter().map(|path| describe(fs::metadata(path).ok()?)).collect()
 }
