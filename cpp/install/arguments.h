@@ -2,12 +2,27 @@
 #pragma once
 
 #include <ATen/core/List.h>
+#include <c10/util/OptionalArrayRef.h>
 
 #include "cpp/runtime/tensor.h"
 
 namespace tchk::install {
 
 using OptionalTensors = c10::List<std::optional<Tensor>>;
+
+// The types of argument that hold no tensor. Any type that is neither one of these nor handled by
+// Operands and Shadow is a compile error, so that no tensor can be missed.
+template <class T>
+constexpr bool kHoldsNoTensor = std::is_arithmetic_v<T> || std::is_enum_v<T> ||
+                                std::is_same_v<T, at::Scalar> || std::is_same_v<T, c10::SymInt>;
+template <class T>
+constexpr bool kHoldsNoTensor<std::optional<T>> = kHoldsNoTensor<T>;
+template <class T>
+constexpr bool kHoldsNoTensor<c10::ArrayRef<T>> = kHoldsNoTensor<T>;
+template <class T>
+constexpr bool kHoldsNoTensor<c10::OptionalArrayRef<T>> = kHoldsNoTensor<T>;
+template <class T>
+using IfNoTensor = std::enable_if_t<kHoldsNoTensor<T>>;
 
 // The pointers are valid while the arguments are.
 class Operands {
@@ -22,7 +37,10 @@ class Operands {
   Tensor* target() const { return target_; }
 
  private:
-  void add(Tensor& t) { all_.push_back(target_ = &t); }
+  void add(Tensor& t) {
+    TORCH_INTERNAL_ASSERT(target_ == nullptr, "an override writes at most one tensor");
+    all_.push_back(target_ = &t);
+  }
   void add(const Tensor& t) { all_.push_back(&t); }
   void add(const OptionalTensors& list) {
     for (const auto& element : list) {
@@ -30,12 +48,8 @@ class Operands {
       if (value.isTensor() && value.toTensor().defined()) add(value.toTensor());
     }
   }
-  // Any other type is a compile error, so that a new kind of tensor argument cannot be missed.
-  void add(const at::Scalar&) {}
-  void add(const c10::SymInt&) {}
-  void add(at::IntArrayRef) {}
-  void add(int64_t) {}
-  void add(bool) {}
+  template <class Other, class = IfNoTensor<Other>>
+  void add(const Other&) {}
 
   c10::SmallVector<const Tensor*, 4> all_;
   Tensor* target_ = nullptr;

@@ -34,6 +34,16 @@ Shadow::Shadow(const Operands& operands) {
   }
 }
 
+Shadow Shadow::clone() const {
+  Shadow other = *this;
+  if (bytes_.defined()) other.bytes_ = bytes_.clone();
+  for (auto& [original, t] : other.moved_) {
+    t = view_of(other.bytes_.storage(), t.scalar_type(), t.sizes(), t.strides(),
+                t.storage_offset());
+  }
+  return other;
+}
+
 const Tensor& Shadow::operator()(const Tensor& t) const {
   const auto moved = moved_.find(t.unsafeGetTensorImpl());
   return moved == moved_.end() ? t : moved->second;

@@ -1,6 +1,7 @@
 #include "cpp/install/verify.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/DeviceGuard.h>
 
 #include <iomanip>
 #include <sstream>
@@ -12,10 +13,15 @@
 namespace tchk::install {
 namespace {
 
+std::string first_line(const std::exception& failure) {
+  const std::string text = failure.what();
+  return text.substr(0, text.find('\n'));
+}
+
 // One side's run of the call.
 struct Trial {
-  Trial(const Operands& operands, c10::function_ref<Outcome<Tensor>(Shadow&)> run)
-      : shadow(operands) {
+  Trial(Shadow memory, c10::function_ref<Outcome<Tensor>(Shadow&)> run)
+      : shadow(std::move(memory)) {
     try {
       Outcome<Tensor> outcome = run(shadow);
       if (!outcome) decline = outcome.reason();
@@ -24,8 +30,7 @@ struct Trial {
       // That says nothing about either kernel.
       throw;
     } catch (const std::exception& failure) {
-      const std::string text = failure.what();
-      error = text.substr(0, text.find('\n'));
+      error = first_line(failure);
     }
   }
 
@@ -85,12 +90,37 @@ std::optional<std::string> find_difference(const Trial& ours, const Trial& aten,
     return c10::str("the result is ", describe(found), ", but aten's is ", describe(expected));
   }
   const int64_t width = found.element_size();
+  // Any byte but 0 is true, and aten keeps some and turns others into 1.
+  const auto as_read = [&](const Tensor& bytes) {
+    return found.scalar_type() == at::kBool ? bytes.ne(0).view(at::kByte) : bytes;
+  };
   // A resize leaves memory around the result that nobody has written.
   if (target && target->sizes() == found.sizes()) {
-    return compare_bytes(ours.shadow.bytes(), aten.shadow.bytes(), found.storage_offset() * width,
-                         width);
+    return compare_bytes(as_read(ours.shadow.bytes()), as_read(aten.shadow.bytes()),
+                         found.storage_offset() * width, width);
   }
-  return compare_bytes(bytes_of(found), bytes_of(expected), 0, width);
+  return compare_bytes(as_read(bytes_of(found)), as_read(bytes_of(expected)), 0, width);
+}
+
+kernels::Status wait_for_stream(const Operands& operands) {
+  const auto is_on_gpu = [](const Tensor* t) { return t->is_cuda(); };
+  const Tensor& t = **std::find_if(operands.all().begin(), operands.all().end(), is_on_gpu);
+  const c10::DeviceGuard guard(t.device());
+  return runtime::synchronize(runtime::stream_of(t.device()));
+}
+
+// Waits for our kernel, and describes its fault if it has one.
+std::optional<std::string> find_fault(const Operands& operands) {
+  // cudaErrorAssert blames the input, and aten would raise it too.
+  constexpr int kAssertFailed = 710;
+  const kernels::Status status = wait_for_stream(operands);
+  try {
+    runtime::check(status);
+    return std::nullopt;
+  } catch (const std::exception& failure) {
+    if (status.code == kAssertFailed) throw;
+    return "our kernel faults on the GPU, with " + first_line(failure);
+  }
 }
 
 [[noreturn]] void report(const CallRecord& call, const std::string& difference) {
@@ -101,7 +131,7 @@ std::optional<std::string> find_difference(const Trial& ours, const Trial& aten,
   for (size_t i = 0; i < call.arguments.size(); ++i) {
     text << "  " << schema.arguments()[i].name() << ": " << describe(call.arguments[i]) << "\n";
   }
-  text << "The call changed nothing. Leave the op to aten with TCH_KERNELS_EXCEPT=" << call.name
+  text << "Leave the op to aten with TCH_KERNELS_EXCEPT=" << call.name
        << ", and please report this with the output of tch_kernels::diagnose().";
   // Not a c10::Error, to which tch would add a long backtrace.
   fail(Fault::kTorch, text.str());
@@ -120,9 +150,14 @@ Outcome<> compare_trials(const Operands& operands, c10::function_ref<Outcome<Ten
                          c10::function_ref<CallRecord()> record) {
   // The program's own call gives the warnings, once.
   const SilencedWarnings silenced;
-  const Trial our_trial(operands, ours);
+  const Shadow our_memory(operands), aten_memory = our_memory.clone();
+  // A fault of earlier work must not be blamed on this call.
+  runtime::check(wait_for_stream(operands));
+  const Trial our_trial(our_memory, ours);
   if (our_trial.decline) return *our_trial.decline;
-  const Trial aten_trial(operands, [&](Shadow& shadow) -> Outcome<Tensor> { return aten(shadow); });
+  if (const auto fault = find_fault(operands)) report(record(), *fault);
+  const Trial aten_trial(aten_memory,
+                         [&](Shadow& shadow) -> Outcome<Tensor> { return aten(shadow); });
   if (const auto difference = find_difference(our_trial, aten_trial, operands.target())) {
     report(record(), *difference);
   }

@@ -14,7 +14,7 @@ static OVERRIDES: LazyLock<Vec<OverrideName>> = LazyLock::new(ffi::override_name
 /// What [`install_with`](crate::install_with) installs. The default is every op, unverified.
 ///
 /// A name is an aten op's, such as `"masked_fill_"`, or a family's, such as `"select"`.
-/// [`ops`](Self::ops) lists them.
+/// [`ops`](Self::ops) lists them. A name that is both stands for both.
 ///
 /// Two environment variables add to any options, with no rebuild. They are read once, by the first
 /// call that installs.
@@ -59,11 +59,11 @@ impl InstallOptions {
     /// Checks each call that our kernels would serve against aten, on the program's own data. Use
     /// it once on a new GPU, libtorch or model. It is slow, and is not meant to stay on.
     ///
-    /// Both sides run on copies. They must agree on failing or not, on the result's dtype, shape,
-    /// strides and bits, and on the memory between and beside a target's elements. The program
-    /// then gets aten's result. At the first difference the stock call fails instead, having
-    /// changed nothing, with an error that gives the op and each argument's dtype, shape and
-    /// strides.
+    /// Both sides read the call's inputs, and write a copy of its target. They must agree on failing
+    /// or not, on the result's dtype, shape, strides and bits, and on the memory between and beside
+    /// the target's elements. The program then gets aten's result. At the first difference, or if
+    /// our kernel faults, the stock call fails instead and leaves its target as it was. The error
+    /// gives the op and each argument's dtype, shape and strides.
     ///
     /// Each such call waits for the GPU, and takes up to three more times the memory that its
     /// result spans. One that must not wait, in a [`Graph`](crate::Graph) capture or under

@@ -1,6 +1,7 @@
 //! Verify mode. The op table's tests show that it finds no fault in sound kernels.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use tk::InstallOptions;
 
@@ -11,8 +12,11 @@ on_each_device!(leaves_a_program_unchanged);
 on_gpu!(
     catches_a_wrong_element,
     catches_a_write_beside_the_target,
+    catches_an_illegal_memory_access,
     is_switched_on_by_the_environment,
-    takes_operands_that_share_memory,
+    ignores_what_another_stream_writes_nearby,
+    takes_any_non_zero_byte_as_true,
+    takes_operands_that_overlap,
     skips_calls_that_must_not_wait,
 );
 
@@ -20,8 +24,13 @@ on_gpu!(
 const STOPS_SHORT: i64 = 0x5a;
 /// A fill with this byte writes one too many.
 const OVERRUNS: i64 = 0x5b;
+/// A fill with this byte faults on the GPU.
+const CRASHES: i64 = 0x5c;
+/// A fill with this byte is sound, but meanwhile someone else writes the byte at `NEIGHBOUR`.
+const HAS_NEIGHBOUR: i64 = 0x5d;
+static NEIGHBOUR: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
-/// Plants those two faults, by standing in for CUDA's function in this test program. Our `fill_` of
+/// Plants those faults, by standing in for CUDA's function in this test program. Our `fill_` of
 /// contiguous bytes is a memset, and aten's is a kernel.
 #[unsafe(no_mangle)]
 extern "C" fn cudaMemsetAsync(
@@ -37,12 +46,22 @@ extern "C" fn cudaMemsetAsync(
         assert!(!found.is_null());
         std::mem::transmute::<*mut c_void, Memset>(found)
     };
-    let count = match i64::from(byte) {
-        STOPS_SHORT => count - 1,
-        OVERRUNS => count + 1,
-        _ => count,
-    };
-    memset(target, byte, count, stream)
+    match i64::from(byte) {
+        STOPS_SHORT => memset(target, byte, count - 1, stream),
+        OVERRUNS => memset(target, byte, count + 1, stream),
+        HAS_NEIGHBOUR => {
+            memset(NEIGHBOUR.load(Ordering::Relaxed), 9, 1, stream)
+                | memset(target, byte, count, stream)
+        }
+        CRASHES => {
+            // SAFETY: only the GPU follows the wild stride, in a process that is there to fault.
+            let mut wild =
+                unsafe { Tensor::from_blob(target.cast(), &[2], &[1 << 45], Kind::Uint8, GPU) };
+            let _ = wild.fill_(1);
+            0
+        }
+        _ => memset(target, byte, count, stream),
+    }
 }
 
 fn install_verified() {
@@ -86,6 +105,36 @@ fn catches_a_write_beside_the_target() {
     assert!(report.contains("element 6 of the result's memory holds 0x5b"), "{report}");
 }
 
+fn catches_an_illegal_memory_access() {
+    let child = || {
+        install_verified();
+        let _ = on(GPU, &[1_u8; 3]).fill_(CRASHES);
+    };
+    in_new_process(child, |output| {
+        let report = String::from_utf8_lossy(&output.stderr);
+        for part in ["in fill_: our kernel faults", "illegal memory access", "shape [3]"] {
+            assert!(report.contains(part), "no {part:?} in: {report}");
+        }
+    });
+}
+
+fn ignores_what_another_stream_writes_nearby() {
+    let buffer = on(GPU, &[1_u8; 3]);
+    NEIGHBOUR.store(buffer.get(2).data_ptr(), Ordering::Relaxed);
+    install_verified();
+    let _ = buffer.narrow(0, 0, 2).fill_(HAS_NEIGHBOUR);
+    assert_eq!(values::<u8>(&buffer), [0x5d, 0x5d, 9]);
+}
+
+fn takes_any_non_zero_byte_as_true() {
+    let (mut t, mask) =
+        (on(GPU, &[7_u8, 0, 2]).view_dtype(Kind::Bool), on(GPU, &[false, true, false]));
+    install_verified();
+    for result in [t.where_self(&mask.logical_not(), &mask), t.masked_fill_(&mask, 1)] {
+        assert_eq!(values::<bool>(&result.view_dtype(Kind::Uint8).ne(0)), [true; 3]);
+    }
+}
+
 fn is_switched_on_by_the_environment() {
     let child = || {
         tk::install().unwrap();
@@ -122,7 +171,7 @@ fn leaves_a_program_unchanged(device: Device) {
     }
 }
 
-fn takes_operands_that_share_memory() {
+fn takes_operands_that_overlap() {
     let (flags, halves) =
         (on(GPU, &[true, false, true]), on(GPU, &[1, 2, 3, 4, 5, 6]).view([2, 3]));
     install_verified();
