@@ -119,13 +119,14 @@ impl Calls {
         outer
     }
 
-    fn add_cuda_event(&mut self, event: &Event) {
+    /// Outside an op, only a wait of `own_thread` is the profiled code's.
+    fn add_cuda_event(&mut self, event: &Event, own_thread: Option<&Value>) {
         let op = event.args.op_id.and_then(|id| self.by_id.get(&id).copied());
         if event.is_gpu_work() {
             let call = op.unwrap_or_else(|| self.add("(no op)", Duration::ZERO));
             self.records[call].gpu_time += event.time();
             self.records[call].pcie_copies |= u64::from(event.crosses_pcie());
-        } else if event.is_wait() {
+        } else if event.is_wait() && (op.is_some() || own_thread == Some(&event.thread)) {
             let call = op.unwrap_or_else(|| self.add(&event.name, event.time()));
             self.records[call].syncs = 1;
         }
@@ -137,12 +138,13 @@ pub(super) fn summarise(chrome_trace: &[u8]) -> serde_json::Result<Vec<OpProfile
     let Trace { events } = serde_json::from_slice(chrome_trace)?;
     // What starts later is the profiler's own waiting. cpp/core/profiler.cpp marks the end.
     let end = events.iter().find(|event| event.name == "[end of profile]");
+    let own_thread = end.map(|end| &end.thread);
     let end = end.map_or(f64::INFINITY, |end| end.start);
     let events = events.iter().filter(|event| event.start < end || event.is_gpu_work());
     let (ops, others): (Vec<_>, Vec<_>) = events.partition(|event| event.is_op());
     let mut calls = Calls::default();
     calls.add_ops(ops);
-    others.into_iter().for_each(|event| calls.add_cuda_event(event));
+    others.into_iter().for_each(|event| calls.add_cuda_event(event, own_thread));
 
     let mut rows = BTreeMap::<String, OpProfile>::new();
     for call in calls.records {
@@ -182,6 +184,7 @@ mod tests {
             ("gpu_memcpy", "Memcpy DtoD (Device -> Device)", 7, 61, 1, 7),
             ("kernel", "another thread's", 8, 70, 1, 0),
             ("cuda_runtime", "cudaEventSynchronize", 1, 80, 6, 0),
+            ("cuda_runtime", "cudaStreamSynchronize", 3, 80, 6, 0),
             ("user_annotation", "[end of profile]", 1, 90, 1, 8),
             ("cuda_runtime", "cudaDeviceSynchronize", 1, 92, 120, 0),
         ]

@@ -92,6 +92,8 @@ fn marks_served_calls_syncs_and_copies() {
         let _ = (t.count_nonzero(None), t.view([2, -1]).count_nonzero(0));
         tk::masked_copy_(&mut host, &mask, &t).unwrap();
         synchronize();
+        // Not a wait of this program's.
+        std::thread::spawn(synchronize).join().unwrap();
         tk::to_host(&t).unwrap()
     })
     .unwrap();
