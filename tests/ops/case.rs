@@ -53,6 +53,10 @@ pub enum Out {
     Strided,
 }
 
+impl Out {
+    pub const ALL: [Out; 3] = [Out::Empty, Out::Contiguous, Out::Strided];
+}
+
 pub struct Pools {
     /// One for each of `KINDS`, with many zeros.
     values: Vec<Tensor>,

@@ -5,7 +5,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::case::{Autograd, Case, MASK_POOLS, POOL, Pools, Route};
+use crate::case::{Autograd, Case, MASK_POOLS, Out, POOL, Pools, Route};
 use crate::common::*;
 use crate::table::Op;
 
@@ -79,18 +79,23 @@ fn cases() -> impl Strategy<Value = Case> {
     });
     let autograd = prop_oneof![4 => Just(Autograd::Untracked), 1 => Just(Autograd::Recording), 1 => Just(Autograd::Paused)];
     let value = prop::sample::select(&[0.0, -0.0, 1.0, 2.5, 100.0, -3.0, 1e9, f64::INFINITY]);
-    let call = prop::sample::select(Op::all().collect::<Vec<_>>())
-        .prop_flat_map(|op| (Just(op), prop::sample::select(Route::all(op))));
+    let call = prop::sample::select(Op::all().collect::<Vec<_>>()).prop_flat_map(|op| {
+        let out = prop::option::weighted(0.3, prop::sample::select(&Out::ALL));
+        (Just(op), prop::sample::select(Route::all(op)), out)
+    });
     let (kind, arrangements) =
         (prop::sample::select(&KINDS), prop::array::uniform(Arrangement::strategy()));
     (call, kind, shape, arrangements, 0..MASK_POOLS, 0..POOL / 64, value, autograd).prop_map(
-        |((op, route), kind, shape, [t, mask, other], density, start, value, autograd)| {
+        |((op, route, out), kind, shape, [t, mask, other], density, start, value, autograd)| {
             let views =
                 [t.view(&shape, !op.in_place), mask.view(&shape, true), other.view(&shape, true)];
             let differentiable =
                 matches!(kind, Kind::Half | Kind::BFloat16 | Kind::Float | Kind::Double);
             let autograd = if differentiable { autograd } else { Autograd::Untracked };
-            Case { op, route, kind, views, density, start: 16 * start, value, autograd, out: None }
+            let takes_out =
+                op.stock_out.is_some() && route != Route::Direct && autograd == Autograd::Untracked;
+            let out = out.filter(|_| takes_out);
+            Case { op, route, kind, views, density, start: 16 * start, value, autograd, out }
         },
     )
 }

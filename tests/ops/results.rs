@@ -59,14 +59,15 @@ fn match_aten_in_every_dtype(device: Device) {
 
 fn match_aten_in_out_forms(device: Device) {
     let pools = Pools::new(device);
+    // A dimension of length 1 in the result can have any stride, and aten has its own choice.
+    let thin = [&[70][..], &[1, 1], &[1]].map(|size| (Route::Installed, View::contiguous(size, 0)));
     for op in Op::all().filter(|op| op.stock_out.is_some()) {
-        for (route, view) in
-            [Route::Installed, Route::Verified].into_iter().flat_map(with_two_views)
-        {
+        let usual = [Route::Installed, Route::Verified].into_iter().flat_map(with_two_views);
+        for (route, view) in usual.chain(thin.clone()) {
             let mut case = Case::new(op, route, Kind::Int, &view);
             for mask in view.partners() {
                 case.views[1] = mask;
-                for out in [Out::Empty, Out::Contiguous, Out::Strided] {
+                for out in Out::ALL {
                     case.out = Some(out);
                     assert!(case.check(&pools) || out != Out::Contiguous, "aten rejects {case:?}");
                 }

@@ -59,6 +59,12 @@ Tensor find_coordinates(const Tensor& t, at::IntArrayRef sizes, const Tensor& ou
   const Compactor compactor(launch, t, t.sizes(), form, total.device_address());
   const int64_t count = total.await();
   launch.forget_host_memory();
+  // aten lays out even a column-major `out` anew, which shows in dimensions of length 0 or 1. Its
+  // way of doing so would transpose a larger square.
+  const bool is_square = count == ndim && count > 1;
+  if (out.defined() && out.sizes().equals({count, ndim}) && out.t().is_contiguous() && !is_square) {
+    out.resize_({ndim, count}).t_();
+  }
   return emit_into(launch, compactor, sizes, {count}, 0, out);
 }
 
@@ -93,6 +99,7 @@ Outcome<Tensor> try_nonzero_static_out(const Tensor& t, c10::SymInt size, int64_
   // aten's own treatment of an `out` of the wrong shape is not the same as for `nonzero`.
   if (out.defined() && !out.sizes().equals({capacity, t.dim()})) return Decline::kShape;
   Launch launch(t.device());
+  if (capacity == 0) return out.defined() ? out : empty_columns(launch, 0, t.dim());
   return find_padded(launch, t, capacity, padding, out, /*count=*/nullptr);
 }
 
