@@ -3,8 +3,8 @@
 #include <ATen/ops/empty.h>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/launch.h"
 #include "cpp/core/views.h"
-#include "cpp/ops/select/engine.h"
 #include "cuda/select/fill.h"
 
 namespace tchk {
@@ -42,7 +42,10 @@ Outcome<Tensor> try_fill_(const Tensor& t, const Tensor& value) {
   }
   if (may_overlap_itself(t) || may_overlap(t, value)) return Decline::kOverlap;
   Launch launch(t.device());
-  launch_copy(launch, t, value);
+  // First, because a write can move a storage that `value` shares.
+  void* target = launch.write(t);
+  runtime::check(
+      kernels::fill_from(target, layout_of(t), width_of(t), launch.read(value), launch.stream()));
   return t;
 }
 
