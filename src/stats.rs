@@ -55,6 +55,8 @@ pub fn op_stats() -> OpStats {
 /// A stock call counts under the name that [`InstallOptions`](crate::InstallOptions) has for its
 /// op, and one of this crate's functions under its own. The ops that either runs inside do not
 /// count. Nor do stock calls on the CPU, or of an op that is not installed: they never reach us.
+/// A function that autograd has to record becomes stock calls, and counts as those that are
+/// installed, if any are.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OpStats(BTreeMap<String, OpCalls>);
 

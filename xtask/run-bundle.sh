@@ -71,8 +71,8 @@ run_sanitizer() {
   local listed wrapper
   local options=(--tool "$1" --error-exitcode 1 --report-api-errors no --require-cuda-init no)
   # A sanitizer runs one kernel at a time and slowly, so nothing overlaps a stall, and gigabytes
-  # take hours. Two more read the allocator's statistics, which need its cache. And the profiler
-  # cannot attach beside a sanitizer.
+  # take hours. The next two read the allocator's statistics, which need its cache, or fault on
+  # purpose. And the profiler cannot attach beside a sanitizer.
   local skipped=(--skip stalled --skip huge --skip memory --skip scratch --skip profile::)
   # These two lose track of launches when several threads make them, even with aten's ops alone.
   [[ $1 != racecheck && $1 != initcheck ]] || skipped+=(--skip many_threads)
@@ -98,6 +98,10 @@ run_examples() {
 }
 
 run_bench() { attempt benchmark "$bundle/bench/speed" "$@"; }
+
+for file in ${TESTS:-}; do
+  (TESTS=$file list_tests) &>/dev/null || { echo "TESTS names $file, which has no tests" >&2; exit 2; }
+done
 
 case ${1:-all} in
   all) run_tests; run_allocators; run_examples; run_bench ;;

@@ -16,7 +16,7 @@ class Entry : Call {
 
 // The result of `ours`, or of the stock op `aten` if that declines. A call that needs the
 // dispatcher, for autograd say, goes to `aten` too, and can still reach an override from there.
-// Either way it is counted once.
+// It is then counted there, and not here.
 Tensor drop_in(TensorPtrs operands, c10::function_ref<Outcome<Tensor>()> ours,
                c10::function_ref<Tensor()> aten);
 // The same for an op that changes its first operand.
