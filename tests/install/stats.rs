@@ -76,7 +76,8 @@ fn gives_the_reason_for_each_decline() {
         assert_counts("nonzero_static", Some(Slower), || flags.nonzero_static(9, -1));
         Ok(())
     };
-    Graph::capture(GPU, captured).unwrap();
+    // cudaMallocAsync cannot free what a graph allocates until the graph has run.
+    Graph::capture(GPU, captured).unwrap().0.replay().unwrap();
 }
 
 fn counts_a_call_once() {

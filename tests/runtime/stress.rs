@@ -99,6 +99,8 @@ fn run_threads(duration: Duration) {
 /// GPU bytes, and resident host bytes, which include all pinned memory.
 fn settled_memory() -> (u64, i64) {
     assert_eventually("the watchers end", || watcher_threads() == 0);
+    // With cudaMallocAsync, what is dropped during any capture is freed by the next allocation.
+    drop(Tensor::empty([1], (Kind::Uint8, GPU)));
     synchronize();
     tk::memory::empty_cache();
     // SAFETY: this only hands free heap pages back to the system.
