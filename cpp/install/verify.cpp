@@ -4,6 +4,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include <iomanip>
+#include <iostream>
 #include <sstream>
 
 #include "cpp/core/views.h"
@@ -123,7 +124,7 @@ std::optional<std::string> find_fault(const Operands& operands) {
   }
 }
 
-[[noreturn]] void report(const CallRecord& call, const std::string& difference) {
+std::string report(const CallRecord& call, const std::string& difference) {
   const c10::FunctionSchema& schema =
       c10::Dispatcher::singleton().findSchema(call.overload).value().schema();
   std::ostringstream text;
@@ -133,8 +134,7 @@ std::optional<std::string> find_fault(const Operands& operands) {
   }
   text << "Leave the op to aten with TCH_KERNELS_EXCEPT=" << call.name
        << ", and please report this with the output of tch_kernels::diagnose().";
-  // Not a c10::Error, to which tch would add a long backtrace.
-  fail(Fault::kTorch, text.str());
+  return text.str();
 }
 
 }  // namespace
@@ -155,11 +155,17 @@ Outcome<> compare_trials(const Operands& operands, c10::function_ref<Outcome<Ten
   runtime::check(wait_for_stream(operands));
   const Trial our_trial(our_memory, ours);
   if (our_trial.decline) return *our_trial.decline;
-  if (const auto fault = find_fault(operands)) report(record(), *fault);
+  if (const auto fault = find_fault(operands)) {
+    const std::string text = report(record(), *fault);
+    // The error may never arrive: after a fault, cudaMallocAsync aborts at the first freed tensor.
+    std::cerr << text << std::endl;
+    fail(Fault::kTorch, text);
+  }
   const Trial aten_trial(aten_memory,
                          [&](Shadow& shadow) -> Outcome<Tensor> { return aten(shadow); });
   if (const auto difference = find_difference(our_trial, aten_trial, operands.target())) {
-    report(record(), *difference);
+    // Not a c10::Error, to which tch would add a long backtrace.
+    fail(Fault::kTorch, report(record(), *difference));
   }
   return kOk;
 }

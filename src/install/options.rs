@@ -63,7 +63,8 @@ impl InstallOptions {
     /// or not, on the result's dtype, shape, strides and bits, and on the memory between and beside
     /// the target's elements. The program then gets aten's result. At the first difference, or if
     /// our kernel faults, the stock call fails instead and leaves its target as it was. The error
-    /// gives the op and each argument's dtype, shape and strides.
+    /// gives the op and each argument's dtype, shape and strides. A fault is also printed to
+    /// stderr, because libtorch may abort the process before the error arrives.
     ///
     /// Each such call waits for the GPU, and takes up to three more times the memory that its
     /// result spans. One that must not wait, in a [`Graph`](crate::Graph) capture or under
