@@ -99,8 +99,9 @@ run_examples() {
 
 run_bench() { attempt benchmark "$bundle/bench/speed" "$@"; }
 
+[[ -z ${TESTS:-} ]] || selected=$(list_tests 2>/dev/null) || selected=
 for file in ${TESTS:-}; do
-  (TESTS=$file list_tests) &>/dev/null || { echo "TESTS names $file, which has no tests" >&2; exit 2; }
+  [[ $selected == *" $file "* ]] || { echo "TESTS names $file, which has no tests" >&2; exit 2; }
 done
 
 case ${1:-all} in
