@@ -11,7 +11,7 @@ use crate::table::Op;
 
 on_each_device!(matches_aten);
 
-const MAX_RANK: usize = 5;
+const MAX_DIMS: usize = 5;
 
 #[derive(Clone, Copy, Debug)]
 enum Spread {
@@ -26,15 +26,15 @@ struct Arrangement {
     /// Dimensions from the innermost outward.
     order: Vec<usize>,
     step: i64,
-    padding: [i64; MAX_RANK],
-    spread: [Spread; MAX_RANK],
+    padding: [i64; MAX_DIMS],
+    spread: [Spread; MAX_DIMS],
     dropped_dims: usize,
     offset: i64,
 }
 
 impl Arrangement {
     fn strategy() -> impl Strategy<Value = Self> {
-        let natural: Vec<_> = (0..MAX_RANK).rev().collect();
+        let natural: Vec<_> = (0..MAX_DIMS).rev().collect();
         let order = prop_oneof![3 => Just(natural.clone()), 1 => Just(natural).prop_shuffle()];
         let mostly =
             |usual: i64, rare: std::ops::Range<i64>| prop_oneof![4 => Just(usual), 1 => rare];
@@ -71,7 +71,7 @@ impl Arrangement {
 
 fn cases() -> impl Strategy<Value = Case> {
     let length = prop_oneof![1 => Just(0_i64), 12 => 1..6_i64, 8 => 6..70_i64, 4 => 70..3000_i64, 1 => 3000..60_000_i64];
-    let shape = prop::collection::vec(length, 0..=MAX_RANK).prop_map(|mut shape| {
+    let shape = prop::collection::vec(length, 0..=MAX_DIMS).prop_map(|mut shape| {
         while shape.iter().map(|&n| i128::from(n + 2)).product::<i128>() > i128::from(POOL / 8) {
             *shape.iter_mut().max().unwrap() /= 2;
         }

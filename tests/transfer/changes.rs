@@ -75,7 +75,7 @@ fn loses_nothing_beyond_the_capacity(device: Device) {
 }
 
 fn falls_back_in_deterministic_mode(device: Device) {
-    // Its rank is beyond the kernel.
+    // It has too many dimensions for the kernel.
     let deep = View::awkward().pop().unwrap();
     let (current, mut base) = (deep.random(Kind::Int, device), deep.random(Kind::Int, device));
     let (indices, _) = differences(&current, &base);

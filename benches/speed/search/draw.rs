@@ -57,15 +57,15 @@ impl Draw {
         ((most as f64 + 1.0).powf(self.rng.f64()) as i64).clamp(1, most)
     }
 
-    /// A dtype, and a shape of at least `least_rank` that takes up to `most_bytes`.
-    pub fn kind_and_shape(&mut self, least_rank: usize, most_bytes: i64) -> (Kind, Vec<i64>) {
+    /// A dtype, and a shape of at least `fewest_dims` dimensions that takes up to `most_bytes`.
+    pub fn kind_and_shape(&mut self, fewest_dims: usize, most_bytes: i64) -> (Kind, Vec<i64>) {
         use Kind::*;
         let kind = self.pick(&[Uint8, Uint8, Half, BFloat16, Float, Float, Int64, ComplexDouble]);
         // Mostly large, where the kernel decides and not the cost of the call.
         let spread = if self.one_in(4) { most_bytes >> 10 } else { 16 };
         let mut left = most_bytes / self.up_to(spread) / kind.elt_size_in_bytes() as i64;
         let mut shape = Vec::new();
-        for _ in 1..self.rng.usize(least_rank..=4) {
+        for _ in 1..self.rng.usize(fewest_dims..=4) {
             let length = self.pick(&LENGTHS).min(left / 2).max(1);
             shape.push(length);
             left /= length;

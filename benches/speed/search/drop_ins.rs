@@ -74,8 +74,8 @@ pub const OPS: [(&str, Measure); 12] = [
     }),
 ];
 
-fn target(draw: &mut Draw, least_rank: usize) -> Tensor {
-    let (kind, size) = draw.kind_and_shape(least_rank, MOST_BYTES);
+fn target(draw: &mut Draw, fewest_dims: usize) -> Tensor {
+    let (kind, size) = draw.kind_and_shape(fewest_dims, MOST_BYTES);
     draw.tensor("t", &size, kind)
 }
 
