@@ -3,13 +3,14 @@
 set -uo pipefail
 
 usage="usage: $0 [COMMAND]
-  (none)               the tests under every allocator, the examples and the benchmark
+  (none)               the tests under every allocator, the examples and both benchmarks
   test [ARGS]          the tests, GPU ones included; TESTS='fill rows' picks files
   allocators [ARGS]    the GPU tests under libtorch's other allocator settings
   sanitize TOOL [ARGS] the GPU tests under one compute-sanitizer tool
   examples             every example and doc example, each as a process of its own, and any
                        outside crate that 'cargo xtask compat' added
-  bench [ARGS]         the benchmark; see 'bench --help'"
+  bench [ARGS]         the benchmark of single ops; see 'bench --help'
+  programs [ARGS]      the benchmark of whole programs; see 'programs --help'"
 
 bundle=$(dirname "$(readlink -f "$0")")
 find_torch='import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'
@@ -98,6 +99,7 @@ run_examples() {
 }
 
 run_bench() { attempt benchmark "$bundle/bench/speed" "$@"; }
+run_whole_programs() { attempt programs "$bundle/bench/programs" "$@"; }
 
 [[ -z ${TESTS:-} ]] || selected=$(list_tests 2>/dev/null) || selected=
 for file in ${TESTS:-}; do
@@ -105,12 +107,13 @@ for file in ${TESTS:-}; do
 done
 
 case ${1:-all} in
-  all) run_tests; run_allocators; run_examples; run_bench ;;
+  all) run_tests; run_allocators; run_examples; run_bench; run_whole_programs ;;
   test) run_tests "${@:2}" ;;
   allocators) run_allocators "${@:2}" ;;
   sanitize) run_sanitizer "${2:?$usage}" "${@:3}" ;;
   examples) run_examples ;;
   bench) run_bench "${@:2}" ;;
+  programs) run_whole_programs "${@:2}" ;;
   *) echo "$usage" >&2; exit 2 ;;
 esac
 

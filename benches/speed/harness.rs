@@ -1,10 +1,11 @@
 //! Checking and timing.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use tch_kernels::tch::{Cuda, Device, Kind, Tensor};
+use tch_kernels::tch::{self, Cuda, Device, Kind, Tensor};
 use tch_kernels::{Graph, memory};
 
 use crate::report::{Report, Row, Timing};
@@ -61,16 +62,22 @@ struct Rates {
 }
 
 pub struct Bench {
+    machine: String,
     filters: Vec<String>,
     rates: Rates,
     progress: ProgressBar,
     rows: Vec<Row>,
     /// Cases that went wrong. They do not cost the results of the others.
-    pub failures: Vec<String>,
+    failures: Vec<String>,
 }
 
 impl Bench {
     pub fn new(filters: Vec<String>) -> Result<Self> {
+        let machine = tch_kernels::diagnose().to_string();
+        ensure!(Cuda::is_available(), "the benchmark needs a GPU\n{machine}");
+        println!("{machine}");
+        tch::manual_seed(1);
+
         let source = random([1 << 28], Kind::Float);
         let (mut copy, mut host) =
             (source.empty_like(), tch_kernels::pinned_zeros([1 << 26], Kind::Float)?);
@@ -82,7 +89,7 @@ impl Bench {
         let seconds = take_turns(&mut sides, 1, Duration::from_millis(200))?;
         let rates = Rates { gpu: gpu_bytes / seconds[0], pcie: pcie_bytes / seconds[1] };
         let progress = ProgressBar::new_spinner();
-        Ok(Self { filters, rates, progress, rows: Vec::new(), failures: Vec::new() })
+        Ok(Self { machine, filters, rates, progress, rows: Vec::new(), failures: Vec::new() })
     }
 
     fn wants(&self, group: &str, name: &str) -> bool {
@@ -109,10 +116,17 @@ impl Bench {
         }
     }
 
-    pub fn into_report(self, machine: String) -> Report {
-        self.progress.finish_and_clear();
-        let Rates { gpu, pcie } = self.rates;
-        Report { machine, gpu_copy_gb_per_s: gpu / 1e9, pcie_gb_per_s: pcie / 1e9, rows: self.rows }
+    /// Prints the results and saves them. It fails if any case did.
+    pub fn finish(self, json: &Path) -> Result<()> {
+        let Self { machine, rates: Rates { gpu, pcie }, progress, rows, failures, .. } = self;
+        progress.finish_and_clear();
+        let report =
+            Report { machine, gpu_copy_gb_per_s: gpu / 1e9, pcie_gb_per_s: pcie / 1e9, rows };
+        report.print();
+        report.save(json)?;
+        ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        ensure!(!report.rows.is_empty(), "no case matches the filters");
+        Ok(())
     }
 }
 

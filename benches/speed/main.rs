@@ -3,8 +3,6 @@
 mod cliffs;
 mod compaction;
 mod harness;
-#[path = "../../tests/programs/mod.rs"]
-mod programs;
 mod recipes;
 mod report;
 mod scaling;
@@ -18,11 +16,10 @@ mod transfer;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Parser;
-use tch_kernels::tch::{self, Cuda, Kind};
 
-use crate::harness::{Bench, GPU, assert_equal};
+use crate::harness::Bench;
 
 #[derive(Parser)]
 struct Arguments {
@@ -45,53 +42,17 @@ struct Arguments {
     bench: bool,
 }
 
-fn stock_programs(bench: &mut Bench) {
-    let programs: [(&str, &dyn Fn() -> programs::Program); 3] = [
-        ("causal attention, forward and backward, bf16 [32,2048,64]", &|| {
-            programs::attention(32, 2048, (Kind::BFloat16, GPU))
-        }),
-        ("beam-search step, 256 beams, 50,000 tokens", &|| {
-            programs::beam_search_step(256, 50_000, GPU)
-        }),
-        ("TorchScript gate, f32 [65536,1024]", &|| programs::torchscript(65_536, GPU)),
-    ];
-    for (name, make) in programs {
-        bench.case("programs", name, |case| {
-            let program = make();
-            let installed = || harness::installed(&program);
-            installed()
-                .iter()
-                .zip(program())
-                .try_for_each(|(ours, aten)| assert_equal(ours, &aten))?;
-            case.ours(|| Ok(installed())).baseline("aten", || Ok(program())).run()
-        });
-    }
-}
-
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let machine = tch_kernels::diagnose().to_string();
-    ensure!(Cuda::is_available(), "the benchmark needs a GPU\n{machine}");
-    println!("{machine}");
-    tch::manual_seed(1);
-
     let mut bench = Bench::new(arguments.filters)?;
     transfer::run(&mut bench);
     select::run(&mut bench);
     compaction::run(&mut bench);
-    stock_programs(&mut bench);
     cliffs::run(&mut bench);
     sweep::run(&mut bench);
     search::run(&mut bench, arguments.seed, arguments.draws);
     if arguments.scaling {
         scaling::run(&mut bench);
     }
-
-    let failures = std::mem::take(&mut bench.failures);
-    let report = bench.into_report(machine);
-    report.print();
-    report.save(&arguments.json)?;
-    ensure!(failures.is_empty(), "{}", failures.join("\n"));
-    ensure!(!report.rows.is_empty(), "no case matches the filters");
-    Ok(())
+    bench.finish(&arguments.json)
 }

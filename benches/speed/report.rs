@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub const SWEEP: &str = "sweep";
 pub const DROP_IN_SEARCH: &str = "search among drop-ins";
 pub const COPY_SEARCH: &str = "search among copies";
+/// The group whose ratios are also given as one figure.
+pub const PROGRAMS: &str = "programs";
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Timing {
@@ -104,6 +106,11 @@ impl Report {
     pub fn tables(&self) -> String {
         let section = |rows: &[Row]| {
             let group = &rows[0].group;
+            if group == PROGRAMS {
+                let logs: f64 = rows.iter().map(|row| row.ratio().ln()).sum();
+                let (table, mean) = (table(rows), (logs / rows.len() as f64).exp());
+                return format!("### {group}\n\n{table}\n\nThe geometric mean is {mean:.2}x.\n");
+            }
             if ![SWEEP, DROP_IN_SEARCH, COPY_SEARCH].contains(&group.as_str()) {
                 return format!("### {group}\n\n{}\n", table(rows));
             }

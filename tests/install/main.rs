@@ -3,7 +3,6 @@
 #[macro_use]
 #[path = "../common/mod.rs"]
 mod common;
-#[path = "../programs/mod.rs"]
 mod programs;
 
 mod dispatch;

@@ -25,8 +25,12 @@ const CHARTS: [[&str; 4]; 3] = [
     ["size", "Drop-ins by size, f32, density 0.5", "elements", "size: "],
 ];
 
-pub fn write(shell: &Shell, json: &Path) -> Result<()> {
-    let report: Report = serde_json::from_str(&shell.read_file(json)?)?;
+pub fn write(shell: &Shell, json: &Path, programs: Option<&Path>) -> Result<()> {
+    let read = |path| -> Result<Report> { Ok(serde_json::from_str(&shell.read_file(path)?)?) };
+    let mut report = read(json)?;
+    if let Some(programs) = programs {
+        report.rows.splice(..0, read(programs)?.rows);
+    }
     let page = shell.read_file(PAGE)?;
     let (method, _) =
         page.split_once(MARKER).with_context(|| format!("{PAGE} has lost its marker"))?;

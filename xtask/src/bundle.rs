@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use xshell::{Shell, cmd};
 
-use crate::doc_examples;
+use crate::{PROGRAMS, doc_examples};
 
 /// What cargo says as it builds.
 #[derive(Deserialize)]
@@ -50,6 +50,8 @@ pub fn build(shell: &Shell) -> Result<()> {
         }
     }
     build_doc_examples(shell, library.context("cargo built no library")?, &search_paths)?;
+    cmd!(shell, "cargo build --release {PROGRAMS...}").run()?;
+    shell.copy_file("target/release/programs", "bundle/bench/programs")?;
     shell.copy_file("xtask/run-bundle.sh", "bundle/run")?;
     println!("Copy bundle/ to the GPU host, and run bundle/run there.");
     Ok(())

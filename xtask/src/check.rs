@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{layers, toolchain};
+use crate::{PROGRAMS, layers, toolchain};
 
 pub fn test(shell: &Shell) -> Result<()> {
     let compiler = shell.var("CXX").unwrap_or_else(|_| "c++".to_owned());
@@ -55,12 +55,19 @@ pub fn lint(shell: &Shell, fix: bool) -> Result<()> {
     let (rust_mode, cpp_mode) =
         if fix { (None, &["-i"][..]) } else { (Some("--check"), &["--dry-run", "--Werror"][..]) };
     cmd!(shell, "cargo fmt --all {rust_mode...}").run()?;
+    cmd!(shell, "cargo fmt --all --manifest-path=programs/Cargo.toml {rust_mode...}").run()?;
     cmd!(shell, "{clang_format} {cpp_mode...} {sources...}").quiet().run()?;
 
     shell.set_var("TCH_KERNELS_DENY_WARNINGS", "1");
     // The build with no CUDA has C++ of its own.
     cmd!(shell, "cargo clippy -- -D warnings").env("TCH_KERNELS_NO_CUDA", "1").run()?;
     cmd!(shell, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
+    // The feature spares a second build of the C++ and the kernels.
+    cmd!(
+        shell,
+        "cargo clippy {PROGRAMS...} --workspace --features tch-kernels/doc-only -- -D warnings"
+    )
+    .run()?;
     // As docs.rs builds it, with no libtorch.
     let doc = cmd!(shell, "cargo doc --no-deps --features doc-only");
     Ok(doc.env("RUSTDOCFLAGS", "-D warnings").env("LIBTORCH", "/nonexistent").run()?)

@@ -32,7 +32,13 @@ enum Command {
         #[arg(long)]
         fix: bool,
     },
-    /// Build the tests, benchmark and examples into bundle/, for a GPU host with no Rust.
+    /// Time whole programs with and without `install`. This needs a GPU.
+    Programs {
+        /// Passed on; see `cargo xtask programs -- --help`.
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Build the tests, benchmarks and examples into bundle/, for a GPU host with no Rust.
     Bundle,
     /// Build and test against each supported tch and libtorch, and from an outside crate.
     Compat {
@@ -44,8 +50,15 @@ enum Command {
         /// What the benchmark wrote.
         #[arg(default_value = "target/benchmark.json")]
         json: PathBuf,
+        /// What the whole programs wrote, on the same GPU. Without it the page leaves them out.
+        #[arg(long)]
+        programs: Option<PathBuf>,
     },
 }
+
+/// Points cargo at the whole programs. They are a workspace of their own, which shares the
+/// dependencies that this one has built.
+const PROGRAMS: [&str; 2] = ["--manifest-path=programs/Cargo.toml", "--target-dir=target"];
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the checkout")
@@ -62,8 +75,13 @@ fn main() -> Result<()> {
         Command::Demo => Ok(cmd!(shell, "cargo run --release --example demo").run()?),
         Command::Test => check::test(&shell),
         Command::Lint { fix } => check::lint(&shell, fix),
+        Command::Programs { arguments } => {
+            Ok(cmd!(shell, "cargo run --release {PROGRAMS...} -- {arguments...}").run()?)
+        }
         Command::Bundle => bundle::build(&shell),
         Command::Compat { only } => compat::run(&shell, only.as_deref().unwrap_or_default()),
-        Command::BenchmarkPage { json } => benchmark_page::write(&shell, &json),
+        Command::BenchmarkPage { json, programs } => {
+            benchmark_page::write(&shell, &json, programs.as_deref())
+        }
     }
 }

@@ -1,5 +1,4 @@
-//! Programs written with stock tch calls only. The tests and the benchmark run them with our
-//! kernels installed and without.
+//! Small programs in stock tch calls, which the tests run with our kernels installed and without.
 
 use tch_kernels::tch::{self, CModule, Device, Kind, Tensor};
 

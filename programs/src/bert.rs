@@ -1,0 +1,25 @@
+//! rust-bert's BERT-base.
+
+use anyhow::Result;
+use rust_bert::bert::{BertConfig, BertEmbeddings, BertModel};
+use tch_kernels::tch::{self, Kind, Tensor, nn};
+
+use crate::Step;
+use crate::harness::GPU;
+
+/// Encodes a batch of sequences, each padded by up to a quarter of its length.
+pub fn encode(batch: i64, length: i64) -> Result<Step> {
+    let (config, mut weights) = (BertConfig::default(), nn::VarStore::new(GPU));
+    let model = BertModel::<BertEmbeddings>::new(weights.root(), &config);
+    weights.half();
+    let integers = (Kind::Int64, GPU);
+    let tokens = Tensor::randint(config.vocab_size, [batch, length], integers);
+    let lengths = Tensor::randint_low(3 * length / 4, length + 1, [batch, 1], integers);
+    let mask = Tensor::arange(length, integers).lt_tensor(&lengths).to_kind(Kind::Int64);
+    Ok(Box::new(move || {
+        let _inference = tch::no_grad_guard();
+        let output =
+            model.forward_t(Some(&tokens), Some(&mask), None, None, None, None, None, false)?;
+        Ok([output.hidden_state].into_iter().chain(output.pooled_output).collect())
+    }))
+}

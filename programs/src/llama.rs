@@ -1,0 +1,121 @@
+//! A Llama-style decoder with eager attention, in the sizes of Llama 3.2 1B.
+
+use anyhow::Result;
+use tch_kernels::tch::nn::{self, Module};
+use tch_kernels::tch::{self, Kind, Tensor};
+
+use crate::Step;
+use crate::harness::GPU;
+
+const LAYERS: usize = 16;
+const HIDDEN: i64 = 2048;
+const FEED_FORWARD: i64 = 8192;
+const HEADS: i64 = 32;
+const KEY_HEADS: i64 = 8;
+const HEAD: i64 = HIDDEN / HEADS;
+const VOCABULARY: i64 = 128_256;
+const KIND: Kind = Kind::BFloat16;
+
+fn projection(path: nn::Path, from: i64, to: i64) -> nn::Linear {
+    let ws_init = nn::Init::Randn { mean: 0.0, stdev: 0.02 };
+    nn::linear(path, from, to, nn::LinearConfig { ws_init, bs_init: None, bias: false })
+}
+
+fn rms_norm(x: &Tensor, weight: &Tensor) -> Tensor {
+    let x = x.to_kind(Kind::Float);
+    let mean_square = x.square().mean_dim(-1, true, None);
+    weight * (x * (mean_square + 1e-5).rsqrt()).to_kind(KIND)
+}
+
+/// What every layer needs to know of the positions.
+struct Positions {
+    cos: Tensor,
+    sin: Tensor,
+    causal_mask: Tensor,
+}
+
+impl Positions {
+    fn new(length: i64) -> Self {
+        let floats = (Kind::Float, GPU);
+        let exponents = Tensor::arange_start_step(0, HEAD, 2, floats) / -HEAD as f64;
+        let angles = Tensor::arange(length, floats).outer(&Tensor::pow_scalar(5e5, &exponents));
+        let angles = Tensor::cat(&[&angles, &angles], -1);
+        Self {
+            cos: angles.cos().to_kind(KIND),
+            sin: angles.sin().to_kind(KIND),
+            causal_mask: Tensor::full([length, length], f64::NEG_INFINITY, (KIND, GPU)).triu(1),
+        }
+    }
+
+    fn rotate(&self, x: &Tensor) -> Tensor {
+        let halves = x.chunk(2, -1);
+        x * &self.cos + Tensor::cat(&[&-&halves[1], &halves[0]], -1) * &self.sin
+    }
+}
+
+struct Layer {
+    attention_norm: Tensor,
+    query: nn::Linear,
+    key: nn::Linear,
+    value: nn::Linear,
+    output: nn::Linear,
+    feed_forward_norm: Tensor,
+    gate: nn::Linear,
+    up: nn::Linear,
+    down: nn::Linear,
+}
+
+impl Layer {
+    fn new(path: nn::Path) -> Self {
+        Self {
+            attention_norm: path.ones("attention_norm", &[HIDDEN]),
+            query: projection(&path / "query", HIDDEN, HIDDEN),
+            key: projection(&path / "key", HIDDEN, KEY_HEADS * HEAD),
+            value: projection(&path / "value", HIDDEN, KEY_HEADS * HEAD),
+            output: projection(&path / "output", HIDDEN, HIDDEN),
+            feed_forward_norm: path.ones("feed_forward_norm", &[HIDDEN]),
+            gate: projection(&path / "gate", HIDDEN, FEED_FORWARD),
+            up: projection(&path / "up", HIDDEN, FEED_FORWARD),
+            down: projection(&path / "down", FEED_FORWARD, HIDDEN),
+        }
+    }
+
+    fn attend(&self, x: &Tensor, positions: &Positions) -> Tensor {
+        let (batch, length) = (x.size()[0], x.size()[1]);
+        let heads = |of: &nn::Linear| x.apply(of).view([batch, length, -1, HEAD]).transpose(1, 2);
+        let for_each_query_head = |t: Tensor| {
+            let repeated = t.unsqueeze(2).expand([-1, -1, HEADS / KEY_HEADS, -1, -1], false);
+            repeated.reshape([batch, HEADS, length, HEAD])
+        };
+        let query = positions.rotate(&heads(&self.query));
+        let key = for_each_query_head(positions.rotate(&heads(&self.key)));
+        let value = for_each_query_head(heads(&self.value));
+        let scores = query.matmul(&key.transpose(2, 3)) / (HEAD as f64).sqrt();
+        let weights = (scores + &positions.causal_mask).softmax(-1, Kind::Float).to_kind(KIND);
+        weights.matmul(&value).transpose(1, 2).reshape([batch, length, HIDDEN]).apply(&self.output)
+    }
+
+    fn forward(&self, x: Tensor, positions: &Positions) -> Tensor {
+        let x = self.attend(&rms_norm(&x, &self.attention_norm), positions) + x;
+        let normed = rms_norm(&x, &self.feed_forward_norm);
+        x + (normed.apply(&self.gate).silu() * normed.apply(&self.up)).apply(&self.down)
+    }
+}
+
+/// Reads a batch of prompts, and returns the logits of each one's next token.
+pub fn prefill(batch: i64, length: i64) -> Result<Step> {
+    let mut weights = nn::VarStore::new(GPU);
+    let root = weights.root();
+    let embedding = nn::embedding(&root / "embedding", VOCABULARY, HIDDEN, Default::default());
+    let layers: Vec<_> = (0..LAYERS).map(|layer| Layer::new(&root / layer)).collect();
+    let norm = root.ones("norm", &[HIDDEN]);
+    weights.set_kind(KIND);
+    let tokens = Tensor::randint(VOCABULARY, [batch, length], (Kind::Int64, GPU));
+    Ok(Box::new(move || {
+        let _inference = tch::no_grad_guard();
+        let positions = Positions::new(length);
+        let x = embedding.forward(&tokens);
+        let x = layers.iter().fold(x, |x, layer| layer.forward(x, &positions));
+        Ok(vec![rms_norm(&x, &norm).select(1, -1).matmul(&embedding.ws.tr())])
+    }))
+}

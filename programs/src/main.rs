@@ -1,0 +1,121 @@
+//! Whole programs in stock tch calls, with and without `install`. docs/benchmarks.md gives the method.
+
+mod bert;
+mod gpt2;
+mod graph_convolution;
+#[allow(dead_code, reason = "shared with the benchmark of single ops")]
+#[path = "../../benches/speed/harness.rs"]
+mod harness;
+mod llama;
+#[path = "../../benches/speed/report.rs"]
+mod report;
+mod swin;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use tch_kernels::InstallOptions;
+use tch_kernels::tch::{Kind, Tensor};
+
+use crate::harness::{Bench, Plan, installed};
+use crate::report::Row;
+
+#[derive(Parser)]
+struct Arguments {
+    /// Run only the programs whose names contain one of these.
+    filters: Vec<String>,
+    /// Also print where each program's time goes, without `install` and with it.
+    #[arg(long)]
+    profile: bool,
+    /// Where to write the results.
+    #[arg(long, default_value = "target/programs.json")]
+    json: PathBuf,
+}
+
+/// One run of a program whose weights and inputs are made. It returns the same outputs each time.
+type Step = Box<dyn Fn() -> Result<Vec<Tensor>>>;
+
+struct Program {
+    name: &'static str,
+    make: fn() -> Result<Step>,
+    /// Its batch is too small to fill the GPU, so the CPU sets its pace.
+    is_launch_bound: bool,
+    /// It sums floats by atomics, in an order that differs from run to run.
+    has_atomic_sums: bool,
+}
+
+const fn program(name: &'static str, make: fn() -> Result<Step>) -> Program {
+    Program { name, make, is_launch_bound: false, has_atomic_sums: false }
+}
+
+const PROGRAMS: [Program; 6] = [
+    program("BERT-base, f16, 32 x 512 tokens", || bert::encode(32, 512)),
+    program("GPT-2 beam search, f16, 16 x 4 beams, from 704 to 768 tokens", || {
+        gpt2::beam_search(16, 704, 768)
+    }),
+    program("Llama prefill, 1B weights, bf16, 8 x 1024 tokens", || llama::prefill(8, 1024)),
+    program("Swin-T, bf16, 256 images", || swin::classify(256)),
+    Program {
+        has_atomic_sums: true,
+        ..program("graph convolution, f32, a training step on 2.5M edges", || {
+            graph_convolution::train(170_000, 2_500_000)
+        })
+    },
+    Program {
+        is_launch_bound: true,
+        ..program("BERT-base, f16, 1 x 64 tokens", || bert::encode(1, 64))
+    },
+];
+
+impl Program {
+    /// Runs the step in verify mode and under a plain `install`, against the step on aten alone.
+    fn check(&self, step: &Step) -> Result<()> {
+        let expected = step()?;
+        tch_kernels::install_with(InstallOptions::new().verify(true))?;
+        let verified = step();
+        tch_kernels::uninstall();
+        verified?;
+        for (ours, aten) in installed(step)?.iter().zip(&expected) {
+            ensure!(bool::try_from(aten.isfinite().all())?, "an output is not finite");
+            let bytes = |t: &Tensor| t.reshape([-1]).view_dtype(Kind::Uint8);
+            let is_same = match self.has_atomic_sums {
+                true => f64::try_from((ours - aten).norm() / aten.norm())? < 1e-3,
+                false => bytes(ours).equal(&bytes(aten)),
+            };
+            ensure!(is_same, "an output differs from aten's");
+        }
+        Ok(())
+    }
+
+    fn measure(&self, case: Plan) -> Result<(Row, Step)> {
+        let step = (self.make)()?;
+        self.check(&step)?;
+        let case = case.target(if self.is_launch_bound { 0.98 } else { 1.05 });
+        let case = case.budget(Duration::from_secs(1));
+        let row = case.ours(|| installed(&step)).baseline("aten", &step).run()?;
+        Ok((row, step))
+    }
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let mut bench = Bench::new(arguments.filters)?;
+    let mut steps = Vec::new();
+    for program in &PROGRAMS {
+        let group = if program.is_launch_bound { "launch-bound program" } else { report::PROGRAMS };
+        bench.case(group, program.name, |case| {
+            let (row, step) = program.measure(case)?;
+            steps.push((program.name, step));
+            Ok(row)
+        });
+    }
+    // The profiler leaves launches slower, so it comes after all the timing.
+    for (name, step) in steps.iter().filter(|_| arguments.profile) {
+        println!("{name}, on aten alone\n{}\n", tch_kernels::profile(step)?.1);
+        println!("{name}, installed\n{}\n", installed(|| tch_kernels::profile(step))?.1);
+    }
+    println!("{}\n", tch_kernels::op_stats());
+    bench.finish(&arguments.json)
+}
