@@ -9,6 +9,7 @@ namespace tchk::kernels {
 // `Count` elements of type T, packed as they would lie in memory.
 template <class T, int Count = kChunkBytes / sizeof(T)>
 struct Packed {
+  static constexpr int kCount = Count;
   static constexpr int kWidth = sizeof(T);
   static constexpr int kBytes = kWidth * Count;
   static constexpr int kWords = (kBytes + 3) / 4;
@@ -80,19 +81,15 @@ struct Packed {
 
   // `i` must be known at compile time, or the run moves to local memory.
   __device__ __forceinline__ T operator[](int i) const {
-    const uint32_t* w = words + i * kWidth / 4;
-    if constexpr (kWidth == 16) {
-      return {w[0], w[1], w[2], w[3]};
-    } else if constexpr (kWidth == 8) {
-      return {w[0], w[1]};
+    if constexpr (kWidth >= 4) {
+      return from_words<T>(words + i * kWidth / 4);
     } else {
-      return static_cast<T>(w[0] >> 8 * (i * kWidth % 4));
+      return static_cast<T>(words[i * kWidth / 4] >> 8 * (i * kWidth % 4));
     }
   }
 
   __device__ __forceinline__ void store_aligned(T* first) const {
-    static_assert(kBytes == kChunkBytes);
-    *reinterpret_cast<uint4*>(first) = {words[0], words[1], words[2], words[3]};
+    *reinterpret_cast<Bits<kBytes>*>(first) = from_words<Bits<kBytes>>(words);
   }
 
   // Stores the elements whose bits are set in `chosen`, and no others. `first` is aligned.

@@ -69,10 +69,18 @@ TCHK_HOST_DEVICE auto with_bits(int width, const Visit& visit) {
   }
 }
 
-// The first sizeof(T) bytes of a pattern.
+// The same on the host, for a width that is one of these.
+template <int First, int... Rest, class Visit>
+auto with_bits_among(int width, const Visit& visit) {
+  if constexpr (sizeof...(Rest) > 0) {
+    if (width != First) return with_bits_among<Rest...>(width, visit);
+  }
+  return visit(Bits<First>{});
+}
+
+// The first sizeof(T) bytes of these words.
 template <class T>
-__device__ __forceinline__ T from_pattern(const Pattern& pattern) {
-  const uint32_t* w = pattern.words;
+__device__ __forceinline__ T from_words(const uint32_t* w) {
   if constexpr (sizeof(T) == 16) {
     return {w[0], w[1], w[2], w[3]};
   } else if constexpr (sizeof(T) == 8) {
@@ -80,6 +88,11 @@ __device__ __forceinline__ T from_pattern(const Pattern& pattern) {
   } else {
     return static_cast<T>(w[0]);
   }
+}
+
+template <class T>
+__device__ __forceinline__ T from_pattern(const Pattern& pattern) {
+  return from_words<T>(pattern.words);
 }
 
 __device__ __forceinline__ uint2 operator^(uint2 a, uint2 b) { return {a.x ^ b.x, a.y ^ b.y}; }

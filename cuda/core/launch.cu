@@ -24,6 +24,7 @@ Gpu current_gpu() {
     cudaDeviceGetAttribute(&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device);
     cudaDeviceGetAttribute(&gpu.reserved_shared_bytes, cudaDevAttrReservedSharedMemoryPerBlock,
                            device);
+    cudaDeviceGetAttribute(&gpu.major, cudaDevAttrComputeCapabilityMajor, device);
   });
   return gpu;
 }

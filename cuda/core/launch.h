@@ -67,6 +67,10 @@ TCHK_HOST_DEVICE constexpr int64_t round_up(int64_t n, int64_t d) { return ceil_
 // The smallest `bits` with 2^bits >= n.
 inline int ceil_log2(uint64_t n) { return n <= 1 ? 0 : 64 - __builtin_clzll(n - 1); }
 
+TCHK_HOST_DEVICE uintptr_t address_of(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
+}
+
 // The largest power of two, up to `most`, that divides every address and size ORed into `combined`.
 TCHK_HOST_DEVICE int alignment_of(uint64_t combined, int most) {
   combined |= most;
@@ -77,7 +81,7 @@ TCHK_HOST_DEVICE int widest_access(uint64_t combined) {
   return alignment_of(combined, kChunkBytes);
 }
 
-// The properties of a GPU that decide how much work keeps it busy.
+// The properties of a GPU that plans depend on.
 struct Gpu {
   int multiprocessors = 1;
   // The next two are for each multiprocessor.
@@ -85,6 +89,8 @@ struct Gpu {
   int shared_bytes = 0;
   // Shared memory that CUDA takes for itself from each block.
   int reserved_shared_bytes = 0;
+  // Of its compute capability.
+  int major = 0;
 };
 
 #ifdef TCHK_NO_CUDA

@@ -84,6 +84,29 @@ class Layout {
     return cut;
   }
 
+  // One operand alone, from `first_dim` outward. Its dimensions merge whatever the others' do.
+  Layout<1> of_operand(int operand, int first_dim = 0) const {
+    Layout<1> alone;
+    for (int d = first_dim; d < ndim_; ++d) {
+      const std::array<int64_t, 1> stride = {dims_[d].strides[operand]};
+      alone.push(dims_[d].size, stride);
+    }
+    return alone;
+  }
+
+  // The same memory as elements that are `factor` times as wide. For a factor over 1, the innermost
+  // dimension must be consecutive, and its size and all other strides must be multiples.
+  Layout regrouped(int factor) const {
+    Layout wider;
+    for (int d = 0; d < ndim_; ++d) {
+      Dim dim = dims_[d];
+      if (d == 0) dim.size /= factor;
+      for (int i = 0; d > 0 && i < N; ++i) dim.strides[i] /= factor;
+      wider.push(dim.size, dim.strides);
+    }
+    return wider;
+  }
+
   // The layout with one more operand, whose offsets are the positions in the present order.
   Layout<N + 1> with_positions() const {
     Layout<N + 1> extended;

@@ -137,6 +137,34 @@ constexpr int64_t kMostSingleLaunchOutputBytes = 256 << 10;  // H200
 constexpr int64_t kFewReplayedFlags = 512;       // Hopper
 constexpr int64_t kManyReplayedFlags = 1 << 18;  // Hopper
 
+// ---- map ----
+
+constexpr int kMapThreads = 256;          // H100
+constexpr int kRemapThreads = 128;        // H100
+constexpr int kMapElementsPerThread = 4;  // H100
+// The ends of a shorter run take more stores than an element at a time does.
+constexpr int kShortestRaggedSlotRunBytes = 2 * kGpuLineBytes;  // H100
+
+// A transposition's tile: its slots, those in each of its rows, and its shared memory.
+constexpr int kTileSlots = 1024;          // H100
+constexpr int kTileRowSlots = 16;         // H100
+constexpr int kByteTileRowSlots = 8;      // H100
+constexpr int kMostTileBytes = 24 << 10;  // H100
+// A smaller matrix leaves most of a block idle, and the cache holds it anyway.
+constexpr int kFewestMatrixSlots = 128;  // H100
+// A smaller tensor is done sooner by more threads with less to do.
+constexpr int kFewestElementsToTile = 1 << 16;  // H100
+
+// A concatenation interleaves its parts if the target's rows and some part's runs are this short.
+constexpr int kLongestInterleavedRunBytes = kGpuLineBytes - 1;  // H100
+constexpr int kLongestInterleavedRowBytes = 512;                // H100
+// Large tiles pay only where there are enough to fill the GPU.
+constexpr int interleaved_tile_bytes(int64_t bytes) {
+  return bytes < (16 << 20) ? 4 << 10 : 16 << 10;
+}  // H100
+// A concatenation that takes several launches has to move this much with each to hide them.
+constexpr int64_t kFewestBytesInLaunch = 16 << 20;  // H100
+
 // ---- index: rows ----
 
 constexpr int kRowTileThreads = 256;  // Hopper

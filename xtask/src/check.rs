@@ -6,12 +6,7 @@ use xshell::{Shell, cmd};
 use crate::{PROGRAMS, layers, toolchain};
 
 pub fn test(shell: &Shell) -> Result<()> {
-    let compiler = shell.var("CXX").unwrap_or_else(|_| "c++".to_owned());
-    let mut compiler = compiler.split_whitespace();
-    let (program, planning) =
-        (compiler.next().unwrap_or("c++"), shell.create_dir("target")?.join("planning"));
-    cmd!(shell, "{program} {compiler...} -std=c++17 -O1 -Wall -Wextra -Werror -I. tests/planning.cpp -o {planning}").run()?;
-    cmd!(shell, "{planning}").run()?;
+    test_planning(shell)?;
 
     // On its own, so that a failed build is not taken for a missing GPU.
     cmd!(shell, "cargo build --example diagnose").run()?;
@@ -28,6 +23,20 @@ pub fn test(shell: &Shell) -> Result<()> {
     match has_gpu {
         true => println!("Ran the {count} GPU tests too, under three allocator settings."),
         false => println!("Left out {count} tests that need a GPU: no kernel has run here."),
+    }
+    Ok(())
+}
+
+fn test_planning(shell: &Shell) -> Result<()> {
+    let compiler = shell.var("CXX").unwrap_or_else(|_| "c++".to_owned());
+    let words: Vec<_> = compiler.split_whitespace().collect();
+    let (compiler, flags) = words.split_first().unwrap_or((&"c++", &[]));
+    let program = shell.create_dir("target")?.join("planning");
+    for source in shell.read_dir("tests/planning")? {
+        if source.extension().is_some_and(|extension| extension == "cpp") {
+            cmd!(shell, "{compiler} {flags...} -std=c++17 -O1 -Wall -Wextra -Werror -I. {source} -o {program}").run()?;
+            cmd!(shell, "{program}").run()?;
+        }
     }
     Ok(())
 }

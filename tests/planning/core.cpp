@@ -1,9 +1,5 @@
-// Checks the host-side planning in the headers of cuda/ against brute force. It needs no GPU, nvcc
-// or libtorch.
-#include <cstdio>
-#include <cstdlib>
+// Layouts, overlaps, and the plans of the select, compact, index and transfer families.
 #include <map>
-#include <random>
 #include <vector>
 
 #include "cuda/compact/compact.h"
@@ -12,22 +8,13 @@
 #include "cuda/index/row_plan.h"
 #include "cuda/select/plan.h"
 #include "cuda/transfer/rows.h"
-
-#define CHECK(condition)                                                \
-  if (!(condition)) {                                                   \
-    std::printf("%s:%d: failed: %s\n", __FILE__, __LINE__, #condition); \
-    std::exit(1);                                                       \
-  }
+#include "tests/planning/check.h"
 
 namespace {
 
 using namespace tchk::kernels;
 // How often each offset is visited.
 using Visits = std::map<int64_t, int>;
-
-std::mt19937_64 generator(1);
-int64_t below(int64_t limit) { return static_cast<int64_t>(generator() % limit); }
-const void* address(int64_t at) { return reinterpret_cast<const void*>(at); }
 
 constexpr Gpu kT4 = {40, 1024, 64 << 10, 0};
 constexpr Gpu kA100 = {108, 2048, 164 << 10, 1 << 10};
@@ -42,14 +29,6 @@ Layout<1> random_layout(int most_dims, int64_t most_size, int64_t most_stride) {
     layout.push(1 + below(most_size), {below(most_stride + 1)});
   }
   return layout;
-}
-
-int64_t offset_by_division(const Layout<1>& layout, int64_t position) {
-  int64_t offset = 0;
-  for (int d = 0; d < layout.ndim(); position /= layout[d++].size) {
-    offset += position % layout[d].size * layout[d].strides[0];
-  }
-  return offset;
 }
 
 Visits visits_of(const Layout<1>& layout) {
@@ -297,18 +276,10 @@ void scratch_stays_within_its_documented_bounds() {
 }  // namespace
 
 int main() {
-  const auto tests = {divides_exactly<uint32_t>,
-                      divides_exactly<uint64_t>,
-                      collapses_dense_dimensions,
-                      pieces_cover_a_layout_once,
-                      threads_cover_each_row_once_in_aligned_chunks,
-                      slots_move_each_byte_of_a_row_once,
-                      tiles_take_each_segment_of_each_row_once,
-                      overlap_is_exact_across_widths,
-                      finds_planes_only_where_their_chunks_line_up,
-                      occupancy_follows_the_device,
-                      tiling_matches_its_worked_example,
-                      scratch_stays_within_its_documented_bounds};
-  for (const auto test : tests) test();
-  std::printf("planning: %zu passed, 0 failed\n", tests.size());
+  run("core", {divides_exactly<uint32_t>, divides_exactly<uint64_t>, collapses_dense_dimensions,
+               pieces_cover_a_layout_once, threads_cover_each_row_once_in_aligned_chunks,
+               slots_move_each_byte_of_a_row_once, tiles_take_each_segment_of_each_row_once,
+               overlap_is_exact_across_widths, finds_planes_only_where_their_chunks_line_up,
+               occupancy_follows_the_device, tiling_matches_its_worked_example,
+               scratch_stays_within_its_documented_bounds});
 }

@@ -1,0 +1,247 @@
+// The four kernels that apply a function to every element, and the choice among them.
+//
+// A function derives from the Signature of its operands' bits. It is called with `read`, and
+// returns a Packed run of results. `read(i, T{})` gives the same run of input i.
+#pragma once
+
+#include <cuda_pipeline_primitives.h>
+
+#include "cuda/core/chunk.cuh"
+#include "cuda/map/transpose.h"
+
+namespace tchk::kernels {
+
+constexpr int kMapThreads = tuning::kMapThreads;
+
+template <class T, class... Inputs>
+struct Signature {
+  using Target = T;
+  static constexpr int kOperands = 1 + sizeof...(Inputs);
+  static constexpr std::array<int, kOperands> kWidths = {sizeof(T), sizeof(Inputs)...};
+  static constexpr int kSlotElements = kChunkBytes / std::max({sizeof(T), sizeof(Inputs)...});
+};
+
+template <class T>
+struct Move : Signature<T, T> {
+  template <class Read>
+  __device__ __forceinline__ auto operator()(const Read& read) const {
+    return read(0, T{});
+  }
+};
+
+template <int N>
+struct Pointers {
+  void* target;
+  const void* inputs[N - 1];
+};
+
+// Reads the elements from `position` on for which `present` has a bit.
+template <int Count, class T>
+__device__ __forceinline__ Packed<T, Count> read_slot(const T* input, const InputPlan& plan,
+                                                      uint32_t position, uint32_t present) {
+  using Run = Packed<T, Count>;
+  // A warp that took both ways would wait for memory twice.
+  const bool is_in_one_row = present == Run::kAll && plan.is_in_one_row(position, Count);
+  if (Count > 1 && !__all_sync(__activemask(), is_in_one_row)) {
+    // A few at a time, because the registers that this takes would slow the usual way too.
+    constexpr int kAtOnce = std::min(Count, 4);
+    T elements[Count];
+#pragma unroll
+    for (int first = 0; first < Count; first += kAtOnce) {
+      uint32_t offsets[kAtOnce];
+      plan.locate(position + first, offsets);
+#pragma unroll
+      for (int k = 0; k < kAtOnce; ++k) {
+        elements[first + k] = present >> (first + k) & 1 ? input[offsets[k]] : T{};
+      }
+    }
+    return Run::generate([&](int k) { return elements[k]; });
+  }
+  uint32_t offset[1];
+  plan.locate(position, offset);
+  const T* first = input + offset[0];
+  if (Count == 1 || (plan.stride() == 1 && Run::is_aligned(first))) return Run::load_aligned(first);
+  if (plan.stride() == 0) return Run::repeat(*first);
+  if constexpr (sizeof(T) < 4 && Run::kBytes >= 8) {
+    constexpr uint32_t kMargin = 4 / sizeof(T);
+    if (plan.stride() == 1 && offset[0] >= kMargin && offset[0] + Count + kMargin <= plan.reach()) {
+      return Run::load_shifted(first);
+    }
+  }
+  return Run::load_strided(first, plan.stride());
+}
+
+// Computes and stores one slot. `read(i, T{}, present)` gives its elements of input i.
+template <class F, class Read>
+__device__ __forceinline__ void write_slot(const F& f, typename F::Target* target, const Slot& slot,
+                                           const Read& read) {
+  using Run = Packed<typename F::Target, F::kSlotElements>;
+  const uint32_t present = Run::within(slot.start, slot.length);
+  if (present == 0) return;
+  const Run results = f([&](int i, auto type) { return read(i, type, present); });
+  results.store_only(target + slot.offset, present);
+}
+
+template <class F, int N>
+__device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointers,
+                                          const DensePlan& plan, uint32_t block) {
+  constexpr int kCount = F::kSlotElements;
+  const int first = (block * kMapThreads + threadIdx.x) * kCount;
+  auto* target = static_cast<typename F::Target*>(pointers.target);
+  write_slot(f, target, {first, first, first, plan.numel}, [&](int i, auto type, uint32_t present) {
+    using Run = Packed<decltype(type), kCount>;
+    const auto* input = static_cast<const decltype(type)*>(pointers.inputs[i]) + first;
+    return present == Run::kAll ? Run::load_aligned(input) : Run::load_strided(input, 1, present);
+  });
+}
+
+template <class F, int N>
+__device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointers,
+                                          const SlotPlan<N>& plan, uint32_t block) {
+  constexpr int kCount = F::kSlotElements;
+  const uint32_t number = block * kMapThreads + threadIdx.x;
+  if (number >= plan.slots()) return;
+  auto* target = static_cast<typename F::Target*>(pointers.target);
+  const Slot slot = plan.template slot<kCount>(target, number);
+  write_slot(f, target, slot, [&](int i, auto type, uint32_t present) {
+    const auto* input = static_cast<const decltype(type)*>(pointers.inputs[i]);
+    return read_slot<kCount>(input, plan.inputs.of[i], slot.position, present);
+  });
+}
+
+// Copies a chunk of which only the first `size` bytes from `input` on may be read.
+__device__ __forceinline__ void start_fetch(char* shared, const char* input, int64_t size,
+                                            const Fetch& fetch) {
+  if (fetch.input_byte >= 0 && fetch.input_byte + kChunkBytes <= size) {
+    __pipeline_memcpy_async(shared + fetch.shared_byte, input + fetch.input_byte, kChunkBytes);
+    return;
+  }
+#pragma unroll 1
+  for (int k = 0; k < kChunkBytes; ++k) {
+    const int64_t byte = fetch.input_byte + k;
+    if (byte >= 0 && byte < size) shared[fetch.shared_byte + k] = input[byte];
+  }
+}
+
+__device__ __forceinline__ char* shared_tile() {
+  extern __shared__ uint4 chunks[];
+  return reinterpret_cast<char*>(chunks);
+}
+
+template <class F, int N>
+__device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointers,
+                                          const TransposePlan<N>& plan, uint32_t block) {
+  constexpr int kCount = F::kSlotElements;
+  const int transposed = N == 2 ? 0 : plan.input();
+  const auto* bytes = static_cast<const char*>(pointers.inputs[transposed]);
+  const Tile tile = plan.template tile<kCount>(bytes, block);
+#pragma unroll 1
+  for (uint32_t number = threadIdx.x; number < plan.fetches(tile); number += kMapThreads) {
+    const Fetch fetch = plan.fetch(tile, number);
+    if (fetch.is_needed) start_fetch(shared_tile(), bytes, plan.input_bytes(), fetch);
+  }
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncthreads();
+
+  auto* target = static_cast<typename F::Target*>(pointers.target);
+#pragma unroll 1
+  for (uint32_t number = threadIdx.x; number < plan.slots(tile); number += kMapThreads) {
+    uint32_t places[kCount];
+    const Slot slot = plan.slot(target, tile, number, places);
+    write_slot(f, target, slot, [&](int i, auto type, uint32_t present) {
+      using T = decltype(type);
+      if (i != transposed) {
+        const T* input = static_cast<const T*>(pointers.inputs[i]);
+        return read_slot<kCount>(input, plan.inputs.of[i], slot.position, present);
+      }
+      return Packed<T, kCount>::generate(
+          [&](int k) { return *reinterpret_cast<const T*>(shared_tile() + places[k]); });
+    });
+  }
+}
+
+// For what the others do not suit: a target with short runs, or a layout of any depth.
+template <int N>
+struct ElementPlan {
+  static constexpr int kCount = tuning::kMapElementsPerThread;
+  // A piece has no more, because each dimension at least doubles its size.
+  static constexpr int kMostDims = 30;
+  static_assert(kPieceLimits.elements <= int64_t{1} << kMostDims);
+
+  uint32_t numel;
+  Indexer<uint32_t, N, kMostDims> indexer;
+};
+
+template <class F, int N>
+__device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointers,
+                                          const ElementPlan<N>& plan, uint32_t block) {
+  constexpr int kCount = ElementPlan<N>::kCount;
+  const uint32_t first = block * kCount * kMapThreads + threadIdx.x;
+  if (first >= plan.numel) return;
+  uint32_t positions[kCount], offsets[kCount][N];
+  // Past the end a thread takes its first element again, so that no access needs a test.
+#pragma unroll
+  for (int k = 0; k < kCount; ++k) {
+    positions[k] = first + k * kMapThreads < plan.numel ? first + k * kMapThreads : first;
+  }
+  plan.indexer.locate(positions, offsets);
+  const auto results = f([&](int i, auto type) {
+    using T = decltype(type);
+    return Packed<T, kCount>::generate(
+        [&](int k) { return static_cast<const T*>(pointers.inputs[i])[offsets[k][1 + i]]; });
+  });
+#pragma unroll
+  for (int k = 0; k < kCount; ++k) {
+    static_cast<typename F::Target*>(pointers.target)[offsets[k][0]] = results[k];
+  }
+}
+
+template <class F, class Plan>
+__global__ void __launch_bounds__(kMapThreads)
+    map_kernel(const __grid_constant__ F f, const __grid_constant__ Pointers<F::kOperands> pointers,
+               const __grid_constant__ Plan plan) {
+  map_block(f, pointers, plan, blockIdx.x);
+}
+
+template <class F, int N>
+Status map_piece(const F& f, const MapPiece<N>& piece, Stream stream) {
+  Pointers<N> pointers = {reinterpret_cast<void*>(piece.addresses[0]), {}};
+  for (int i = 1; i < N; ++i) pointers.inputs[i - 1] = reinterpret_cast<void*>(piece.addresses[i]);
+  const auto launch = [&](const auto& plan, unsigned blocks, int shared_bytes) {
+    map_kernel<<<blocks, kMapThreads, shared_bytes, stream>>>(f, pointers, plan);
+    return launched();
+  };
+  if (DensePlan::suits(piece)) {
+    const DensePlan plan = {static_cast<int>(piece.layout.numel())};
+    return launch(plan, blocks_for(plan.numel, kMapThreads * F::kSlotElements), 0);
+  }
+  if (piece.layout.ndim() <= kMostSlotDims) {
+    if (const auto transposed = TransposePlan<N>::find(piece)) {
+      const TransposePlan<N> plan(piece, *transposed);
+      return launch(plan, plan.tiles(), plan.shared_bytes());
+    }
+    if (SlotPlan<N>::suits(piece)) {
+      const SlotPlan<N> plan(piece);
+      return launch(plan, blocks_for(plan.slots(), kMapThreads), 0);
+    }
+  }
+  const ElementPlan<N> plan = {static_cast<uint32_t>(piece.layout.numel()),
+                               decltype(plan.indexer)(piece.layout)};
+  return launch(plan, blocks_for(plan.numel, plan.kCount * kMapThreads), 0);
+}
+
+// `layout` is in the target's address order.
+template <class F, int N>
+Status map(const F& f, const Layout<N>& layout, const void* const (&operands)[N], Stream stream) {
+  const auto visit = [&](const Layout<N>& cut, const typename Layout<N>::Offsets& offsets) {
+    MapPiece<N> piece = {cut, F::kWidths, {}};
+    for (int i = 0; i < N; ++i) {
+      piece.addresses[i] = address_of(operands[i]) + offsets[i] * piece.widths[i];
+    }
+    return map_piece(f, piece, stream);
+  };
+  return for_each_piece(layout, {ElementPlan<N>::kMostDims, kPieceLimits.elements}, visit);
+}
+
+}  // namespace tchk::kernels
