@@ -6,6 +6,7 @@
 #include <ATen/ops/empty_strided.h>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/output.h"
 #include "cpp/core/views.h"
 
 namespace tchk {
@@ -51,6 +52,16 @@ Outcome<> covers_device(c10::Device device) {
                device.is_cuda() ? Decline::kNoKernels : Decline::kDevice);
 }
 
+Outcome<> covers_update(const Tensor& target, TensorPtrs inputs) {
+  for (const Tensor* input : inputs) {
+    if (input == nullptr) continue;
+    TCHK_TRY(share_gpu({&target, input}));
+    if (!at::is_expandable_to(input->sizes(), target.sizes())) return Decline::kShape;
+    if (!is_apart_or_same(target, *input)) return Decline::kOverlap;
+  }
+  return ok_if(!may_overlap_itself(target), Decline::kOverlap);
+}
+
 void keep_for_current_stream(const Tensor& t) {
   if (t.defined() && t.is_cuda() && t.has_storage()) runtime::keep_for_stream(t, t.device());
 }
@@ -74,12 +85,8 @@ Tensor pinned_empty(at::IntArrayRef sizes, at::ScalarType dtype) {
 }
 
 Tensor pinned_empty_like(const Tensor& t) {
-  const auto allocate = [&](at::IntArrayRef strides) {
-    return at::detail::empty_strided_cpu(t.sizes(), strides, t.scalar_type(), /*pin_memory=*/true);
-  };
-  return t.is_non_overlapping_and_dense()
-             ? allocate(t.strides())
-             : allocate(at::infer_dense_strides(t.sizes(), t.strides()));
+  return at::detail::empty_strided_cpu(t.sizes(), dense_strides_like(t), t.scalar_type(),
+                                       /*pin_memory=*/true);
 }
 
 Launch::Launch(c10::Device device)
@@ -105,9 +112,9 @@ void* Launch::hold_host(const Tensor& t) {
   return mapped;
 }
 
-Tensor Launch::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {
-  if (is_observed()) return at::empty(sizes, at::device(device_).dtype(dtype));
-  return at::detail::empty_generic(sizes, c10::GetAllocator(at::kCUDA), kCudaKeys, dtype, {});
+Tensor Launch::empty(at::IntArrayRef sizes, at::ScalarType dtype, at::MemoryFormat format) const {
+  if (is_observed()) return at::empty(sizes, at::device(device_).dtype(dtype), format);
+  return at::detail::empty_generic(sizes, c10::GetAllocator(at::kCUDA), kCudaKeys, dtype, format);
 }
 
 Tensor Launch::empty(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) const {

@@ -19,6 +19,8 @@ bool is_worth_reaching(const Tensor& t, c10::Device device);
 Outcome<> share_gpu(TensorPtrs tensors);
 // The same for a device alone.
 Outcome<> covers_device(c10::Device device);
+// Whether `target` can be computed in place from `inputs`, of which any may be null.
+Outcome<> covers_update(const Tensor& target, TensorPtrs inputs);
 
 // Keeps a GPU tensor's memory from being reused before the current stream is done with it. `t` may
 // be any tensor, or undefined.
@@ -64,8 +66,9 @@ class Launch {
   T* write_as(const Tensor& t) {
     return static_cast<T*>(write(t));
   }
-  // Uninitialised tensors on the device, the first one contiguous.
-  Tensor empty(at::IntArrayRef sizes, at::ScalarType dtype) const;
+  // Uninitialised tensors on the device.
+  Tensor empty(at::IntArrayRef sizes, at::ScalarType dtype,
+               at::MemoryFormat format = at::MemoryFormat::Contiguous) const;
   Tensor empty(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) const;
   // Freed in stream order when the launch ends.
   void* scratch(size_t bytes);

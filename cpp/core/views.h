@@ -28,6 +28,15 @@ kernels::Layout<N> layout_of(at::IntArrayRef shape, const Tensor* const (&operan
 
 inline kernels::Layout<1> layout_of(const Tensor& t) { return layout_of(t.sizes(), {&t}); }
 
+// Counts a negative `dim` from the end. False if it is out of range.
+inline bool wrap_dim(int64_t& dim, int64_t ndim) {
+  if (dim < 0) dim += ndim;
+  return dim >= 0 && dim < ndim;
+}
+
+// aten passes such a tensor to a GPU kernel by value.
+inline bool is_cpu_scalar(const Tensor& t) { return t.is_cpu() && t.dim() == 0; }
+
 bool may_overlap(const Tensor& a, const Tensor& b);
 bool may_overlap_itself(const Tensor& t);
 // Whether each element of `target` can be computed from `input` in any order: they are apart, or

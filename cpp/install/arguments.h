@@ -1,6 +1,7 @@
 // Finds the tensors among the arguments of any aten op.
 #pragma once
 
+#include <ATen/core/IListRef.h>
 #include <ATen/core/List.h>
 #include <c10/util/OptionalArrayRef.h>
 
@@ -47,6 +48,9 @@ class Operands {
       const c10::IValue& value = element.get();
       if (value.isTensor() && value.toTensor().defined()) add(value.toTensor());
     }
+  }
+  void add(const at::ITensorListRef& list) {
+    for (const Tensor& t : list) add(t);
   }
   template <class Other, class = IfNoTensor<Other>>
   void add(const Other&) {}

@@ -55,4 +55,10 @@ OptionalTensors Shadow::operator()(const OptionalTensors& list) const {
   return moved;
 }
 
+std::vector<Tensor> Shadow::operator()(const at::ITensorListRef& list) const {
+  std::vector<Tensor> moved;
+  for (const Tensor& t : list) moved.push_back((*this)(t));
+  return moved;
+}
+
 }  // namespace tchk::install

@@ -20,6 +20,7 @@ class Shadow {
   Tensor& operator()(Tensor& target) { return moved_.at(target.unsafeGetTensorImpl()); }
   const Tensor& operator()(const Tensor& t) const;
   OptionalTensors operator()(const OptionalTensors& list) const;
+  std::vector<Tensor> operator()(const at::ITensorListRef& list) const;
   template <class Other, class = IfNoTensor<Other>>
   const Other& operator()(const Other& argument) const {
     return argument;

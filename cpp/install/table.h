@@ -5,11 +5,12 @@
 
 #include "cpp/install/install.h"
 #include "cpp/ops/compact/overrides.h"
+#include "cpp/ops/map/overrides.h"
 #include "cpp/ops/select/overrides.h"
 
 namespace tchk::install {
 
-constexpr std::tuple kFamilies = {kSelectFamily, kCompactFamily};
+constexpr std::tuple kFamilies = {kSelectFamily, kCompactFamily, kMapFamily};
 
 constexpr auto kRows =
     std::apply([](auto... families) { return std::tuple_cat(families.rows...); }, kFamilies);

@@ -3,6 +3,7 @@
 //! and "huge" that it takes gigabytes: runs under a sanitizer leave both out.
 #![allow(dead_code, unused_imports, unused_macros, reason = "each test binary uses its own part")]
 
+mod compare;
 mod data;
 mod process;
 mod stall;
@@ -11,6 +12,7 @@ use std::fmt::Debug;
 use std::panic;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
+pub use compare::*;
 pub use data::*;
 pub use process::*;
 pub use stall::*;

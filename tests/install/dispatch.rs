@@ -2,8 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tch::TchError;
-
 use crate::common::*;
 use crate::programs;
 
@@ -20,42 +18,8 @@ on_each_device!(
 );
 on_gpu!(adds_no_wait_when_stalled, can_be_captured);
 
-type Call<'a> = &'a dyn Fn() -> Result<Tensor, TchError>;
-
-/// Runs a stock call without and with our kernels, asserts the same outcome, and returns the
-/// number of calls that they served.
-#[track_caller]
-fn compare(call: Call, case: impl std::fmt::Debug) -> u64 {
-    tk::uninstall();
-    let before = tk::process_stats();
-    let aten = stock(call);
-    assert_eq!(tk::process_stats(), before, "{case:?} reached us while uninstalled");
-    tk::install().unwrap();
-    let ours = stock(call);
-    tk::uninstall();
-    let kernel_calls = tk::process_stats().kernel_calls - before.kernel_calls;
-    match (ours, aten) {
-        (Ok(ours), Ok(aten)) => {
-            assert_same(&ours, &aten, &case);
-            assert_eq!(ours.internal_version(), aten.internal_version(), "{case:?}");
-        }
-        (ours, aten) => {
-            let outcome = |result: Result<Tensor, _>| {
-                result.map(|t| t.size()).map_err(|error| first_line(&error))
-            };
-            assert_eq!(outcome(ours), outcome(aten), "{case:?}");
-        }
-    }
-    kernel_calls
-}
-
-#[track_caller]
-fn assert_all_served(device: Device, calls: &[Call]) {
-    for (number, call) in calls.iter().enumerate() {
-        assert!(call().is_ok(), "call {number}: {:?}", call().err());
-        assert_eq!(compare(call, number) > 0, device.is_cuda(), "call {number}");
-    }
-}
+/// The families under test here. The calls also use the map family, to make their operands.
+const MASKED: &[&str] = &["select", "compact"];
 
 fn serves_stock_calls(device: Device) {
     for size in [[5, 7], [300, 200]] {
@@ -66,6 +30,7 @@ fn serves_stock_calls(device: Device) {
         let fresh = || &t + 0_i64;
         assert_all_served(
             device,
+            MASKED,
             &[
                 &|| Tensor::f_zeros(size, (Kind::Half, device)),
                 &|| Tensor::f_full(size, 2.5, (Kind::Half, device)),
@@ -97,6 +62,7 @@ fn serves_out_forms(device: Device) {
     let out = |size: &[i64], kind| Tensor::empty(size, (kind, device));
     assert_all_served(
         device,
+        MASKED,
         &[
             &|| t.f_where_self_out(&out(&[0], Kind::Int), &mask, &t.flip([0])),
             &|| t.f_where_self_out(&out(&[20, 30], Kind::Int).tr(), &mask, &t.flip([0])),
@@ -125,6 +91,7 @@ fn serves_indexing_by_a_mask(device: Device) {
             let (each, same) = (random(&picked, kind, device), random(&picked[1..], kind, device));
             assert_all_served(
                 device,
+                MASKED,
                 &[
                     &|| t.f_index(&[Some(mask)]),
                     &put(each),
@@ -142,6 +109,7 @@ fn assigns_through_a_mask_in_dtypes_that_scatter_lacks(device: Device) {
         let (t, values) = (random(&[3], kind, device), random(&[2], kind, device));
         assert_all_served(
             device,
+            MASKED,
             &[&|| t.f_repeat([1])?.f_index_put_(&[Some(&mask)], &values, false)],
         );
     }
@@ -174,12 +142,11 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
         &|| fresh().f_index_put_(&[Some(&rows)], &t, true),
         &|| t.to(CPU).f_where_self(&mask, &t.to(CPU)),
     ];
-    for (number, call) in declined.iter().enumerate() {
-        assert_eq!(compare(call, number), 0, "our kernels ran call {number}");
-    }
+    assert_none_served(MASKED, declined);
     // These reach an op that we serve, once aten or the dispatcher has done the rest.
     assert_all_served(
         device,
+        MASKED,
         &[
             &|| t.f_index(&[None, Some(&mask)]),
             &|| t.tr().f_index(&[Some(&mask)]),

@@ -108,12 +108,14 @@ fn catches_a_write_beside_the_target() {
 fn catches_an_illegal_memory_access() {
     let child = || {
         install_verified();
-        let _ = on(GPU, &[1_u8; 3]).fill_(CRASHES);
+        println!("{}", on(GPU, &[1_u8; 3]).f_fill_tensor_(&Tensor::from(CRASHES)).unwrap_err());
     };
-    in_new_process(child, |output| {
-        let report = String::from_utf8_lossy(&output.stderr);
-        for part in ["in fill_: our kernel faults", "illegal memory access", "shape [3]"] {
-            assert!(report.contains(part), "no {part:?} in: {report}");
+    // cudaMallocAsync would abort before the error arrives.
+    in_new_process_with(&[("PYTORCH_CUDA_ALLOC_CONF", "backend:native")], child, |output| {
+        for report in [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text)) {
+            for part in ["in fill_: our kernel faults", "illegal memory access", "shape [3]"] {
+                assert!(report.contains(part), "no {part:?} in: {report}");
+            }
         }
     });
 }

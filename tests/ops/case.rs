@@ -212,7 +212,10 @@ impl Case {
         let is_recorded = self.autograd == Autograd::Recording && self.op.has_gradient;
         let needs_dispatcher = is_recorded && self.route == Route::Direct;
         let has_plain_out = self.out.is_none_or(|out| out == Out::Contiguous);
-        (self.op.must_be_served)(sample) && !needs_dispatcher && has_plain_out
+        self.op.takes(self.kind)
+            && (self.op.must_be_served)(sample)
+            && !needs_dispatcher
+            && has_plain_out
     }
 }
 

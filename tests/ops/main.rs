@@ -5,13 +5,17 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod arithmetic;
 mod case;
+mod cat;
+mod copy;
 mod fill;
 mod masked;
 mod masked_rows;
 mod nonzero;
 mod queueing;
 mod random;
+mod remap;
 mod results;
 mod select;
 mod table;

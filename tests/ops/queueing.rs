@@ -12,7 +12,7 @@ fn cases(is_wanted: fn(&Op) -> bool) -> impl Iterator<Item = Case> {
         let routes = Route::all(op).iter().filter(|&&route| route != Route::Verified);
         routes.flat_map(move |&route| {
             [[5, 60], [500, 600]]
-                .map(|size| Case::new(op, route, Kind::Int, &View::contiguous(&size, 0)))
+                .map(|size| Case::new(op, route, op.usual_kind(), &View::contiguous(&size, 0)))
         })
     })
 }

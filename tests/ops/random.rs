@@ -81,12 +81,13 @@ fn cases() -> impl Strategy<Value = Case> {
     let value = prop::sample::select(&[0.0, -0.0, 1.0, 2.5, 100.0, -3.0, 1e9, f64::INFINITY]);
     let call = prop::sample::select(Op::all().collect::<Vec<_>>()).prop_flat_map(|op| {
         let out = prop::option::weighted(0.3, prop::sample::select(&Out::ALL));
-        (Just(op), prop::sample::select(Route::all(op)), out)
+        let taken: Vec<_> = KINDS.into_iter().filter(|&kind| op.takes(kind)).collect();
+        let kind = prop_oneof![4 => prop::sample::select(taken), 1 => prop::sample::select(&KINDS)];
+        (Just(op), prop::sample::select(Route::all(op)), out, kind)
     });
-    let (kind, arrangements) =
-        (prop::sample::select(&KINDS), prop::array::uniform(Arrangement::strategy()));
-    (call, kind, shape, arrangements, 0..MASK_POOLS, 0..POOL / 64, value, autograd).prop_map(
-        |((op, route, out), kind, shape, [t, mask, other], density, start, value, autograd)| {
+    let arrangements = prop::array::uniform(Arrangement::strategy());
+    (call, shape, arrangements, 0..MASK_POOLS, 0..POOL / 64, value, autograd).prop_map(
+        |((op, route, out, kind), shape, [t, mask, other], density, start, value, autograd)| {
             let views =
                 [t.view(&shape, !op.in_place), mask.view(&shape, true), other.view(&shape, true)];
             let differentiable =
@@ -103,7 +104,7 @@ fn cases() -> impl Strategy<Value = Case> {
 fn matches_aten(device: Device) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let mut runner = TestRunner::new(Config {
-        cases: setting("TCH_KERNELS_RANDOM_CALLS", 3000),
+        cases: setting("TCH_KERNELS_RANDOM_CALLS", 10_000),
         rng_seed: RngSeed::Fixed(setting("TCH_KERNELS_RANDOM_SEED", 1).into()),
         failure_persistence: None,
         max_shrink_iters: 200,

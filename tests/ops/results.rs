@@ -34,7 +34,7 @@ fn match_aten_in_every_layout(device: Device) {
             // Some ops need a dimension, or an element.
             let may_be_rejected = view.size.is_empty() || view.size.contains(&0);
             let partners = view.partners();
-            for kind in ONE_KIND_PER_WIDTH {
+            for kind in ONE_KIND_PER_WIDTH.into_iter().filter(|&kind| op.takes(kind)) {
                 let mut case = Case::new(op, *routes.next().unwrap(), kind, &view);
                 for (mask, other) in partners.iter().zip(partners.iter().cycle().skip(1)) {
                     case.views = [&view, mask, other].map(View::clone);
@@ -64,7 +64,7 @@ fn match_aten_in_out_forms(device: Device) {
     for op in Op::all().filter(|op| op.stock_out.is_some()) {
         let usual = [Route::Installed, Route::Verified].into_iter().flat_map(with_two_views);
         for (route, view) in usual.chain(thin.clone()) {
-            let mut case = Case::new(op, route, Kind::Int, &view);
+            let mut case = Case::new(op, route, op.usual_kind(), &view);
             for mask in view.partners() {
                 case.views[1] = mask;
                 for out in Out::ALL {

@@ -1,7 +1,5 @@
 #include "cpp/ops/select/engine.h"
 
-#include <ATen/ExpandUtils.h>
-
 #include "cpp/core/elements.h"
 #include "cpp/core/views.h"
 #include "cuda/select/select.h"
@@ -49,16 +47,6 @@ void launch_copy(Launch& launch, const Tensor& target, const Tensor& source) {
   if (!is_block) return run_select(launch, target, nullptr, source, nullptr, /*in_place=*/{});
   void* bytes = launch.write(target);
   runtime::check(kernels::copy_bytes(bytes, launch.read(source), target.nbytes(), launch.stream()));
-}
-
-Outcome<> covers_update(const Tensor& target, TensorPtrs inputs) {
-  for (const Tensor* input : inputs) {
-    if (input == nullptr) continue;
-    TCHK_TRY(share_gpu({&target, input}));
-    if (!at::is_expandable_to(input->sizes(), target.sizes())) return Decline::kShape;
-    if (!is_apart_or_same(target, *input)) return Decline::kOverlap;
-  }
-  return ok_if(!may_overlap_itself(target), Decline::kOverlap);
 }
 
 }  // namespace tchk

@@ -33,7 +33,4 @@ void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, con
                    Unselected unselected = Unselected::kMayBeRewritten);
 void launch_copy(Launch& launch, const Tensor& target, const Tensor& source);
 
-// Whether `target` can be computed in place from `inputs`, of which any may be null.
-Outcome<> covers_update(const Tensor& target, TensorPtrs inputs);
-
 }  // namespace tchk

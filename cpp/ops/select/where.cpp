@@ -3,13 +3,12 @@
 #include <ATen/ops/result_type_native.h>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/output.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/select/engine.h"
 
 namespace tchk {
 namespace {
-
-bool is_cpu_scalar(const Tensor& t) { return t.is_cpu() && t.dim() == 0; }
 
 // An operand of `where` in the result's dtype.
 class WhereOperand {
@@ -40,13 +39,9 @@ Outcome<Tensor> run_where(const Tensor& condition, const WhereOperand& a, const 
                           at::ScalarType dtype, Tensor out) {
   const bool given = out.defined();
   const std::array inputs = {&condition, a.side().tensor, b.side().tensor};
-  const auto is_like_output = [&](const Tensor* t) {
-    return t && t->sizes() == condition.sizes() && t->is_contiguous();
-  };
   Launch launch(condition.device());
-  // The general rule for the strides is a good part of a small call's time.
-  if (!given && std::all_of(inputs.begin(), inputs.end(), is_like_output)) {
-    out = launch.empty(condition.sizes(), dtype);
+  if (const auto shape = broadcast_shape(inputs); shape && !given) {
+    out = launch.empty(*shape, elementwise_strides(*shape, inputs), dtype);
   } else {
     lay_out_output(out, dtype, inputs);
   }

@@ -4,12 +4,13 @@
 //! folder, so it uses none of the tests' helpers.
 
 mod compact;
+mod map;
 mod select;
 
 use std::fmt;
 
 use tch_kernels as tk;
-use tch_kernels::tch::{TchError, Tensor};
+use tch_kernels::tch::{Kind, TchError, Tensor};
 
 /// The arguments of one call. An op takes those that it needs.
 ///
@@ -18,7 +19,7 @@ use tch_kernels::tch::{TchError, Tensor};
 pub struct Sample {
     pub t: Tensor,
     pub mask: Tensor,
-    /// Of the same dtype as `t`.
+    /// Of the same dtype as `t`, unless [`Op::sample`] changes that.
     pub other: Tensor,
     pub value: f64,
 }
@@ -48,6 +49,10 @@ pub struct Op {
     pub stock_out: Option<fn(&Sample, &Tensor) -> Stock>,
     /// Our free function.
     pub ours: Option<fn(&Sample) -> tk::Result<Tensor>>,
+    /// The dtypes that our kernel takes, the most usual first. Empty if it takes all that aten does.
+    pub kinds: &'static [Kind],
+    #[allow(dead_code, reason = "only the benchmark reads it")]
+    pub takes_mask: bool,
     /// It writes `t`.
     pub in_place: bool,
     /// It looks at where `t` is zero, so the zeros decide its time, as a mask does for others.
@@ -69,6 +74,8 @@ impl Op {
             stock,
             stock_out: None,
             ours: None,
+            kinds: &[],
+            takes_mask: true,
             in_place: false,
             finds_zeros: false,
             has_gradient: true,
@@ -79,7 +86,15 @@ impl Op {
     }
 
     pub fn all() -> impl Iterator<Item = &'static Op> {
-        [select::OPS, compact::OPS].into_iter().flatten()
+        [select::OPS, compact::OPS, map::MOVES].into_iter().chain(map::ARITHMETIC).flatten()
+    }
+
+    pub fn takes(&self, kind: Kind) -> bool {
+        self.kinds.is_empty() || self.kinds.contains(&kind)
+    }
+
+    pub fn usual_kind(&self) -> Kind {
+        self.kinds.first().copied().unwrap_or(Kind::Int)
     }
 }
 

@@ -1,0 +1,31 @@
+#include "cpp/ops/map/copy.h"
+
+#include "cpp/core/elements.h"
+#include "cpp/core/views.h"
+#include "cpp/ops/map/engine.h"
+
+namespace tchk {
+
+Outcome<Tensor> try_copy_(const Tensor& t, const Tensor& source, bool /*non_blocking*/) {
+  const auto to = kernel_dtype(t.scalar_type()), from = kernel_dtype(source.scalar_type());
+  const bool keeps_dtype = t.scalar_type() == source.scalar_type();
+  if (keeps_dtype ? !is_bool_or_numeric(t.scalar_type()) : !(to && from)) return Decline::kDtype;
+  TCHK_TRY(covers_update(t, {&source}));
+  // aten writes nothing then.
+  if (t.numel() > 0 && t.const_data_ptr() == source.const_data_ptr()) return Decline::kOverlap;
+  // aten stores every true byte as 1, unless it can copy the whole as one block.
+  const bool converts =
+      !keeps_dtype || (t.scalar_type() == at::kBool && !are_dense_alike(t, source));
+
+  Launch launch(t.device());
+  if (converts) TCHK_TRY(covers_rounding_to(t.scalar_type()));
+  // First, because a write can move a storage that `source` shares.
+  void* target = launch.write(t);
+  const void* values = launch.read(source);
+  const auto layout = layout_of(t.sizes(), {&t, &source});
+  runtime::check(converts ? kernels::cast(target, *to, values, *from, layout, launch.stream())
+                          : kernels::copy(target, values, layout, width_of(t), launch.stream()));
+  return t;
+}
+
+}  // namespace tchk

@@ -1,0 +1,131 @@
+//! `cat` and `stack`.
+
+use crate::common::*;
+
+on_each_device!(
+    joins_along_every_dimension,
+    grows_a_transposed_cache,
+    interleaves_narrow_inputs,
+    takes_many_inputs,
+    takes_empty_and_mixed_inputs,
+    leaves_the_rest_and_the_errors_to_aten,
+);
+on_gpu!(stacks_into_a_huge_tensor);
+
+#[track_caller]
+fn assert_joins(inputs: &[Tensor], dim: i64) {
+    let layouts: Vec<_> = inputs.iter().take(5).map(|t| (t.size(), t.stride())).collect();
+    let case = (inputs[0].kind(), inputs.len(), layouts, dim);
+    assert_served(inputs[0].device(), &["cat"], &|| Tensor::f_cat(inputs, dim), case);
+}
+
+fn channels_last(size: [i64; 4], kind: Kind, device: Device) -> Tensor {
+    random(&[size[0], size[2], size[3], size[1]], kind, device).permute([0, 3, 1, 2])
+}
+
+fn joins_along_every_dimension(device: Device) {
+    for kind in ONE_KIND_PER_WIDTH {
+        for dim in 0..4 {
+            let size = |length| {
+                std::array::from_fn(|d| if d == dim { length } else { [3, 16, 33, 64][d] })
+            };
+            let inputs = [
+                channels_last(size(48), kind, device),
+                channels_last(size(5), kind, device),
+                View::contiguous(&size(1), 3).random(kind, device),
+                random(&[], kind, device).expand(size(2), false),
+                random(&size(7), kind, device),
+            ];
+            assert_joins(&inputs, dim as i64);
+            assert_joins(&inputs[..2], dim as i64 - 4);
+            assert_joins(&inputs[..1], dim as i64);
+        }
+    }
+}
+
+/// As rust-bert's GPT-2 does at each token.
+fn grows_a_transposed_cache(device: Device) {
+    for length in (1..20).chain(120..137).chain(510..515) {
+        let past = random(&[2, 12, length, 64], Kind::Half, device);
+        let inputs = [past.transpose(2, 3), random(&[2, 12, 64, 1], Kind::Half, device)];
+        assert_joins(&inputs, -1);
+        let keys = Tensor::cat(&inputs, -1).transpose(2, 3);
+        let values = random(&keys.size(), Kind::Half, device);
+        assert_served(device, &["cat"], &|| Tensor::f_stack(&[&keys, &values], 0), length);
+    }
+}
+
+fn interleaves_narrow_inputs(device: Device) {
+    for kind in ONE_KIND_PER_WIDTH {
+        for lengths in [&[1, 1][..], &[1, 1, 1], &[3, 1], &[4, 8, 4], &[5, 20, 1, 2], &[1; 30]] {
+            for rows in [1, 37, 20_011] {
+                let input = |&length: &i64| random(&[rows, length], kind, device);
+                assert_joins(&lengths.iter().map(input).collect::<Vec<_>>(), 1);
+            }
+        }
+    }
+    // Large enough for the larger tiles.
+    let t = random(&[2_000_003, 3], Kind::Float, device);
+    assert_joins(&[t.narrow(1, 2, 1), t.narrow(1, 0, 2)], 1);
+}
+
+fn takes_many_inputs(device: Device) {
+    let rows = |count, length: fn(i64) -> i64| -> Vec<_> {
+        (0..count).map(|at| random(&[2, length(at)], Kind::Float, device)).collect()
+    };
+    assert_joins(&rows(64, |_| 301), 1);
+    assert_joins(&rows(8, |at| 300 + at), 1);
+    // These take several launches.
+    assert_joins(&rows(70, |_| 70_001), 1);
+    assert_joins(&rows(11, |at| 400_000 + at), 1);
+    let (many, varied) = (rows(65, |_| 3), rows(9, |at| at + 1));
+    assert_none_served(&["cat"], &[&|| Tensor::f_cat(&many, 1), &|| Tensor::f_cat(&varied, 1)]);
+}
+
+fn takes_empty_and_mixed_inputs(device: Device) {
+    let empty = |size: &[i64], kind| Tensor::empty(size, (kind, device));
+    let promoted = || Tensor::f_cat(&[empty(&[0], Kind::Bool), on(device, &[2.5_f32])], 0);
+    compare(&[], &promoted, "an empty bool beside f32");
+    tk::install().unwrap();
+    assert_same(&promoted().unwrap(), &on(device, &[2.5_f32]), "promoted");
+
+    let last = || channels_last([2, 3, 4, 5], Kind::Float, device);
+    assert_joins(&[empty(&[0], Kind::Float), random(&[2, 3], Kind::Float, device)], -1);
+    assert_joins(&[last(), empty(&[0], Kind::Float), last()], 1);
+    assert_joins(&[last(), last().contiguous()], 1);
+    assert_joins(&[last(), last().narrow(2, 0, 0), last()], 2);
+    assert_joins(&[empty(&[0, 3], Kind::Int), empty(&[0, 2], Kind::Int)], 1);
+}
+
+fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
+    let t = random(&[4, 6], Kind::Int, device);
+    let out = |size: &[i64], kind| Tensor::zeros(size, (kind, device));
+    let halves = || t.split(2, 0);
+    assert_none_served(
+        &["cat"],
+        &[
+            &|| Tensor::f_cat(&[&t, &t.to_kind(Kind::Float)], 0),
+            &|| Tensor::f_cat(&[&t, &t.tr()], 0),
+            &|| Tensor::f_cat(&[&t, &t.get(0)], 0),
+            &|| Tensor::f_cat(&[&t, &t], 2),
+            &|| Tensor::f_cat(&[&t, &t], -3),
+            &|| Tensor::f_cat(&[t.get(0).get(0), t.get(0).get(1)], 0),
+            &|| Tensor::f_cat(&[t.get(0), t.get(0).get(1)], 0),
+            &|| Tensor::f_cat(&[&t, &t.to(CPU)], 0),
+            &|| Tensor::f_cat(&[out(&[0], Kind::Int), out(&[0], Kind::Int)], 5),
+            &|| Tensor::f_cat_out(&t, &halves(), 0),
+            &|| Tensor::f_cat_out(&out(&[0], Kind::Int), &halves(), 0),
+            &|| Tensor::f_cat_out(&out(&[4, 6], Kind::Bool), &halves(), 0),
+            &|| Tensor::f_cat_out(&out(&[6], Kind::Int).expand([4, 6], false), &halves(), 0),
+        ],
+    );
+}
+
+fn stacks_into_a_huge_tensor() {
+    let slices: Vec<_> = (0..5).map(|i| Tensor::full([1 << 28], i, (Kind::Float, GPU))).collect();
+    tk::install().unwrap();
+    for dim in [0, 1] {
+        let stacked = served(GPU, || Ok(Tensor::stack(&slices, dim)));
+        assert!(stacked.unbind(dim).iter().zip(&slices).all(|(found, slice)| found.equal(slice)));
+    }
+}

@@ -1,0 +1,176 @@
+//! `copy_` within a GPU, and the stock calls that are built on it.
+
+use crate::common::*;
+
+on_each_device!(
+    serves_the_calls_that_copy,
+    gathers_a_strided_source,
+    keeps_the_bits_of_nan,
+    stores_true_as_aten_does,
+    transposes_any_sizes_and_offsets,
+    permutes_any_number_of_dimensions,
+    casts_edge_values_as_aten,
+    casts_while_permuting,
+    leaves_the_rest_and_the_errors_to_aten,
+);
+on_gpu!(transposes_a_huge_tensor);
+
+const COPY: &[&str] = &["copy_"];
+const CONVERTED: [Kind; 7] =
+    [Kind::Bool, Kind::Uint8, Kind::Half, Kind::BFloat16, Kind::Float, Kind::Int, Kind::Int64];
+
+/// Copies into a view, and compares the whole buffer under it.
+#[track_caller]
+fn assert_copies(target: &View, kind: Kind, source: &Tensor) {
+    let buffer = target.random_buffer(kind, source.device());
+    let call = || {
+        // Not by a copy, which would count as served.
+        let buffer = Tensor::f_cat(&[&buffer], 0)?;
+        target.of(&buffer).f_copy_(source).map(|()| buffer)
+    };
+    assert_served(source.device(), COPY, &call, (target, kind, source.kind(), source.stride()));
+}
+
+fn serves_the_calls_that_copy(device: Device) {
+    let t = random(&[4, 30, 50, 20], Kind::BFloat16, device);
+    assert_all_served(
+        device,
+        COPY,
+        &[
+            &|| t.transpose(1, 2).f_contiguous(),
+            &|| t.permute([0, 2, 3, 1]).f_reshape([-1]),
+            &|| t.f_repeat([2, 1, 3, 1]),
+            &|| t.get(0).expand([3, -1, -1, -1], false).f_contiguous(),
+            &|| t.f_to_kind(Kind::Float),
+            &|| Ok(t.copy()),
+        ],
+    );
+}
+
+fn gathers_a_strided_source(device: Device) {
+    let t = Tensor::arange(8, (Kind::Int, device)).view([2, 2, 2]).select(2, 1);
+    assert_eq!(values::<i32>(&served_result(device, COPY, &|| t.f_contiguous())), [1, 3, 5, 7]);
+}
+
+fn keeps_the_bits_of_nan(device: Device) {
+    let t = Tensor::full([300, 300], 0x7ffb, (Kind::Int16, device)).view_dtype(Kind::BFloat16);
+    let calls: [Call; 4] = [
+        &|| t.tr().f_contiguous(),
+        &|| Tensor::f_cat(&[&t, &t.tr()], 1),
+        &|| Tensor::f_stack(&[&t, &t], 2),
+        &|| t.f_roll([1], [1]),
+    ];
+    for call in calls {
+        let moved = served_result(device, &["map"], call).view_dtype(Kind::Int16);
+        assert!(values::<i16>(&moved).iter().all(|&bits| bits == 0x7ffb));
+    }
+}
+
+fn stores_true_as_aten_does(device: Device) {
+    for size in [[5, 7], [300, 400]] {
+        let flags = random(&size, Kind::Uint8, device).view_dtype(Kind::Bool);
+        for source in [flags.shallow_clone(), flags.tr(), flags.narrow(1, 1, 3)] {
+            for kind in CONVERTED {
+                assert_copies(&View::contiguous(&source.size(), 0), kind, &source);
+            }
+        }
+    }
+}
+
+fn transposes_any_sizes_and_offsets(device: Device) {
+    let sizes = [
+        [1, 512, 256],
+        [1, 259, 517],
+        [5, 3, 9001],
+        [5, 9001, 3],
+        [7, 49, 300],
+        [7, 300, 49],
+        [30, 64, 767],
+        [30, 767, 64],
+        [3000, 5, 7],
+    ];
+    for kind in ONE_KIND_PER_WIDTH {
+        for size @ [_, rows, columns] in sizes {
+            for (gap, source_gap, offset) in [(0, 0, 0), (0, 0, 3), (1, 0, 0), (16, 5, 1)] {
+                let (row, column) = (columns + gap, rows + source_gap);
+                let source = View::new(&size, &[columns * column, 1, column], offset);
+                let target = View::new(&size, &[rows * row, row, 1], 2 * offset);
+                assert_copies(&target, kind, &source.random(kind, device));
+            }
+        }
+    }
+}
+
+fn permutes_any_number_of_dimensions(device: Device) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for dims in 2..=18 {
+        let length = 300_000_f64.powf(1.0 / f64::from(dims)) as i64;
+        let size: Vec<_> = (0..dims).map(|d| length + i64::from(d < 2)).collect();
+        for kind in ONE_KIND_PER_WIDTH {
+            let mut order: Vec<_> = (0..i64::from(dims)).collect();
+            rng.shuffle(&mut order);
+            let source = random(&size, kind, device).permute(order);
+            assert_copies(&View::contiguous(&source.size(), 0), kind, &source);
+        }
+    }
+}
+
+fn casts_edge_values_as_aten(device: Device) {
+    let edges = [-2.5, 3.9, f32::NAN, f32::INFINITY, -f32::INFINITY, 65520.0, 1e-40, -0.0, 3e9];
+    let every_16_bits = Tensor::arange(1 << 16, (Kind::Int, device)).to_kind(Kind::Int16);
+    let mut sources = vec![on(device, &edges), on(device, &[i64::MIN, i64::MAX, (1 << 24) + 1])];
+    sources.extend([Kind::Half, Kind::BFloat16].map(|kind| every_16_bits.view_dtype(kind)));
+    sources.extend(CONVERTED.map(|kind| random(&[50_001], kind, device)));
+    for source in sources {
+        for kind in CONVERTED {
+            // aten has other kernels for some dense casts.
+            for source in [source.shallow_clone(), source.slice(0, 0, None, 2)] {
+                assert_copies(&View::contiguous(&source.size(), 0), kind, &source);
+            }
+        }
+    }
+    let bytes = served_result(device, COPY, &|| on(device, &edges[..2]).f_to_kind(Kind::Uint8));
+    assert_eq!(values::<u8>(&bytes), [254, 3]);
+}
+
+fn casts_while_permuting(device: Device) {
+    for (from, to) in CONVERTED.into_iter().flat_map(|from| CONVERTED.map(|to| (from, to))) {
+        for size in [[2, 16_384, 3], [2, 301, 205], [40, 9, 7]] {
+            let source = random(&size, from, device).transpose(1, 2);
+            assert_copies(&View::contiguous(&source.size(), 1), to, &source);
+        }
+    }
+}
+
+fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
+    let (t, complex) =
+        (random(&[6, 6], Kind::Int, device), random(&[4], Kind::ComplexFloat, device));
+    let into = |mut target: Tensor, source: Tensor| target.f_copy_(&source).map(|()| target);
+    let within = |views: fn(&Tensor) -> [Tensor; 2]| {
+        let [target, source] = views(&(&t + 0_i64));
+        into(target, source)
+    };
+    assert_none_served(
+        COPY,
+        &[
+            &|| t.f_to_kind(Kind::Double),
+            &|| t.f_to(CPU),
+            &|| into(complex.empty_like(), complex.conj()),
+            &|| into(t.empty_like(), t.narrow(1, 0, 2)),
+            &|| into(t.get(0).empty_like(), t.shallow_clone()),
+            &|| within(|t| [t.get(0).expand([6, 6], false), t.ones_like()]),
+            &|| within(|t| [t.narrow(0, 0, 5), t.narrow(0, 1, 5)]),
+            &|| within(|t| [t.shallow_clone(), t.tr()]),
+            &|| within(|t| [t.shallow_clone(), t.alias()]),
+        ],
+    );
+    let interleaved = || within(|t| [t.slice(1, 0, None, 2), t.slice(1, 1, None, 2)]);
+    assert_served(device, COPY, &interleaved, "even columns from odd ones");
+}
+
+fn transposes_a_huge_tensor() {
+    let t = Tensor::randint(256, [65_539, 65_541], (Kind::Uint8, GPU));
+    let aten = t.tr().contiguous();
+    tk::install().unwrap();
+    assert!(served(GPU, || Ok(t.tr().contiguous())).equal(&aten));
+}
