@@ -147,6 +147,18 @@ impl Plan {
         self
     }
 
+    /// The same as a share of the floor.
+    pub fn target_of_floor(mut self, share: f64) -> Self {
+        self.row.floor_target = Some(share);
+        self
+    }
+
+    /// By how much our time may exceed a target of 1 or less.
+    pub fn allowance(mut self, allowance: Duration) -> Self {
+        self.row.allowance_ms = Some(1e3 * allowance.as_secs_f64());
+        self
+    }
+
     /// The fewest bytes that must move in GPU memory, and across PCIe. The two can overlap.
     pub fn floor(mut self, gpu_bytes: f64, pcie_bytes: f64) -> Self {
         self.row.floor_ms =

@@ -3,11 +3,13 @@
 mod cliffs;
 mod compaction;
 mod harness;
+mod map;
 mod recipes;
 mod report;
 mod scaling;
 mod search;
 mod select;
+mod small_calls;
 mod sweep;
 #[allow(dead_code, reason = "only the tests read some fields")]
 #[path = "../../tests/ops/table/mod.rs"]
@@ -48,6 +50,8 @@ fn main() -> Result<()> {
     transfer::run(&mut bench);
     select::run(&mut bench);
     compaction::run(&mut bench);
+    map::run(&mut bench);
+    small_calls::run(&mut bench);
     cliffs::run(&mut bench);
     sweep::run(&mut bench);
     search::run(&mut bench, arguments.seed, arguments.draws);

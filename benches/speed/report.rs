@@ -30,6 +30,10 @@ pub struct Row {
     pub others: Vec<Timing>,
     pub floor_ms: Option<f64>,
     pub target: Option<f64>,
+    /// The share of the floor to reach, for a case that has no target ratio.
+    pub floor_target: Option<f64>,
+    /// By how much our time may exceed a target of 1 or less, if not by the usual microsecond.
+    pub allowance_ms: Option<f64>,
     /// A chart's series, and the place along it.
     pub point: Option<(String, f64)>,
 }
@@ -56,11 +60,16 @@ impl Row {
         self.baseline.ms / self.ours.ms
     }
 
-    /// A target under 1 is "no slower than", and allows a microsecond of noise.
+    fn share_of_floor(&self) -> Option<f64> {
+        self.floor_ms.map(|floor| floor / self.ours.ms)
+    }
+
+    /// A target of 1 or less is "no slower than", and has an allowance for noise.
     pub fn misses_target(&self) -> bool {
-        let allowance = |target| if target <= 1.0 { 1e-3 } else { 0.0 };
-        self.target
-            .is_some_and(|target| self.baseline.ms < target * (self.ours.ms - allowance(target)))
+        let allowance =
+            |target| if target <= 1.0 { self.allowance_ms.unwrap_or(1e-3) } else { 0.0 };
+        let misses = |target| self.baseline.ms < target * (self.ours.ms - allowance(target));
+        self.target.is_some_and(misses) || self.share_of_floor() < self.floor_target
     }
 
     fn cells(&self) -> [String; 8] {
@@ -68,15 +77,16 @@ impl Row {
         let others: Vec<_> =
             self.others.iter().map(|other| format!("{} {}", other.label, time(other.ms))).collect();
         let verdict = if self.misses_target() { " MISSED" } else { "" };
+        let percent = |share: f64| format!("{:.0}%", 100.0 * share);
+        let target =
+            self.target.map(|ratio| format!("{ratio}x")).or(self.floor_target.map(percent));
         [
             self.name.clone(),
             time(self.ours.ms),
             format!("{} {}", self.baseline.label, time(self.baseline.ms)),
             format!("{:.2}x", self.ratio()),
-            self.target.map(|target| format!("{target}x{verdict}")).unwrap_or_default(),
-            self.floor_ms
-                .map(|floor| format!("{:.0}%", 100.0 * floor / self.ours.ms))
-                .unwrap_or_default(),
+            target.map(|target| target + verdict).unwrap_or_default(),
+            self.share_of_floor().map(percent).unwrap_or_default(),
             format!("{:.0} / {:.0}", mebibytes(&self.ours), mebibytes(&self.baseline)),
             others.join(", "),
         ]

@@ -91,16 +91,17 @@ fn measure(case: Plan, op: &Op, shared: &Sample, original: &Tensor) -> Result<Ro
 /// Runs each op on one sample. `point` places the cases on a chart.
 fn each_op(
     bench: &mut Bench,
-    label: &str,
+    (kind, label): (Kind, &str),
     point: Option<(&str, f64)>,
+    varies_only_the_mask: bool,
     make: impl FnOnce() -> Sample,
 ) {
     let shared = std::cell::LazyCell::new(|| {
         let sample = make();
         (sample.t.copy(), sample)
     });
-    for op in Op::all() {
-        bench.case(SWEEP, &format!("{op:?}, {label}"), |case| {
+    for op in Op::all().filter(|op| op.takes(kind) && (op.takes_mask || !varies_only_the_mask)) {
+        bench.case(SWEEP, &format!("{op:?}, {kind:?}, {label}"), |case| {
             let (original, sample) = &*shared;
             let calls = if sample.t.numel() <= 1 << 20 { 20 } else { 1 };
             let case = case.target(0.95).calls(calls).budget(Duration::from_millis(8));
@@ -120,18 +121,18 @@ pub fn run(bench: &mut Bench) {
         for power in [0, 6, 10, 14, 17, 20, 23, 26, 28] {
             let size = [1_i64 << power];
             let point = charted("size", size[0] as f64);
-            each_op(bench, &format!("{kind:?}, 2^{power}"), point, || {
+            each_op(bench, (kind, &format!("2^{power}")), point, false, || {
                 plain(&size, kind, mask(size, 0.5))
             });
         }
         for density in [0.0, 0.001, 0.01, 0.03, 0.1, 0.5, 0.9, 1.0] {
             let point = charted("density", density).filter(|_| density > 0.0);
-            each_op(bench, &format!("{kind:?}, p={density}"), point, || {
+            each_op(bench, (kind, &format!("p={density}")), point, true, || {
                 plain(&[N], kind, mask([N], density))
             });
         }
         for (name, layout) in LAYOUTS {
-            each_op(bench, &format!("{kind:?}, {name}"), None, || layout(kind));
+            each_op(bench, (kind, name), None, name.contains("mask"), || layout(kind));
         }
     }
 }

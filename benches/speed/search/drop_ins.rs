@@ -4,14 +4,14 @@ use anyhow::Result;
 use tch_kernels::tch::{Kind, Tensor};
 
 use super::draw::Draw;
-use crate::harness::Plan;
+use crate::harness::{Plan, random};
 use crate::report::Row;
 
 const MOST_BYTES: i64 = 256 << 20;
 
 type Measure = fn(Plan, &mut Draw) -> Result<Row>;
 
-pub const OPS: [(&str, Measure); 12] = [
+pub const OPS: [(&str, Measure); 18] = [
     ("fill_", |case, draw| {
         let (t, value) = (target(draw, 1), draw.pick(&[0, 3]));
         capturable(case, draw, &t, |t| t.fill_(value))
@@ -72,7 +72,66 @@ pub const OPS: [(&str, Measure); 12] = [
         };
         eager(case, draw, &t, |t| t.index_put_(&[Some(&mask)], &rows, false))
     }),
+    ("copy_", |case, draw| {
+        let t = target(draw, 1);
+        let kind =
+            if t.kind() != Kind::ComplexDouble && draw.one_in(3) { Kind::Half } else { t.kind() };
+        let size = draw.broadcast(&t.size());
+        let source = draw.tensor(&format!("{kind:?} source"), &size, kind);
+        capturable(case, draw, &t, |t| {
+            t.copy_(&source);
+            t.shallow_clone()
+        })
+    }),
+    ("cat", |case, draw| {
+        let t = target(draw, 1);
+        let (mut size, dim) = (t.size(), any_dim(draw, &t));
+        size[dim as usize] = draw.up_to(size[dim as usize]);
+        draw.note(format!("{} more", size[dim as usize]));
+        let other = draw.tensor("other", &size, t.kind());
+        capturable(case, draw, &t, |t| Tensor::cat(&[t, &other], dim))
+    }),
+    ("stack", |case, draw| {
+        let (kind, size) = draw.kind_and_shape(1, MOST_BYTES / 16);
+        let view = draw.view("each", &size);
+        let count = 1 + draw.up_to(100);
+        draw.note(format!("{count} inputs"));
+        let inputs: Vec<_> =
+            (0..count).map(|_| view.of(&random([view.buffer_length()], kind))).collect();
+        let (whole, dim) = (Tensor::stack(&inputs, 0), any_dim(draw, &inputs[0].unsqueeze(0)));
+        capturable(case, draw, &whole, |_| Tensor::stack(&inputs, dim))
+    }),
+    ("mul", |case, draw| {
+        let (_, size) = draw.kind_and_shape(1, MOST_BYTES / 2);
+        let [kind, other_kind] =
+            [(); 2].map(|()| draw.pick(&[Kind::Half, Kind::Half, Kind::Float]));
+        let t = draw.tensor(&format!("{kind:?} t"), &size, kind);
+        let size = draw.broadcast(&size);
+        let other = draw.tensor(&format!("{other_kind:?} other"), &size, other_kind);
+        capturable(case, draw, &t, |t| &*t * &other)
+    }),
+    ("roll or flip", |case, draw| {
+        let t = target(draw, 1);
+        let (dim, shift) = (any_dim(draw, &t), draw.pick(&[None, Some(1), Some(-16)]));
+        draw.note(format!("shift {shift:?}"));
+        capturable(case, draw, &t, |t| {
+            shift.map_or_else(|| t.flip([dim]), |by| t.roll([by], [dim]))
+        })
+    }),
+    ("pad or tril", |case, draw| {
+        let (t, padding) = (target(draw, 2), draw.pick(&[None, Some([1; 4]), Some([0, 0, 0, 8])]));
+        draw.note(format!("padding {padding:?}"));
+        capturable(case, draw, &t, |t| {
+            padding.map_or_else(|| t.tril(0), |by| t.constant_pad_nd(by))
+        })
+    }),
 ];
+
+fn any_dim(draw: &mut Draw, t: &Tensor) -> i64 {
+    let dim = draw.pick(&Vec::from_iter(0..t.dim() as i64));
+    draw.note(format!("dimension {dim}"));
+    dim
+}
 
 fn target(draw: &mut Draw, fewest_dims: usize) -> Tensor {
     let (kind, size) = draw.kind_and_shape(fewest_dims, MOST_BYTES);
