@@ -9,10 +9,13 @@ use crate::error::{Error, InOp, Result};
 /// Puts our kernels in libtorch's dispatcher, so that stock tch calls, other crates, backward
 /// passes and TorchScript models use them.
 ///
-/// It covers the ops that [`InstallOptions::ops`] lists, and those that aten builds on them, such as
-/// `zeros` and `full`. Results, strides, errors and gradients stay aten's, and so does the
-/// device-side assert for a `masked_scatter_` source that is too short. So do the elements that an
-/// op writes, the memory that a result holds, and the rules for streams.
+/// It covers copies and casts, `cat`, float arithmetic, fills and the masked ops.
+/// [`InstallOptions::ops`] lists them all. Ops that aten builds on those gain too, such as
+/// `contiguous`, `stack` and `zeros`.
+///
+/// Results, strides, errors and gradients stay aten's, and so does the device-side assert for a
+/// `masked_scatter_` source that is too short. So do the elements that an op writes, the memory
+/// that a result holds, and the rules for streams.
 ///
 /// The environment variables of [`InstallOptions`] apply here too.
 ///
