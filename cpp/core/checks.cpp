@@ -3,10 +3,10 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <c10/core/InferenceMode.h>
-#include <c10/util/safe_numerics.h>
 
 #include "cpp/core/dispatcher.h"
 #include "cpp/core/elements.h"
+#include "cpp/core/output.h"
 #include "cpp/core/views.h"
 
 namespace tchk {
@@ -105,19 +105,6 @@ void require_capacity(int64_t capacity, int64_t row_bytes) {
   if (capacity > most) {
     invalid("`capacity` must fit in memory, so be at most ", most, ", but is ", capacity);
   }
-}
-
-std::optional<at::DimVector> broadcast_shape(at::IntArrayRef a, at::IntArrayRef b) {
-  if (a.size() < b.size()) std::swap(a, b);
-  at::DimVector shape(a);
-  for (size_t d = 0; d < b.size(); ++d) {
-    int64_t& length = shape[a.size() - b.size() + d];
-    if (length != b[d] && length != 1 && b[d] != 1) return std::nullopt;
-    if (length == 1) length = b[d];
-  }
-  uint64_t numel = 1;
-  if (c10::safe_multiplies_u64(shape, &numel) || numel > INT64_MAX) return std::nullopt;
-  return shape;
 }
 
 at::DimVector require_broadcast(const Tensor& t, const char* name, at::IntArrayRef shape,

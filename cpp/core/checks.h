@@ -30,8 +30,6 @@ void require_copyable(const Tensor& dst, const char* dst_name, const Tensor& src
 // `row_bytes` is the size of one row of the output.
 void require_capacity(int64_t capacity, int64_t row_bytes);
 
-// Nothing if they do not broadcast, or give more elements than a tensor can have.
-std::optional<at::DimVector> broadcast_shape(at::IntArrayRef a, at::IntArrayRef b);
 // Returns the shape that `t` and `shape` broadcast to.
 at::DimVector require_broadcast(const Tensor& t, const char* name, at::IntArrayRef shape,
                                 const char* shape_name);

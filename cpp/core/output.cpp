@@ -1,6 +1,7 @@
 #include "cpp/core/output.h"
 
 #include <ATen/ExpandUtils.h>
+#include <c10/util/safe_numerics.h>
 #include <c10/util/strides.h>
 
 #include <numeric>
@@ -48,16 +49,23 @@ Order order_of(at::IntArrayRef shape, TensorPtrs inputs, int64_t inner, int64_t 
 
 }  // namespace
 
+std::optional<at::DimVector> broadcast_shape(at::IntArrayRef a, at::IntArrayRef b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  at::DimVector shape(a);
+  for (size_t d = 0; d < b.size(); ++d) {
+    int64_t& length = shape[a.size() - b.size() + d];
+    if (length != b[d] && length != 1 && b[d] != 1) return std::nullopt;
+    if (length == 1) length = b[d];
+  }
+  uint64_t numel = 1;
+  if (c10::safe_multiplies_u64(shape, &numel) || numel > INT64_MAX) return std::nullopt;
+  return shape;
+}
+
 std::optional<at::DimVector> broadcast_shape(TensorPtrs tensors) {
-  at::DimVector shape(tensors.front()->sizes());
+  std::optional<at::DimVector> shape(tensors.front()->sizes());
   for (const Tensor* t : tensors.slice(1)) {
-    const at::IntArrayRef sizes = t ? t->sizes() : at::IntArrayRef();
-    if (sizes.size() > shape.size()) shape.insert(shape.begin(), sizes.size() - shape.size(), 1);
-    auto length = shape.end() - sizes.size();
-    for (const int64_t size : sizes) {
-      if (*length == 1) *length = size;
-      if (*length++ != size && size != 1) return std::nullopt;
-    }
+    if (shape && t) shape = broadcast_shape(*shape, t->sizes());
   }
   return shape;
 }
@@ -74,7 +82,7 @@ at::DimVector elementwise_strides(at::IntArrayRef shape, TensorPtrs inputs) {
       if (found == Order::kSwap) std::swap(order[before], order[std::exchange(at, before)]);
     }
   }
-  // This differs from the loop below only for an empty shape.
+  // This differs from the loop below only if there are no elements.
   if (std::is_sorted(order.rbegin(), order.rend())) return c10::contiguous_strides(shape);
   at::DimVector strides(shape.size());
   int64_t inner_elements = 1;

@@ -5,7 +5,9 @@
 
 namespace tchk {
 
-// Nothing if the tensors do not broadcast together. Any but the first may be null, for a scalar.
+// Nothing if the shapes do not broadcast together, or the result has too many elements to count.
+std::optional<at::DimVector> broadcast_shape(at::IntArrayRef a, at::IntArrayRef b);
+// The same for tensors. Any but the first may be null, for a scalar.
 std::optional<at::DimVector> broadcast_shape(TensorPtrs tensors);
 
 // For an elementwise op whose inputs broadcast to `shape`. This is TensorIterator's rule, without

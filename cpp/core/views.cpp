@@ -15,6 +15,11 @@ kernels::Region region_of(const Tensor& t) {
   return {t.const_data_ptr(), layout_of(t), width_of(t)};
 }
 
+// Addresses decide, not storages: two storages can be made over the same memory.
+bool search_overlap(const Tensor& a, const Tensor& b, int effort) {
+  return a.device() == b.device() && kernels::may_overlap(region_of(a), region_of(b), effort);
+}
+
 at::ScalarType bits_dtype(int width) {
   constexpr at::ScalarType kByLog2Width[] = {at::kByte, at::kShort, at::kInt, at::kLong,
                                              at::kComplexDouble};
@@ -24,8 +29,11 @@ at::ScalarType bits_dtype(int width) {
 }  // namespace
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
-  // Addresses decide, not storages: two storages can be made over the same memory.
-  return a.device() == b.device() && kernels::may_overlap(region_of(a), region_of(b));
+  return search_overlap(a, b, kernels::BoundedSum::kThorough);
+}
+
+bool is_plainly_apart(const Tensor& a, const Tensor& b) {
+  return !search_overlap(a, b, kernels::BoundedSum::kBrief);
 }
 
 bool may_overlap_itself(const Tensor& t) {
@@ -36,7 +44,7 @@ bool is_apart_or_same(const Tensor& target, const Tensor& input) {
   const bool same = target.const_data_ptr() == input.const_data_ptr() &&
                     target.element_size() == input.element_size() &&
                     target.sizes() == input.sizes() && target.strides() == input.strides();
-  return same || !may_overlap(target, input);
+  return same || is_plainly_apart(target, input);
 }
 
 bool is_apart_at_any_size(const Tensor& out, const Tensor& input) {

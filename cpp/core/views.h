@@ -38,9 +38,11 @@ inline bool wrap_dim(int64_t& dim, int64_t ndim) {
 inline bool is_cpu_scalar(const Tensor& t) { return t.is_cpu() && t.dim() == 0; }
 
 bool may_overlap(const Tensor& a, const Tensor& b);
+// False too for views that interleave in a way that takes long to work out.
+bool is_plainly_apart(const Tensor& a, const Tensor& b);
 bool may_overlap_itself(const Tensor& t);
-// Whether each element of `target` can be computed from `input` in any order: they are apart, or
-// the very same elements.
+// Whether each element of `target` can be computed from `input` in any order: they are plainly
+// apart, or the very same elements.
 bool is_apart_or_same(const Tensor& target, const Tensor& input);
 
 // Whether `out` is apart from `input`, and stays so if it is resized.

@@ -35,7 +35,7 @@ struct Sequence {
 
 // The elements that come before `data` in its chunk.
 inline int chunk_lead(const void* data, int width) {
-  return static_cast<int>(reinterpret_cast<uintptr_t>(data) % kChunkBytes) / width;
+  return static_cast<int>(address_of(data) % kChunkBytes) / width;
 }
 
 // How the flags of a sequence are shared among blocks.

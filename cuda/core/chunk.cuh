@@ -19,7 +19,7 @@ struct Packed {
   uint32_t words[kWords];
 
   static __device__ __forceinline__ bool is_aligned(const T* first) {
-    return reinterpret_cast<uintptr_t>(first) % kBytes == 0;
+    return address_of(first) % kBytes == 0;
   }
 
   static __device__ __forceinline__ Packed load_aligned(const T* first) {
@@ -37,7 +37,7 @@ struct Packed {
 
   // Reads whole words and shifts them, so it touches up to 4 bytes on either side of the run.
   static __device__ __forceinline__ Packed load_shifted(const T* first) {
-    const int skew = reinterpret_cast<uintptr_t>(first) % 4;
+    const int skew = address_of(first) % 4;
     const auto* source =
         reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(first) - skew);
     Packed run;

@@ -10,9 +10,14 @@
 namespace tchk::kernels {
 
 // Asks whether sum(coefficient * x) can equal a goal, with each x an integer from 0 to its `most`.
-// That is hard in general, so after a fixed effort the answer is a cautious yes.
+// That is hard in general, so after `effort` steps the answer is a cautious yes.
 class BoundedSum {
  public:
+  // Up to tens of milliseconds, for a call that fails on a yes.
+  static constexpr int kThorough = 1 << 20;
+  // For a call that aten can take instead.
+  static constexpr int kBrief = 16;
+
   void add(int64_t coefficient, int64_t most) {
     if (coefficient == 0 || most == 0) return;
     auto at = std::find_if(terms_.begin(), terms_.end(),
@@ -22,14 +27,14 @@ class BoundedSum {
     at->most += most;
   }
 
-  bool may_equal(int64_t goal) {
+  bool may_equal(int64_t goal, int effort = kThorough) {
     int64_t reach = 0, divisor = 0;
     for (auto term = terms_.rbegin(); term != terms_.rend(); ++term) {
       term->reach_after = reach;
       reach += term->coefficient * term->most;
       term->divisor = divisor = std::gcd(divisor, term->coefficient);
     }
-    effort_left_ = 1 << 20;
+    effort_left_ = effort;
     return goal >= 0 && search(0, goal);
   }
 
@@ -68,7 +73,7 @@ struct Region {
   int64_t last_byte() const { return first_byte() + (layout.reach(0) + 1) * width - 1; }
 };
 
-inline bool may_overlap(const Region& a, const Region& b) {
+inline bool may_overlap(const Region& a, const Region& b, int effort = BoundedSum::kThorough) {
   if (a.layout.numel() == 0 || b.layout.numel() == 0) return false;
   if (a.last_byte() < b.first_byte() || b.last_byte() < a.first_byte()) return false;
   // A shared byte is some way forward from a's first byte and some way back from b's last.
@@ -81,10 +86,10 @@ inline bool may_overlap(const Region& a, const Region& b) {
   }
   // Where elements line up they coincide or miss, and leaving out their bytes prunes the search.
   if (a.width == b.width && (a.first_byte() - b.first_byte()) % a.width == 0) {
-    return sum.may_equal(distance - (a.width - 1));
+    return sum.may_equal(distance - (a.width - 1), effort);
   }
   sum.add(1, a.width + b.width - 2);
-  return sum.may_equal(distance);
+  return sum.may_equal(distance, effort);
 }
 
 inline bool may_overlap_itself(const Layout<1>& unordered) {

@@ -70,7 +70,7 @@ class RowTiling {
 
   RowTiling(const Layout<N>& layout, const void* target, int width, TileShape shape)
       : rows_(layout, /*first_dim=*/1),
-        target_(reinterpret_cast<uintptr_t>(target)),
+        target_(address_of(target)),
         length_(static_cast<int>(layout[0].size)),
         chunks_per_thread_(shape.chunks_per_thread),
         down_columns_(shape.down_columns) {
@@ -121,7 +121,7 @@ class RowTiling {
  private:
   // The largest power of two, up to a GPU line, that divides the address of every row.
   static int start_alignment(const Layout<N>& layout, const void* target, int width) {
-    uint64_t combined = reinterpret_cast<uintptr_t>(target);
+    uint64_t combined = address_of(target);
     for (int d = 1; d < layout.ndim(); ++d) combined |= layout[d].strides[0] * width;
     return alignment_of(combined, kGpuLineBytes);
   }

@@ -144,12 +144,17 @@ constexpr int kRemapThreads = 128;        // H100
 constexpr int kMapElementsPerThread = 4;  // H100
 // The ends of a shorter run take more stores than an element at a time does.
 constexpr int kShortestRaggedSlotRunBytes = 2 * kGpuLineBytes;  // H100
+// A slot's elements are better read by adjacent lanes than by one, if they lie this far apart.
+constexpr int kFarApartBytes = 2 * kernels::kSectorBytes;  // H100
+// So they are in a small tensor, whose time is that of one thread, if they are not consecutive.
+constexpr int kFewestElementsToGatherInSlots = 1 << 15;  // H100
 
-// A transposition's tile: its slots, those in each of its rows, and its shared memory.
-constexpr int kTileSlots = 1024;          // H100
-constexpr int kTileRowSlots = 16;         // H100
-constexpr int kByteTileRowSlots = 8;      // H100
-constexpr int kMostTileBytes = 24 << 10;  // H100
+// A transposition's tile: its slots, those in each of its rows, and its shared memory, before
+// the halo.
+constexpr int tile_slots(int64_t all_slots) { return all_slots < (1 << 16) ? 256 : 1024; }  // H100
+constexpr int kTileRowSlots = 16;                                                           // H100
+constexpr int kByteTileRowSlots = 8;                                                        // H100
+constexpr int kMostTileBytes = 24 << 10;                                                    // H100
 // A smaller matrix leaves most of a block idle, and the cache holds it anyway.
 constexpr int kFewestMatrixSlots = 128;  // H100
 // A smaller tensor is done sooner by more threads with less to do.
@@ -157,11 +162,17 @@ constexpr int kFewestElementsToTile = 1 << 16;  // H100
 
 // A concatenation interleaves its parts if the target's rows and some part's runs are this short.
 constexpr int kLongestInterleavedRunBytes = kGpuLineBytes - 1;  // H100
-constexpr int kLongestInterleavedRowBytes = 512;                // H100
+constexpr int longest_interleaved_row_bytes(int parts) {
+  return std::min(2 * kGpuLineBytes * parts, 2048);  // H100
+}
 // Large tiles pay only where there are enough to fill the GPU.
 constexpr int interleaved_tile_bytes(int64_t bytes) {
-  return bytes < (16 << 20) ? 4 << 10 : 16 << 10;
-}  // H100
+  return bytes < (16 << 20) ? 4 << 10 : 16 << 10;  // H100
+}
+// From this size on, a fill and a copy pad sooner if the input is transposed, or is under a third
+// of the result.
+constexpr int64_t kFewestElementsToPadInTwoPasses = 1 << 20;  // H100
+constexpr int kMostPaddingGrowth = 3;                         // H100
 // A concatenation that takes several launches has to move this much with each to hide them.
 constexpr int64_t kFewestBytesInLaunch = 16 << 20;  // H100
 

@@ -13,7 +13,7 @@ struct RowTensors {
   uint64_t address_bits(int operand) const {
     uint64_t strides = row_strides[operand];
     for (int d = 1; d < row.ndim(); ++d) strides |= row[d].strides[operand];
-    return reinterpret_cast<uintptr_t>(operand == kTarget ? target : source) | strides * width;
+    return address_of(operand == kTarget ? target : source) | strides * width;
   }
 
   void* target = nullptr;

@@ -20,8 +20,7 @@ struct alignas(16) RowAddresses {
 struct RowMove {
   explicit RowMove(const RowTensors& tensors)
       : slots(tensors),
-        first{{reinterpret_cast<uintptr_t>(tensors.target),
-               reinterpret_cast<uintptr_t>(tensors.source)}},
+        first{{address_of(tensors.target), address_of(tensors.source)}},
         width(tensors.width),
         flip(tensors.flip) {}
 

@@ -161,22 +161,25 @@ __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointer
   }
 }
 
-// For what the others do not suit: a target with short runs, or a layout of any depth.
-template <int N>
+// As many as aten takes. A deeper layout would be cut into pieces.
+constexpr int kMostElementDims = 25;
+
+// For what the others do not suit, such as a target with short runs or a deep layout.
+template <int N, int MostDims>
 struct ElementPlan {
   static constexpr int kCount = tuning::kMapElementsPerThread;
-  // A piece has no more, because each dimension at least doubles its size.
-  static constexpr int kMostDims = 30;
-  static_assert(kPieceLimits.elements <= int64_t{1} << kMostDims);
+
+  explicit ElementPlan(const Layout<N>& layout) : numel(layout.numel()), indexer(layout) {}
+  unsigned blocks() const { return blocks_for(numel, kCount * kMapThreads); }
 
   uint32_t numel;
-  Indexer<uint32_t, N, kMostDims> indexer;
+  Indexer<uint32_t, N, MostDims> indexer;
 };
 
-template <class F, int N>
+template <class F, int N, int MostDims>
 __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointers,
-                                          const ElementPlan<N>& plan, uint32_t block) {
-  constexpr int kCount = ElementPlan<N>::kCount;
+                                          const ElementPlan<N, MostDims>& plan, uint32_t block) {
+  constexpr int kCount = ElementPlan<N, MostDims>::kCount;
   const uint32_t first = block * kCount * kMapThreads + threadIdx.x;
   if (first >= plan.numel) return;
   uint32_t positions[kCount], offsets[kCount][N];
@@ -226,9 +229,8 @@ Status map_piece(const F& f, const MapPiece<N>& piece, Stream stream) {
       return launch(plan, blocks_for(plan.slots(), kMapThreads), 0);
     }
   }
-  const ElementPlan<N> plan = {static_cast<uint32_t>(piece.layout.numel()),
-                               decltype(plan.indexer)(piece.layout)};
-  return launch(plan, blocks_for(plan.numel, plan.kCount * kMapThreads), 0);
+  const ElementPlan<N, kMostElementDims> plan(piece.layout);
+  return launch(plan, plan.blocks(), 0);
 }
 
 // `layout` is in the target's address order.
@@ -241,7 +243,7 @@ Status map(const F& f, const Layout<N>& layout, const void* const (&operands)[N]
     }
     return map_piece(f, piece, stream);
   };
-  return for_each_piece(layout, {ElementPlan<N>::kMostDims, kPieceLimits.elements}, visit);
+  return for_each_piece(layout, {kMostElementDims, kPieceLimits.elements}, visit);
 }
 
 }  // namespace tchk::kernels

@@ -8,7 +8,7 @@
 
 namespace tchk::kernels {
 
-// The dtypes that kernels convert and compute in.
+// The dtypes that kernels convert and compute in, in the order of `width_of`.
 enum class Dtype : uint8_t { kBool, kU8, kF16, kBf16, kF32, kI32, kI64 };
 
 constexpr int width_of(Dtype dtype) {

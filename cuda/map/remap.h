@@ -1,5 +1,5 @@
-// A copy in which each dimension has its own rule for where a coordinate comes from. One kernel
-// so does roll, flip, padding, triangles and nearest upsampling, over any dimensions, in one pass.
+// A copy in which each dimension has its own rule for where a coordinate comes from. That lets one
+// kernel do roll, flip, padding, triangles and nearest upsampling, each in one pass.
 //
 //   target coordinate       0 1 2 3 4 5
 //   kWrap, shift 4          4 5 0 1 2 3
@@ -84,7 +84,9 @@ class Remap {
 
  private:
   // Whether the rule moves whole runs, and so holds for smaller or larger elements too.
-  static bool is_scalable(const RemapDim& dim) { return dim.rule <= Rule::kPad; }
+  static bool is_scalable(const RemapDim& dim) {
+    return dim.rule == Rule::kSame || dim.rule == Rule::kWrap || dim.rule == Rule::kPad;
+  }
 
   int ndim_ = 0;
   RemapDim dims_[kMostDims];

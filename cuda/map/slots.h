@@ -32,6 +32,20 @@ struct MapPiece {
     return kChunkBytes / *std::max_element(widths.begin(), widths.end());
   }
 
+  // Whether one thread can read a slot's elements sooner than a thread for each could.
+  bool reads_well_in_slots() const {
+    if (layout.ndim() == 0 || slot_elements() <= tuning::kMapElementsPerThread) return true;
+    for (int i = 1; i < N; ++i) {
+      const int64_t stride = layout[0].strides[i];
+      if (stride <= 1) continue;
+      if (layout.numel() < tuning::kFewestElementsToGatherInSlots) return false;
+      // Within a shorter row, the next slot comes back to the same sectors.
+      if (stride * widths[i] >= tuning::kFarApartBytes && layout[0].size >= slot_elements())
+        return false;
+    }
+    return true;
+  }
+
   // The most elements by which a stretch of the target that starts a dimension from `first_dim` on
   // can lie past a multiple of this many slots.
   int longest_lead(int first_dim, int slots = 1) const {
@@ -137,9 +151,10 @@ struct DensePlan {
 template <int N>
 class SlotPlan {
  public:
-  // Whether most slots would be whole. The others take a store for each element.
+  // Most slots have to be whole, because the others take a store for each element.
   static bool suits(const MapPiece<N>& piece) {
     const Layout<N>& layout = piece.layout;
+    if (!piece.reads_well_in_slots()) return false;
     const int64_t run = layout.run_length(0);
     if (run == layout.numel() || run * piece.widths[0] >= tuning::kShortestRaggedSlotRunBytes) {
       return true;

@@ -9,9 +9,8 @@
 //                                    . . . .    │ . b0 b1 b2     a1 b1 c1 d1 │ e1 ..
 //
 // Three things keep that true at any size and offset:
-// - The pitch between columns in shared memory equals the input's stride, modulo a chunk. An
-// aligned
-//   chunk of the input is then aligned there too, and an element's place is linear in its column.
+// - The pitch between columns in shared memory equals the input's stride, modulo a chunk. So
+//   the input's aligned chunks stay aligned, and an element's place is linear in its column.
 // - Rows that start at different places in a slot make a tile's edge ragged. The tile also fetches
 //   a halo of earlier columns, so that only the ends of a whole row are partial slots.
 // - Short columns or rows that follow each other in memory, as 3 channels do, are joined into one
@@ -207,9 +206,9 @@ class TransposePlan {
         count == kChunkBytes ? tuning::kByteTileRowSlots : tuning::kTileRowSlots;
     const int row_slots = ceil_div(columns_ + lead, count);
     joins_rows_ = lead > 0 && rows_follow(piece.layout, dim) && row_slots <= 2 * usual_slots;
+    const int tile_slots = tuning::tile_slots(piece.layout.numel() / count);
     const int wanted_columns = joins_rows_ ? columns_ : std::min(row_slots, usual_slots) * count;
-    tile_rows_ =
-        even_part(rows_, tuning::kTileSlots * count / wanted_columns, kSectorBytes / width_);
+    tile_rows_ = even_part(rows_, tile_slots * count / wanted_columns, kSectorBytes / width_);
 
     // Columns that are not aligned get a chunk between them, so that no two share one.
     const int column_bytes = tile_rows_ * width_;
@@ -224,7 +223,7 @@ class TransposePlan {
       tile_columns_ = columns_;
       row_length_ = Divider<uint32_t>(columns_);
     } else {
-      const int most_slots = std::min(tuning::kTileSlots / tile_rows_,
+      const int most_slots = std::min(tile_slots / tile_rows_,
                                       tuning::kMostTileBytes / static_cast<int>(count * pitch_));
       slots = even_part(row_slots, most_slots, kEdgeSlots);
       halo_ = lead;

@@ -47,7 +47,7 @@ struct Share {
     const uint32_t run_start = exists ? run * params.run_length : 0;
     uint32_t at[Select::kOperands];
     params.indexer.locate(run_start, at);
-    const auto address = reinterpret_cast<uintptr_t>(static_cast<const T*>(host) + at[Host]);
+    const auto address = address_of(static_cast<const T*>(host) + at[Host]);
     const auto start =
         static_cast<int>(chunk * kCount - (address & params.origin_mask) / sizeof(T));
     host_offset = static_cast<int>(at[Host]) + start;

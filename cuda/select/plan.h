@@ -77,8 +77,7 @@ inline bool follows_host_runs(const Select& op, const SelectOperands& operands,
     return run_length > piece[0].size && piece[0].size * op.width < tuning::kLongHostRunBytes;
   }
   // The chunk kernels align their chunks on the target.
-  const auto skew = reinterpret_cast<uintptr_t>(operands.target) ^
-                    reinterpret_cast<uintptr_t>(operands.selected.data);
+  const auto skew = address_of(operands.target) ^ address_of(operands.selected.data);
   return piece.ndim() > 1 || piece[0].strides[Select::kTarget] != 1 || skew % kChunkBytes != 0;
 }
 

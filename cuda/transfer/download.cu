@@ -19,8 +19,7 @@ __global__ void __launch_bounds__(kThreads) copy_arrays(const __grid_constant__ 
   const int64_t items =
       array.count ? max(int64_t{0}, min(*array.count, array.length)) : array.length;
   const int64_t bytes = items * array.width;
-  const int access = widest_access(reinterpret_cast<uintptr_t>(array.source) |
-                                   reinterpret_cast<uintptr_t>(array.target));
+  const int access = widest_access(address_of(array.source) | address_of(array.target));
   const auto copy = [&](auto bits, int64_t first, int64_t end) {
     using T = decltype(bits);
     for (int64_t i = first + blockIdx.x * kThreads + threadIdx.x; i < end;

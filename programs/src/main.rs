@@ -94,7 +94,7 @@ impl Program {
         self.check(&step)?;
         let case = case.target(if self.is_launch_bound { 0.98 } else { 1.05 });
         let case = case.budget(Duration::from_secs(1));
-        let row = case.ours(|| installed(&step)).baseline("aten", &step).run()?;
+        let row = case.ours(&step).installed().baseline("aten", &step).run()?;
         Ok((row, step))
     }
 }

@@ -76,7 +76,7 @@ fn treats_scalars_as_aten(device: Device) {
                 ("div", &|| t.f_div_scalar(value)),
                 ("add_", &|| fresh().f_add_scalar_(value)),
                 ("sub_", &|| fresh().f_sub_scalar_(value)),
-                ("mul_", &|| fresh().f_mul_scalar_(value)),
+                ("mul", &|| fresh().f_mul_scalar_(value)),
                 ("eq", &|| t.f_eq(value)),
                 ("ne", &|| t.f_ne(value)),
                 ("lt", &|| t.f_lt(value)),
@@ -194,6 +194,7 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
             &|| t.f_sub(&Tensor::from(true)),
             &|| t.f_add(&t.narrow(1, 0, 2)),
             &|| t.f_add(&t.to(CPU)),
+            &|| row.get(0).expand([1 << 40, 1], false).f_add(&row.get(0).expand([1 << 40], false)),
             &|| row.copy().f_add_(&t),
             &|| t.f_add_out(&integers.empty_like(), &t),
             &|| t.f_add_out(&t.gt(0), &t),
@@ -213,7 +214,7 @@ fn matches_aten_under_autocast(device: Device) {
         let x = x.detach().set_requires_grad(true);
         let loss = tch::autocast(true, || {
             let product = x.matmul(&weights);
-            (Tensor::cat(&[&product.tr(), &x], 1) * 0.1 + product.select(1, 0).unsqueeze(1))
+            (Tensor::cat(&[&product.tr(), &product], 1) * 0.1 + product.select(1, 0).unsqueeze(1))
                 .square()
         });
         Ok(Tensor::f_run_backward(&[loss.mean(None)], &[&x], false, false)?.remove(0))

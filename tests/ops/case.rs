@@ -202,7 +202,9 @@ impl Case {
                 Route::Installed => ops.get(self.op.name).kernel_calls,
                 Route::Verified => ops.get(self.op.name).verified,
             };
-            (served, totals.fallbacks)
+            // aten casts some operands before it calls the op, in dtypes that `copy_` may decline.
+            let casts = if self.op.name == "copy_" { 0 } else { ops.get("copy_").fallbacks() };
+            (served, totals.fallbacks.wrapping_sub(casts))
         };
         let (served, fallbacks) = counts();
         (call(), counts() == (served + 1, fallbacks))

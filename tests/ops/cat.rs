@@ -57,7 +57,9 @@ fn grows_a_transposed_cache(device: Device) {
 
 fn interleaves_narrow_inputs(device: Device) {
     for kind in ONE_KIND_PER_WIDTH {
-        for lengths in [&[1, 1][..], &[1, 1, 1], &[3, 1], &[4, 8, 4], &[5, 20, 1, 2], &[1; 30]] {
+        for lengths in
+            [&[1, 1][..], &[1, 1, 1], &[3, 1], &[4, 8, 4], &[5, 20, 1, 2], &[5; 27], &[1; 30]]
+        {
             for rows in [1, 37, 20_011] {
                 let input = |&length: &i64| random(&[rows, length], kind, device);
                 assert_joins(&lengths.iter().map(input).collect::<Vec<_>>(), 1);
@@ -74,6 +76,8 @@ fn takes_many_inputs(device: Device) {
         (0..count).map(|at| random(&[2, length(at)], Kind::Float, device)).collect()
     };
     assert_joins(&rows(64, |_| 301), 1);
+    let columns = random(&[128, 70_001, 1], Kind::Float, device).unbind(0);
+    assert_joins(&columns, 1);
     assert_joins(&rows(8, |at| 300 + at), 1);
     // These take several launches.
     assert_joins(&rows(70, |_| 70_001), 1);

@@ -162,6 +162,15 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
             &|| within(|t| [t.narrow(0, 0, 5), t.narrow(0, 1, 5)]),
             &|| within(|t| [t.shallow_clone(), t.tr()]),
             &|| within(|t| [t.shallow_clone(), t.alias()]),
+            // These are apart, but showing that would take a step for each row.
+            &|| {
+                let t = Tensor::arange(8000, (Kind::Int, device)).view([2000, 4]);
+                into(t.narrow(0, 0, 1000).narrow(1, 0, 2), t.slice(0, 0, None, 2).narrow(1, 2, 2))
+            },
+            &|| {
+                let reversed: Vec<_> = (0..26).rev().collect();
+                Tensor::ones([2; 26], (Kind::Uint8, device)).permute(reversed).f_contiguous()
+            },
         ],
     );
     let interleaved = || within(|t| [t.slice(1, 0, None, 2), t.slice(1, 1, None, 2)]);

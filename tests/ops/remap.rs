@@ -54,6 +54,10 @@ fn pads_and_cuts(device: Device) {
         }
         assert_served(device, &["copy_"], &|| t.f_constant_pad_nd([-1, 0]), describe(&t));
     }
+    let t = random(&[1024, 1024], Kind::Uint8, device);
+    for (input, by) in [(t.tr(), 1), (t.narrow(0, 0, 9), 1000)] {
+        assert_served(device, &["copy_"], &|| input.f_constant_pad_nd([by; 4]), describe(&input));
+    }
 }
 
 fn keeps_any_triangle(device: Device) {
@@ -108,6 +112,8 @@ fn leaves_the_errors_to_aten(device: Device) {
             &|| t.f_flip([1, -3]),
             &|| t.f_flip([-5]),
             &|| row.f_triu(0),
+            &|| Tensor::ones([1; 25], (Kind::Int, device)).f_triu(0),
+            &|| t.narrow(0, 0, 1).narrow(1, 0, 1).f_upsample_nearest2d([65_536, 512], None, None),
             &|| t.f_constant_pad_nd([1]),
             &|| row.f_constant_pad_nd([1, 1, 1, 1]),
             &|| t.f_constant_pad_nd([-6, 3]),

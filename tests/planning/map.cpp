@@ -103,7 +103,10 @@ void slots_take_each_element_once() {
 template <class Target, class Input>
 void tiles_bring_each_element_to_its_slot() {
   for (int trial = 0; trial < 100;) {
-    const Layout<2> layout = random_layout(tchk::tuning::kFewestElementsToTile, 150000);
+    // Tiles are larger from 2^16 slots on.
+    const int64_t fewest =
+        trial % 20 == 0 ? Walk<Target, Input>::kCount << 16 : tchk::tuning::kFewestElementsToTile;
+    const Layout<2> layout = random_layout(fewest, 2 * fewest);
     Walk<Target, Input> walk(layout);
     constexpr int kCount = decltype(walk)::kCount;
     const auto transposed = TransposePlan<2>::find(walk.piece);

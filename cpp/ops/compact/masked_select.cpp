@@ -5,8 +5,8 @@
 
 #include <deque>
 
-#include "cpp/core/checks.h"
 #include "cpp/core/elements.h"
+#include "cpp/core/output.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/compact/engine.h"
 

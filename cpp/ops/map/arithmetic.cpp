@@ -60,7 +60,7 @@ Outcome<Tensor> run_formula(Formula formula, Tensor out, TensorPtrs inputs, at::
   const Tensor& a = *inputs.front();
   const Tensor* b = inputs.size() > 1 && inputs.back()->is_cuda() ? inputs.back() : nullptr;
   const auto shape = broadcast_shape(inputs);
-  if (!shape) return Decline::kShape;
+  if (!shape || shape->size() > kMostMapDims) return Decline::kShape;
   if (out.defined()) {
     if (out.scalar_type() != result && !is_computed(out.scalar_type())) return Decline::kDtype;
     // Resizing is left to aten, with its warnings and errors.
@@ -118,7 +118,7 @@ Outcome<Tensor> try_binary(Binary op, const Tensor& out, const Tensor& t, const 
   return try_binary(op, out, t, at::native::wrapped_scalar_tensor(other));
 }
 
-// The GPU negates by arithmetic too, so this gives the same NaN.
+// A product with -1. aten's negation is arithmetic too on the GPU, and so gives the same NaN.
 Outcome<Tensor> try_neg_out(const Tensor& t, const Tensor& out) {
   const at::ScalarType dtype = t.scalar_type();
   if (!is_computed(dtype) || (out.defined() && out.scalar_type() != dtype)) return Decline::kDtype;

@@ -5,6 +5,7 @@
 
 namespace tchk {
 
+// arithmetic.cpp relies on this order.
 enum class Binary { kAdd, kSub, kMul, kDiv, kEq, kNe, kLt, kLe, kGt, kGe };
 
 // `out` is undefined for a new result. Only kAdd and kSub use `alpha`.

@@ -1,8 +1,8 @@
 #include "cpp/ops/map/cat.h"
 
 #include "cpp/core/elements.h"
-#include "cpp/core/launch.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/map/engine.h"
 #include "cuda/map/concatenate.h"
 
 namespace tchk {
@@ -13,8 +13,10 @@ using CatInputs = c10::SmallVector<const Tensor*, 8>;
 // A 1-D empty tensor fits beside any shape.
 bool is_placeholder(const Tensor& t) { return t.dim() == 1 && t.numel() == 0; }
 
-bool have_same_layout(const Tensor& a, const Tensor& b) {
-  return a.sizes() == b.sizes() && a.strides() == b.strides();
+// Whether an input differs in layout from the one before.
+bool has_new_layout(const CatInputs& inputs, size_t i) {
+  return i == 0 || inputs[i]->sizes() != inputs[i - 1]->sizes() ||
+         inputs[i]->strides() != inputs[i - 1]->strides();
 }
 
 // Also wraps `dim`. Nothing if the inputs do not fit together, or are all placeholders.
@@ -45,12 +47,9 @@ at::MemoryFormat joined_format(const CatInputs& inputs) {
   return is_kept ? format : at::MemoryFormat::Contiguous;
 }
 
-// Of the inputs that differ in layout from the one before.
 int64_t count_layouts(const CatInputs& inputs) {
   int64_t count = 0;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    count += i == 0 || !have_same_layout(*inputs[i], *inputs[i - 1]);
-  }
+  for (size_t i = 0; i < inputs.size(); ++i) count += has_new_layout(inputs, i);
   return count;
 }
 
@@ -71,7 +70,7 @@ void launch_cat(Launch& launch, const Tensor& out, const CatInputs& inputs, int6
   layouts.reserve(layout_count);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& t = *inputs[i];
-    if (i == 0 || !have_same_layout(t, *inputs[i - 1])) {
+    if (has_new_layout(inputs, i)) {
       layouts.push_back(layout_of(t.sizes(), {&out, &t}).ordered_by(0));
     }
     parts.push_back({target, launch.read(t), &layouts.back()});
@@ -101,10 +100,13 @@ Outcome<Tensor> try_cat_out(const at::ITensorListRef& list, int64_t dim, const T
   }
   for (const Tensor* t : inputs) TCHK_TRY(share_gpu({&model, t}));
   const auto shape = joined_shape(inputs, dim);
-  if (!shape || (out.defined() && !out.sizes().equals(*shape))) return Decline::kShape;
+  if (!shape || shape->size() > kMostMapDims) return Decline::kShape;
+  if (out.defined() && !out.sizes().equals(*shape)) return Decline::kShape;
   if (out.defined()) {
     // aten refuses even an empty `out` among its inputs.
-    const auto overlaps = [&](const Tensor* t) { return t->is_same(out) || may_overlap(out, *t); };
+    const auto overlaps = [&](const Tensor* t) {
+      return t->is_same(out) || !is_plainly_apart(out, *t);
+    };
     if (may_overlap_itself(out) || std::any_of(inputs.begin(), inputs.end(), overlaps)) {
       return Decline::kOverlap;
     }

@@ -10,8 +10,9 @@ Outcome<Tensor> try_copy_(const Tensor& t, const Tensor& source, bool /*non_bloc
   const auto to = kernel_dtype(t.scalar_type()), from = kernel_dtype(source.scalar_type());
   const bool keeps_dtype = t.scalar_type() == source.scalar_type();
   if (keeps_dtype ? !is_bool_or_numeric(t.scalar_type()) : !(to && from)) return Decline::kDtype;
+  if (t.sizes().size() > kMostMapDims) return Decline::kShape;
   TCHK_TRY(covers_update(t, {&source}));
-  // aten writes nothing then.
+  // A copy onto itself is one in which aten may write nothing.
   if (t.numel() > 0 && t.const_data_ptr() == source.const_data_ptr()) return Decline::kOverlap;
   // aten stores every true byte as 1, unless it can copy the whole as one block.
   const bool converts =

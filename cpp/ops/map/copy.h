@@ -8,7 +8,7 @@ namespace tchk {
 Outcome<Tensor> try_copy_(const Tensor& t, const Tensor& source, bool non_blocking);
 
 // Copies to and from the host are not this op's.
-inline bool copies_between_gpus(const Tensor& t, const Tensor& source, bool /*non_blocking*/) {
+inline bool involves_no_host(const Tensor& t, const Tensor& source, bool /*non_blocking*/) {
   return t.is_cuda() && source.is_cuda();
 }
 

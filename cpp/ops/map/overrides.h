@@ -79,14 +79,14 @@ namespace tchk {
 constexpr auto kMapFamily =
     family("map",  //
            Override<at::_ops::copy_>{"copy_", try_copy_, at::compositeexplicitautograd::copy_,
-                                     copies_between_gpus},
+                                     involves_no_host},
            Override<at::_ops::cat>{"cat", try_cat, at::cuda::cat},
            Override<at::_ops::cat_out>{"cat", try_cat_out, at::cuda::cat_outf},
            Override<at::_ops::roll>{"roll", try_roll, at::cuda::roll_symint},
            Override<at::_ops::flip>{"flip", try_flip, at::cuda::flip},
            Override<at::_ops::constant_pad_nd>{
                "constant_pad_nd", try_constant_pad_nd,
-               at::compositeexplicitautograd::constant_pad_nd_symint, adds_padding},
+               at::compositeexplicitautograd::constant_pad_nd_symint, pads_best_in_one_pass},
            Override<at::_ops::triu>{"triu", try_triu, at::cuda::triu_symint},
            Override<at::_ops::tril>{"tril", try_tril, at::cuda::tril_symint},
            TCHK_UPSAMPLE(upsample_nearest1d, kNearest),  //

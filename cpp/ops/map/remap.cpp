@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "cpp/core/elements.h"
-#include "cpp/core/launch.h"
 #include "cpp/core/output.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/map/engine.h"
 
 namespace tchk {
 namespace {
@@ -32,11 +32,12 @@ at::DimVector sizes_of(const RemapDims& dims) {
 // `is_known_dtype` says whether aten's op takes the tensor's.
 Outcome<> covers_remap(const Tensor& t, bool is_known_dtype) {
   if (!is_known_dtype) return Decline::kDtype;
-  if (t.numel() == 0 || t.dim() == 0) return Decline::kShape;
+  if (t.numel() == 0 || t.dim() == 0 || t.sizes().size() > kMostMapDims) return Decline::kShape;
   return share_gpu({&t});
 }
 
-bool is_classic(at::ScalarType dtype) { return is_bool_or_numeric(dtype) && !is_float8(dtype); }
+// Most of aten's ops lack float8.
+bool is_ordinary(at::ScalarType dtype) { return is_bool_or_numeric(dtype) && !is_float8(dtype); }
 
 // Fills the new tensor `out`, in which `dims` have these strides. `op` has all but the dimensions.
 Outcome<Tensor> run_remap(Launch& launch, const Tensor& out, at::IntArrayRef strides,
@@ -66,7 +67,7 @@ void roll_by(RemapDim& dim, int64_t shift) {
 
 // Keeps the elements where `sign * (column - row - diagonal)` is not negative.
 Outcome<Tensor> try_triangle(const Tensor& t, int64_t diagonal, int sign) {
-  TCHK_TRY(covers_remap(t, is_classic(t.scalar_type())));
+  TCHK_TRY(covers_remap(t, is_ordinary(t.scalar_type())));
   if (t.dim() < 2) return Decline::kShape;
   RemapDims dims = unchanged_dims(t);
   RemapDim &rows = dims[t.dim() - 2], &columns = dims[t.dim() - 1];
@@ -81,7 +82,7 @@ Outcome<Tensor> try_triangle(const Tensor& t, int64_t diagonal, int sign) {
 }  // namespace
 
 Outcome<Tensor> try_roll(const Tensor& t, c10::SymIntArrayRef shifts, at::IntArrayRef along) {
-  TCHK_TRY(covers_remap(t, is_classic(t.scalar_type())));
+  TCHK_TRY(covers_remap(t, is_ordinary(t.scalar_type())));
   if (shifts.size() != std::max<size_t>(along.size(), 1)) return Decline::kArgument;
   if (along.empty()) {
     // The elements roll as one row.
@@ -102,9 +103,7 @@ Outcome<Tensor> try_roll(const Tensor& t, c10::SymIntArrayRef shifts, at::IntArr
 
 Outcome<Tensor> try_flip(const Tensor& t, at::IntArrayRef along) {
   TCHK_TRY(covers_remap(t, is_bool_or_numeric(t.scalar_type())));
-  // aten marks the dimensions in a set of this many bits.
-  std::bitset<64> is_flipped;
-  if (t.sizes().size() > is_flipped.size()) return Decline::kShape;
+  std::bitset<kMostMapDims> is_flipped;
   RemapDims dims = unchanged_dims(t);
   Remap op;
   for (int64_t d : along) {
@@ -126,8 +125,21 @@ Outcome<Tensor> try_tril(const Tensor& t, c10::SymInt diagonal) {
   return try_triangle(t, diagonal.expect_int(), -1);
 }
 
-bool adds_padding(const Tensor&, c10::SymIntArrayRef padding, const at::Scalar&) {
-  return std::any_of(padding.begin(), padding.end(), [](const c10::SymInt& n) { return n > 0; });
+bool pads_best_in_one_pass(const Tensor& t, c10::SymIntArrayRef padding, const at::Scalar&) {
+  if (std::none_of(padding.begin(), padding.end(), [](const c10::SymInt& n) { return n > 0; })) {
+    return false;
+  }
+  const auto before = static_cast<double>(t.numel());
+  double after = before;
+  for (size_t i = 0; i < std::min(padding.size() / 2, t.sizes().size()); ++i) {
+    const double added = 1.0 * padding[2 * i].expect_int() + padding[2 * i + 1].expect_int();
+    after *= 1 + added / std::max<int64_t>(t.size(-1 - static_cast<int64_t>(i)), 1);
+  }
+  if (after < tuning::kFewestElementsToPadInTwoPasses) return true;
+  const int64_t inner = t.suggest_memory_format() == at::MemoryFormat::Contiguous ? -1 : 1;
+  const bool is_transposed =
+      t.size(inner) > 1 && t.stride(inner) * width_of(t) >= kernels::kSectorBytes;
+  return !is_transposed && after <= tuning::kMostPaddingGrowth * before;
 }
 
 Outcome<Tensor> try_constant_pad_nd(const Tensor& t, c10::SymIntArrayRef padding,
@@ -158,7 +170,8 @@ Outcome<Tensor> try_constant_pad_nd(const Tensor& t, c10::SymIntArrayRef padding
 Outcome<Tensor> try_upsample(Rule rule, const Tensor& t, c10::SymIntArrayRef sizes,
                              c10::ArrayRef<std::optional<double>> scales) {
   const at::ScalarType dtype = t.scalar_type();
-  TCHK_TRY(covers_remap(t, dtype == at::kByte || (is_classic(dtype) && at::isFloatingType(dtype))));
+  TCHK_TRY(
+      covers_remap(t, dtype == at::kByte || (is_ordinary(dtype) && at::isFloatingType(dtype))));
   if (sizes.size() != scales.size() || t.sizes().size() != 2 + scales.size())
     return Decline::kShape;
   RemapDims dims = unchanged_dims(t);
@@ -176,7 +189,8 @@ Outcome<Tensor> try_upsample(Rule rule, const Tensor& t, c10::SymIntArrayRef siz
                     : static_cast<float>(dim.source_size) / static_cast<float>(dim.size);
   }
   // aten refuses some larger ones.
-  if (numel >= INT32_MAX || t.numel() >= INT32_MAX) return Decline::kShape;
+  const bool is_tall = scales.size() == 2 && dims[2].size > UINT16_MAX;
+  if (is_tall || numel >= INT32_MAX || t.numel() >= INT32_MAX) return Decline::kShape;
   return remap_to_format(t, t.suggest_memory_format(), dims);
 }
 

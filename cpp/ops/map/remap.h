@@ -13,8 +13,8 @@ Outcome<Tensor> try_tril(const Tensor& t, c10::SymInt diagonal);
 
 Outcome<Tensor> try_constant_pad_nd(const Tensor& t, c10::SymIntArrayRef padding,
                                     const at::Scalar& value);
-// With no padding to add, aten only cuts and copies.
-bool adds_padding(const Tensor& t, c10::SymIntArrayRef padding, const at::Scalar& value);
+// Otherwise aten's way is better: a fill, if there is padding to add, and a copy. Both are ours.
+bool pads_best_in_one_pass(const Tensor& t, c10::SymIntArrayRef padding, const at::Scalar& value);
 
 // `rule` is kNearest or kNearestExact. There is a scale for each dimension that is resized.
 Outcome<Tensor> try_upsample(kernels::Rule rule, const Tensor& t, c10::SymIntArrayRef sizes,

@@ -1,7 +1,7 @@
 #include "cpp/ops/select/masked_fill.h"
 
-#include "cpp/core/checks.h"
 #include "cpp/core/elements.h"
+#include "cpp/core/output.h"
 #include "cpp/ops/select/engine.h"
 
 namespace tchk {

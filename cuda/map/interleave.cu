@@ -1,0 +1,131 @@
+// Where the target's rows are short, as in a stack on the last dimension, each part of a
+// concatenation would write a little of every sector. Here a block gathers all the parts of some
+// rows in shared memory, and writes those rows whole:
+//
+//   parts   a0 a1 a2 a3 │ b0 b1 b2 b3        tile   a0 b0 a1 b1 │ a2 b2 a3 b3
+#include <utility>
+
+#include "cuda/map/parts.cuh"
+
+namespace tchk::kernels {
+namespace {
+
+// Finds one part's elements, and their places in a tile of whole rows.
+class InterleavePlan {
+ public:
+  InterleavePlan(const Layout<2>& layout, int64_t rows)
+      : source(layout.of_operand(1)), length_(layout.numel() / rows) {}
+
+  // The part's elements in each row.
+  TCHK_HOST_DEVICE uint32_t length() const { return length_.divisor(); }
+
+  // How far the element that is `index` into the part's share of a tile lies past the first one.
+  __device__ __forceinline__ uint32_t place(uint32_t index, uint32_t row_length) const {
+    const uint32_t column = length_.divide(index);
+    return index * row_length + column;
+  }
+
+  InputPlan source;
+
+ private:
+  Divider<uint32_t> length_;
+};
+
+struct RowTiles {
+  void* target;
+  uint32_t rows, row_length, tile_rows;
+};
+
+// These plans are small, which leaves room for more parts.
+constexpr int kMostParts = 2 * kPartsInLaunch;
+using InterleaveBatch = Batch<InterleavePlan, kMostParts>;
+static_assert(sizeof(RowTiles) + sizeof(InterleaveBatch) <= kMostArgumentBytes);
+
+// The batch numbers a tile's work, in as many slots as a warp takes at once.
+template <class T>
+__global__ void __launch_bounds__(kMapThreads)
+    interleave_parts(const RowTiles tiles, const __grid_constant__ InterleaveBatch batch) {
+  using Run = Packed<T>;
+  const Swizzle swizzle;
+  const uint32_t first_row = blockIdx.x * tiles.tile_rows;
+  const uint32_t rows = min(tiles.tile_rows, tiles.rows - first_row);
+  T* target = static_cast<T*>(tiles.target);
+#pragma unroll 1
+  for (uint32_t step = warp_id(); step < batch.total; step += kMapThreads / kWarpSize) {
+    uint32_t step_in_part = step;
+    const auto& entry = batch.find(step_in_part);
+    const InterleavePlan& plan = batch.plans[entry.plan];
+    const uint32_t first = (step_in_part * kWarpSize + lane_id()) * Run::kCount;
+    const uint32_t present = Run::within(first, rows * plan.length());
+    if (present == 0) continue;
+    const Run run = read_slot<Run::kCount>(static_cast<const T*>(entry.pointers.inputs[0]),
+                                           plan.source, first_row * plan.length() + first, present);
+    const uint32_t first_column = static_cast<T*>(entry.pointers.target) - target;
+#pragma unroll
+    for (int k = 0; k < Run::kCount; ++k) {
+      const uint32_t place = first_column + plan.place(first + k, tiles.row_length);
+      auto* shared = reinterpret_cast<T*>(shared_tile() + swizzle(place * sizeof(T)));
+      if (present >> k & 1) *shared = run[k];
+    }
+  }
+  __syncthreads();
+
+  const uint32_t length = rows * tiles.row_length;
+  for (uint32_t at = threadIdx.x * Run::kCount; at < length; at += kMapThreads * Run::kCount) {
+    const auto* shared = reinterpret_cast<const T*>(shared_tile() + swizzle(at * sizeof(T)));
+    Run::load_aligned(shared).store_only(target + first_row * tiles.row_length + at,
+                                         Run::within(at, length));
+  }
+}
+
+}  // namespace
+
+std::optional<Status> try_interleave(const Concatenation& op, Stream stream) {
+  void* target = op.parts[0].target;
+  if (op.rows == 0 || op.count > kMostParts || address_of(target) % kChunkBytes != 0) return {};
+  int64_t numel = 0;
+  int unit = kChunkBytes, plans = 0;
+  bool has_short_runs = false;
+  for (const Part* part = op.parts; part != op.parts + op.count; ++plans) {
+    MapPiece<2> piece = {*part->layout, {op.width, op.width}, {}};
+    const Part* first = std::exchange(part, end_of_group(op, part, piece.addresses));
+    if (!is_plain(piece.layout) || TransposePlan<2>::find(piece) || !piece.reads_well_in_slots()) {
+      return {};
+    }
+    numel += piece.layout.numel() * (part - first);
+    has_short_runs |= !SlotPlan<2>::suits(piece) ||
+                      piece.layout.run_length(0) * op.width <= tuning::kLongestInterleavedRunBytes;
+    const uintptr_t combined = piece.addresses[0] | piece.addresses[1];
+    unit = std::min(unit, widest_unit(piece.layout, op.width, combined));
+  }
+  const int64_t row_bytes = numel / op.rows * op.width;
+  if (!has_short_runs || plans > kPlansInLaunch ||
+      row_bytes > tuning::longest_interleaved_row_bytes(op.count) ||
+      numel > kPieceLimits.elements) {
+    return {};
+  }
+
+  // With a multiple of 16 rows, every tile starts on a chunk in the target and in each dense part.
+  const int64_t fitting_rows = tuning::interleaved_tile_bytes(numel * op.width) / row_bytes;
+  const int64_t tile_rows = std::max<int64_t>(fitting_rows / kChunkBytes, 1) * kChunkBytes;
+  InterleaveBatch batch;
+  for (const Part* part = op.parts; part != op.parts + op.count; ++part) {
+    if (part == op.parts || part->layout != part[-1].layout) {
+      batch.add(InterleavePlan(part->layout->regrouped(unit / op.width), op.rows));
+    }
+    const int64_t bytes = tile_rows * batch.plans[batch.plan_count - 1].length() * unit;
+    batch.add({part->target, {part->source}}, ceil_div(bytes, kWarpSize * kChunkBytes));
+  }
+  const RowTiles tiles = {target, static_cast<uint32_t>(op.rows),
+                          static_cast<uint32_t>(row_bytes / unit),
+                          static_cast<uint32_t>(tile_rows)};
+  const unsigned blocks = blocks_for(op.rows, tile_rows);
+  return with_bits(unit, [&](auto bits) {
+    interleave_parts<decltype(bits)>
+        <<<blocks, kMapThreads, round_up(tile_rows * row_bytes, kGpuLineBytes), stream>>>(tiles,
+                                                                                          batch);
+    return launched();
+  });
+}
+
+}  // namespace tchk::kernels
