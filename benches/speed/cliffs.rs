@@ -34,6 +34,15 @@ fn drop_ins(bench: &mut Bench) {
             assign_few_rows(case, &random(size, Kind::Float))
         });
     }
+    case("pad of u8 [100,100] to [10001,10001]", &|case| {
+        case.stock_call(&random([100, 100], Kind::Uint8), |t| t.constant_pad_nd([0, 9901, 0, 9901]))
+    });
+    for count in [100, 200] {
+        case(&format!("stack of {count} u8 [2^20], last"), &|case| {
+            let rows = random([count, 1 << 20], Kind::Uint8);
+            case.stock_call(&rows, |t| Tensor::stack(&t.unbind(0), 1))
+        });
+    }
     case("masked_fill_, f32 [128,8,224,224] channels last, mask in NCHW", &|case| {
         let t = random([128, 224, 224, 8], Kind::Float).permute([0, 3, 1, 2]);
         let mask = mask(t.size(), 0.5);
@@ -73,7 +82,7 @@ fn assign_few_rows(case: Plan, values: &Tensor) -> Result<Row> {
     let _ = installed(assign)?;
     assert_equal(&t.index(&[Some(&mask)]), &values.expand([1000, 1024], false))?;
     assert_equal(&t.any_dim(1, false), &mask)?;
-    case.ours(|| installed(assign)).baseline("aten", assign).run()
+    case.ours(assign).installed().baseline("aten", assign).run()
 }
 
 fn pinned(t: &Tensor) -> Result<Tensor> {

@@ -236,7 +236,7 @@ impl Plan {
         let call = || call(&mut t.shallow_clone());
         assert_equal(&installed(call), &expected)?;
         drop(expected);
-        self.ours(|| Ok(installed(call))).baseline("aten", || Ok(call())).run()
+        self.ours(|| Ok(call())).installed().baseline("aten", || Ok(call())).run()
     }
 
     /// Times a stock call as replayed in a graph, captured under `install` and without.
@@ -261,7 +261,8 @@ impl Plan {
     ) -> Result<Row> {
         self.ours(ours)
             .baseline("aten", || Ok(stock()))
-            .also("installed", || Ok(installed(&stock)))
+            .also("installed", || Ok(stock()))
+            .installed()
             .run()
     }
 }
@@ -269,27 +270,39 @@ impl Plan {
 struct Side<'a> {
     label: &'static str,
     call: Box<dyn FnMut() -> Result<()> + 'a>,
+    /// Switching takes a microsecond, so it stays outside the timed loop.
+    is_installed: bool,
 }
 
 impl<'a> Side<'a> {
     fn new<R>(label: &'static str, mut call: impl FnMut() -> Result<R> + 'a) -> Self {
-        Self { label, call: Box::new(move || call().map(drop)) }
+        Self { label, call: Box::new(move || call().map(drop)), is_installed: false }
+    }
+
+    fn measure<R>(&mut self, measure: impl FnOnce(&mut dyn FnMut() -> Result<()>) -> R) -> R {
+        if self.is_installed {
+            installed(|| measure(&mut self.call))
+        } else {
+            measure(&mut self.call)
+        }
     }
 
     /// From an idle GPU to finished work.
     fn seconds_per_call(&mut self, calls: u32) -> Result<f64> {
-        Cuda::synchronize(0);
-        let start = Instant::now();
-        (0..calls).try_for_each(|_| (self.call)())?;
-        Cuda::synchronize(0);
-        Ok(start.elapsed().as_secs_f64() / f64::from(calls))
+        self.measure(|call| {
+            Cuda::synchronize(0);
+            let start = Instant::now();
+            (0..calls).try_for_each(|_| call())?;
+            Cuda::synchronize(0);
+            Ok(start.elapsed().as_secs_f64() / f64::from(calls))
+        })
     }
 
     /// Outputs included.
     fn extra_gpu_bytes(&mut self) -> Result<u64> {
         memory::reset_peak(GPU)?;
         let before = memory::allocated(GPU)?;
-        (self.call)()?;
+        self.measure(|call| call())?;
         Ok(memory::peak(GPU)? - before)
     }
 }
@@ -338,6 +351,12 @@ impl<'a> Case<'a> {
     /// A side that is reported, but has no part in the ratio.
     pub fn also<R>(mut self, label: &'static str, call: impl FnMut() -> Result<R> + 'a) -> Self {
         self.sides.push(Side::new(label, call));
+        self
+    }
+
+    /// Runs the side that was added last under `install`. That must not be a baseline.
+    pub fn installed(mut self) -> Self {
+        self.sides.last_mut().expect("a case starts with our side").is_installed = true;
         self
     }
 

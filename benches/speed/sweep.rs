@@ -81,9 +81,9 @@ fn measure(case: Plan, op: &Op, shared: &Sample, original: &Tensor) -> Result<Ro
     drop(expected);
     match direct {
         Some(direct) => {
-            case.ours(direct).baseline("aten", stock).also("installed", || installed(stock))
+            case.ours(direct).baseline("aten", stock).also("installed", stock).installed()
         }
-        None => case.ours(|| installed(stock)).baseline("aten", stock),
+        None => case.ours(stock).installed().baseline("aten", stock),
     }
     .run()
 }
