@@ -1,5 +1,5 @@
-//! Faster CUDA copies, arithmetic and masked ops for [`tch`], with aten's results bit for bit, and
-//! GPU-host transfers that can be waited on.
+//! Faster CUDA copies, arithmetic, indexing and masked ops for [`tch`], with aten's results bit for
+//! bit, and GPU-host transfers that can be waited on.
 //!
 //! ```
 //! use tch_kernels::tch::{Device, Kind, Tensor};

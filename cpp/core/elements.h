@@ -12,6 +12,10 @@ namespace tchk {
 bool is_bool_or_numeric(at::ScalarType dtype);
 // Many of aten's ops lack these.
 bool is_float8(at::ScalarType dtype);
+// Bool or numeric, and not float8.
+inline bool is_ordinary(at::ScalarType dtype) {
+  return is_bool_or_numeric(dtype) && !is_float8(dtype);
+}
 
 inline int width_of(const Tensor& t) { return static_cast<int>(t.element_size()); }
 

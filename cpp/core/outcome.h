@@ -37,6 +37,7 @@ class [[nodiscard]] Outcome {
   explicit operator bool() const { return !reason_; }
   Decline reason() const { return reason_.value(); }
   // The result of one that was not declined.
+  const T* operator->() const { return &result_; }
   T take() { return std::move(result_); }
 
  private:

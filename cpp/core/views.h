@@ -8,6 +8,12 @@
 
 namespace tchk {
 
+// The stride along `dim` of `t`, once it is broadcast to `ndim` dimensions.
+inline int64_t broadcast_stride(const Tensor& t, int64_t dim, int64_t ndim) {
+  const int64_t own = dim - (ndim - t.dim());
+  return own >= 0 && t.sizes()[own] != 1 ? t.strides()[own] : 0;
+}
+
 // The operands broadcast to `shape`, in logical order. A null operand has stride 0. The first
 // `skipped_dims` of `shape` are left out.
 template <int N>
@@ -18,8 +24,7 @@ kernels::Layout<N> layout_of(at::IntArrayRef shape, const Tensor* const (&operan
   for (int64_t d = ndim - 1; d >= skipped_dims; --d) {
     typename kernels::Layout<N>::Offsets strides = {};
     for (int i = 0; i < N; ++i) {
-      const int64_t own = operands[i] ? d - (ndim - operands[i]->dim()) : -1;
-      if (own >= 0 && operands[i]->sizes()[own] != 1) strides[i] = operands[i]->strides()[own];
+      if (operands[i]) strides[i] = broadcast_stride(*operands[i], d, ndim);
     }
     layout.push(shape[d], strides);
   }

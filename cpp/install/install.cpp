@@ -3,32 +3,48 @@
 #include <torch/library.h>
 
 #include <mutex>
+#include <unordered_map>
 
 #include "cpp/install/route.h"
 #include "cpp/runtime/warnings.h"
 
 namespace tchk::install {
+
+#ifndef TCHK_NO_CUDA
 namespace {
 
-template <size_t Row>
-void register_row(torch::Library& aten) {
-  using AtenOp = typename Route<Row>::AtenOp;
-  const c10::OperatorName name(AtenOp::name, AtenOp::overload_name);
-  aten.impl(c10::toString(name).c_str(), TORCH_FN(Route<Row>::call));
+template <class Signature>
+void register_row(torch::Library& aten, const char* op, const char* overload_name, size_t number,
+                  const Row<Signature>& row) {
+  using Entries = std::vector<typename Route<Signature>::Entry>;
+  // Never destroyed: other threads can run ops while the process exits.
+  static auto* by_overload = new std::unordered_map<c10::OperatorName, Entries>;
+  const c10::OperatorName overload(op, overload_name);
+  Entries& entries = (*by_overload)[overload];
+  entries.push_back({row, switches.is_chosen[number], Op::named(row.name)});
+  if (entries.size() == 1) {
+    aten.impl(c10::toString(overload).c_str(), Route<Signature>(overload, entries));
+  }
 }
 
-template <size_t... Rows>
-void register_rows(std::index_sequence<Rows...>) {
+template <class AtenOp>
+void register_row(torch::Library& aten, size_t number, const Override<AtenOp>& row) {
+  register_row(aten, AtenOp::name, AtenOp::overload_name, number, row);
+}
+
+void register_rows() {
   // libtorch warns about a kernel that replaces another.
   const SilencedWarnings silenced;
   auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA,
                                                __FILE__, __LINE__);
-  (register_row<Rows>(*aten), ...);
+  for_each_row(
+      [&](size_t number, const char*, const auto& row) { register_row(*aten, number, row); });
   // Destroying the library would write the table again.
   static_cast<void>(aten.release());
 }
 
 }  // namespace
+#endif
 
 c10::ArrayRef<RowName> row_names() { return kRowNames; }
 
@@ -36,7 +52,7 @@ void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies) {
 #ifndef TCHK_NO_CUDA
   // Registering with no GPU too lets any machine check the signatures against its libtorch.
   static std::once_flag registered;
-  std::call_once(registered, [] { register_rows(std::make_index_sequence<kRowCount>()); });
+  std::call_once(registered, register_rows);
 #endif
   // Two threads' choices must not mix.
   static std::mutex switching;

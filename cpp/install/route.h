@@ -1,4 +1,4 @@
-// The kernel that the dispatcher calls for a row of the table. It sits below autograd and the rest,
+// The kernel that the dispatcher calls for an overridden op. It sits below autograd and the rest,
 // and sends each call to our function or to aten's own kernel.
 #pragma once
 
@@ -19,59 +19,70 @@ struct Switches {
 };
 inline Switches switches;
 
-template <size_t Row>
-using AtenOpOf = typename std::tuple_element_t<Row, decltype(kRows)>::AtenOp;
+// Ops with one signature share this code. A copy for each op would take twice as long to build.
+template <class Signature>
+class Route;
 
-template <size_t Row, class Signature = typename AtenOpOf<Row>::schema>
-struct Route;
+template <class Result, class... Args>
+class Route<Result(Args...)> {
+ public:
+  struct Entry : Row<Result(Args...)> {
+    const std::atomic<bool>& is_chosen;
+    Op& op;
+  };
 
-template <size_t Row, class Result, class... Args>
-struct Route<Row, Result(Args...)> {
-  using AtenOp = AtenOpOf<Row>;
-  static constexpr auto kRow = std::get<Row>(kRows);
+  // `entries` are the op's rows, of which at most one claims any call. More may be added until the
+  // first `switch_on` has finished.
+  Route(const c10::OperatorName& overload, const std::vector<Entry>& entries)
+      : overload_(overload), entries_(entries), aten_(entries.front().aten) {}
 
-  static Result call(Args... args) {
-    if (!switches.is_on || Nesting::is_nested() || !claims(args...)) return kRow.aten(args...);
-    if (!switches.is_chosen[Row].load(std::memory_order_relaxed)) {
+  Result operator()(Args... args) const {
+    if (switches.is_on && !Nesting::is_nested()) {
+      for (const Entry& entry : entries_) {
+        if (entry.claims == nullptr || entry.claims(args...)) return call(entry, args...);
+      }
+    }
+    return aten_(args...);
+  }
+
+ private:
+  Result call(const Entry& entry, Args... args) const {
+    if (!entry.is_chosen.load(std::memory_order_relaxed)) {
       // None of an op that is left out is ours, not even the ops that aten builds it from.
       const Nesting nested(true);
-      return kRow.aten(args...);
+      return aten_(args...);
     }
 
     const Operands operands(args...);
-    const Call call(op(), operands.all());
+    const Call call(entry.op, operands.all());
     if (const Outcome<> plain = store_their_values(operands.all()); !plain) {
       Call::count(plain.reason());
     } else if (switches.verifies && can_verify(operands)) {
       // The trials work on copies, so the program's own call is still to be made.
-      if (counted(verify(operands, args...))) ++op().verified;
-    } else if (Outcome<Tensor> ours = counted(kRow.ours(args...))) {
+      if (Outcome<bool> agree = counted(verify(entry, operands, args...)); agree && agree.take()) {
+        ++entry.op.verified;
+      }
+    } else if (Outcome<Tensor> ours = counted(entry.ours(args...))) {
       if constexpr (std::is_reference_v<Result>) {
         return *operands.target();
       } else {
         return ours.take();
       }
     }
-    return kRow.aten(args...);
+    return aten_(args...);
   }
 
- private:
-  static Op& op() { return TCHK_OP(kRow.name); }
-
-  static bool claims(Args... args) {
-    const auto test = kRow.claims;
-    return test == nullptr || test(args...);
-  }
-
-  static Outcome<> verify(const Operands& operands, Args... args) {
+  Outcome<bool> verify(const Entry& entry, const Operands& operands, Args... args) const {
     return compare_trials(
-        operands, [&](Shadow& shadow) { return kRow.ours(shadow(args)...); },
-        [&](Shadow& shadow) -> Tensor { return kRow.aten(shadow(args)...); },
-        [&] {
-          return CallRecord{
-              kRow.name, {AtenOp::name, AtenOp::overload_name}, {c10::IValue(args)...}};
-        });
+        operands, [&](Shadow& shadow) { return entry.ours(shadow(args)...); },
+        [&](Shadow& shadow) -> Tensor { return aten_(shadow(args)...); },
+        [&] { return entry.races != nullptr && entry.races(args...); },
+        [&] { return CallRecord{entry.name, overload_, {c10::IValue(args)...}}; });
   }
+
+  c10::OperatorName overload_;
+  const std::vector<Entry>& entries_;
+  Result (*aten_)(Args...);
 };
 
 }  // namespace tchk::install

@@ -5,26 +5,35 @@
 
 #include "cpp/install/install.h"
 #include "cpp/ops/compact/overrides.h"
+#include "cpp/ops/index/overrides.h"
 #include "cpp/ops/map/overrides.h"
 #include "cpp/ops/select/overrides.h"
 
 namespace tchk::install {
 
-constexpr std::tuple kFamilies = {kSelectFamily, kCompactFamily, kMapFamily};
+// Calls `visit(number, family_name, row)` on each row in turn, and returns how many there are.
+template <class Visit>
+constexpr size_t for_each_row(const Visit& visit) {
+  size_t number = 0;
+  const auto visit_family = [&](const auto& family) {
+    std::apply([&](const auto&... rows) { (visit(number++, family.name, rows), ...); },
+               family.rows);
+  };
+  visit_family(kSelectFamily);
+  visit_family(kCompactFamily);
+  visit_family(kMapFamily);
+  visit_family(kIndexFamily);
+  return number;
+}
 
-constexpr auto kRows =
-    std::apply([](auto... families) { return std::tuple_cat(families.rows...); }, kFamilies);
-constexpr size_t kRowCount = std::tuple_size_v<decltype(kRows)>;
+constexpr size_t kRowCount = for_each_row([](size_t, const char*, const auto&) {});
 
 // Worked out while compiling, so that a build with no CUDA has the names without aten's kernels.
 constexpr auto kRowNames = [] {
   std::array<RowName, kRowCount> names = {};
-  size_t next = 0;
-  const auto add = [&](const auto& family) {
-    std::apply([&](auto... rows) { ((names[next++] = {rows.name, family.name}), ...); },
-               family.rows);
-  };
-  std::apply([&](auto... families) { (add(families), ...); }, kFamilies);
+  for_each_row([&](size_t number, const char* family, const auto& row) {
+    names[number] = {row.name, family};
+  });
   return names;
 }();
 

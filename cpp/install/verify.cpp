@@ -145,9 +145,11 @@ bool can_verify(const Operands& operands) {
   });
 }
 
-Outcome<> compare_trials(const Operands& operands, c10::function_ref<Outcome<Tensor>(Shadow&)> ours,
-                         c10::function_ref<Tensor(Shadow&)> aten,
-                         c10::function_ref<CallRecord()> record) {
+Outcome<bool> compare_trials(const Operands& operands,
+                             c10::function_ref<Outcome<Tensor>(Shadow&)> ours,
+                             c10::function_ref<Tensor(Shadow&)> aten,
+                             c10::function_ref<bool()> races,
+                             c10::function_ref<CallRecord()> record) {
   // The program's own call gives the warnings, once.
   const SilencedWarnings silenced;
   const Shadow our_memory(operands), aten_memory = our_memory.clone();
@@ -164,10 +166,11 @@ Outcome<> compare_trials(const Operands& operands, c10::function_ref<Outcome<Ten
   const Trial aten_trial(aten_memory,
                          [&](Shadow& shadow) -> Outcome<Tensor> { return aten(shadow); });
   if (const auto difference = find_difference(our_trial, aten_trial, operands.target())) {
+    if (!our_trial.error && !aten_trial.error && races()) return false;
     // Not a c10::Error, to which tch would add a long backtrace.
     fail(Fault::kTorch, report(record(), *difference));
   }
-  return kOk;
+  return true;
 }
 
 }  // namespace tchk::install

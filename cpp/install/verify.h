@@ -22,9 +22,12 @@ struct CallRecord {
 bool can_verify(const Operands& operands);
 
 // Runs each on a Shadow of its own, and throws a report if they differ. Declines if `ours` does.
-// The operands are left as they were.
-Outcome<> compare_trials(const Operands& operands, c10::function_ref<Outcome<Tensor>(Shadow&)> ours,
-                         c10::function_ref<Tensor(Shadow&)> aten,
-                         c10::function_ref<CallRecord()> record);
+// The operands are left as they were. The result is false if the two differ, but `races` says that
+// both may be right.
+Outcome<bool> compare_trials(const Operands& operands,
+                             c10::function_ref<Outcome<Tensor>(Shadow&)> ours,
+                             c10::function_ref<Tensor(Shadow&)> aten,
+                             c10::function_ref<bool()> races,
+                             c10::function_ref<CallRecord()> record);
 
 }  // namespace tchk::install

@@ -12,22 +12,35 @@ namespace tchk {
 template <class Arg>
 using OurArg = std::conditional_t<std::is_same_v<Arg, Tensor&>, const Tensor&, Arg>;
 
-// `AtenOp` is one of the structs in at::_ops, each of which describes one overload.
-template <class AtenOp, class Signature = typename AtenOp::schema>
-struct Override;
+template <class Signature>
+struct Row;
 
-template <class Described, class Result, class... Args>
-struct Override<Described, Result(Args...)> {
-  using AtenOp = Described;
+template <class Result, class... Args>
+struct Row<Result(Args...)> {
+  using Ours = Outcome<Tensor> (*)(OurArg<Args>...);
+  using Aten = Result (*)(Args...);
+  using Test = bool (*)(OurArg<Args>...);
+
+  constexpr Row(const char* name, Ours ours, Aten aten, Test claims = nullptr, Test races = nullptr)
+      : name(name), ours(ours), aten(aten), claims(claims), races(races) {}
 
   // What users call the op when they choose ops or read counts. Overloads share it.
   const char* name;
-  Outcome<Tensor> (*ours)(OurArg<Args>...);
+  Ours ours;
   // aten's own kernel, which the dispatcher no longer reaches.
-  Result (*aten)(Args...);
-  // For an op of which we cover one use only. Other calls pass by as if there were no override:
-  // they are not counted, and the ops that aten runs for them may still be ours.
-  bool (*claims)(OurArg<Args>...) = nullptr;
+  Aten aten;
+  // For an op of which this row covers one use only. Calls that no row claims pass by as if there
+  // were no override: they are not counted, and the ops that aten runs for them may still be ours.
+  Test claims;
+  // Whether a call that `ours` serves writes an element twice, so that it has several right
+  // results. Only verify mode asks, and it may wait for the answer.
+  Test races;
+};
+
+// `AtenOp` is one of the structs in at::_ops, each of which describes one overload.
+template <class AtenOp>
+struct Override : Row<typename AtenOp::schema> {
+  using Row<typename AtenOp::schema>::Row;
 };
 
 template <class Rows>

@@ -108,11 +108,15 @@ __device__ __forceinline__ bool any_bit(uint32_t a) { return a != 0; }
 __device__ __forceinline__ bool any_bit(uint2 a) { return (a.x | a.y) != 0; }
 __device__ __forceinline__ bool any_bit(uint4 a) { return (a.x | a.y | a.z | a.w) != 0; }
 
+// Each byte of the result is 0x80 if that byte of `word` is non-zero, and else 0.
+__device__ __forceinline__ uint32_t nonzero_tops(uint32_t word) {
+  return (((word & 0x7f7f7f7fu) + 0x7f7f7f7fu) | word) & 0x80808080u;
+}
+
 // Bit i of the result says whether byte i of `word` is non-zero.
 __device__ __forceinline__ uint32_t nonzero_bytes(uint32_t word) {
-  const uint32_t tops = (((word & 0x7f7f7f7fu) + 0x7f7f7f7fu) | word) & 0x80808080u;
   // The product lines the four top bits up in bits 28 to 31.
-  return tops * 0x00204081u >> 28;
+  return nonzero_tops(word) * 0x00204081u >> 28;
 }
 
 // Stores a word that the host may be polling. A plain store need not reach it before the kernel

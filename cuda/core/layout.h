@@ -55,11 +55,17 @@ class Layout {
 
   // The same elements, visited in the address order of one operand. Its repeats come last.
   Layout ordered_by(int operand) const {
-    const auto key = [&](int d) { return static_cast<uint64_t>(dims_[d].strides[operand] - 1); };
+    return sorted_by(
+        [&](const Dim& dim) { return static_cast<uint64_t>(dim.strides[operand] - 1); });
+  }
+
+  // The same elements, with the dimensions of least `key(dim)` innermost. Ties keep their order.
+  template <class Key>
+  Layout sorted_by(const Key& key) const {
     std::array<int, kCapacity> order;
     for (int d = 0; d < ndim_; ++d) {
       int at = d;
-      for (; at > 0 && key(order[at - 1]) > key(d); --at) order[at] = order[at - 1];
+      for (; at > 0 && key(dims_[order[at - 1]]) > key(dims_[d]); --at) order[at] = order[at - 1];
       order[at] = d;
     }
     Layout sorted;

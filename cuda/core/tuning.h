@@ -137,6 +137,30 @@ constexpr int64_t kMostSingleLaunchOutputBytes = 256 << 10;  // H200
 constexpr int64_t kFewReplayedFlags = 512;       // Hopper
 constexpr int64_t kManyReplayedFlags = 1 << 18;  // Hopper
 
+// Counts along dimensions. A total of up to this many flags is left to one thread.
+constexpr int kMostFewFlags = 16;    // H100
+constexpr int kFewTotalsAtOnce = 4;  // H100
+constexpr int kTallyThreads = 256;   // H100
+// Loads that a thread keeps in flight: chunks along a run, or words across columns.
+constexpr int kTallyChunksAtOnce = 4;                                                 // H100
+constexpr int kTallyWordsAtOnce = 4;                                                  // H100
+constexpr int tally_blocks(bool are_loads_whole) { return are_loads_whole ? 6 : 4; }  // H100
+// Up to this many rounds of loads take less time than clearing a result for several blocks to
+// share.
+constexpr int kMostUnsplitRounds = 4;  // H100
+// Blocks across columns each end in many stores to the same few lines, so one wave of them is best.
+inline int64_t most_split_blocks(const Gpu& gpu, bool is_across, bool are_loads_whole) {
+  return is_across ? gpu.multiprocessors * tally_blocks(are_loads_whole)
+                   : 4 * full_occupancy(gpu) / kTallyThreads;  // H100
+}
+
+// Running counts.
+constexpr int kRunningThreads = 256;    // H100
+constexpr int kRunningFlagsAtOnce = 4;  // H100
+// Longer rows are cut into segments if they are too few to fill the GPU. That takes three launches.
+constexpr int kMostUncutRounds = 12;                                                     // H100
+inline int64_t fewest_uncut_threads(const Gpu& gpu) { return full_occupancy(gpu) / 4; }  // H100
+
 // ---- map ----
 
 constexpr int kMapThreads = 256;          // H100
@@ -175,6 +199,30 @@ constexpr int64_t kFewestElementsToPadInTwoPasses = 1 << 20;  // H100
 constexpr int kMostPaddingGrowth = 3;                         // H100
 // A concatenation that takes several launches has to move this much with each to hide them.
 constexpr int64_t kFewestBytesInLaunch = 16 << 20;  // H100
+
+// ---- index ----
+
+constexpr int kIndexThreads = 256;  // H100
+// Elements that a thread keeps in flight: from global memory, and from fetched rows.
+constexpr int indexed_at_once(int width) { return width <= 4 ? 4 : 2; }  // H100
+constexpr int kFetchedAtOnce = 4;                                        // H100
+// So many indices would push a gather's source out of the cache, which costs up to an eighth.
+constexpr int64_t kFewestIndicesToStream = 1 << 24;  // H100
+// From this size on, a copy between operands whose innermost dimensions differ goes in bands of the
+// target's, each this wide.
+constexpr int64_t kFewestElementsToBand = 1 << 20;  // H100
+constexpr int kBandElements = 32;                   // H100
+// From this size on, a kernel that first lists or fetches rows makes up for that step.
+constexpr int64_t kFewestBytesToTileRows = 2 << 20;  // H100
+// Runs that are not aligned are moved in chunks from this length on.
+constexpr int kShortestIndexedRaggedRunBytes = 2 * kGpuLineBytes;  // H100
+// A gather within rows fetches them to shared memory, this much for a block or else one row.
+constexpr int kFetchedTileBytes = 16 << 10;                  // H100
+constexpr int kShortestFetchedRowBytes = 2 * kGpuLineBytes;  // H100
+// That pays if it takes at least one of this many elements of a row, and at most this many times
+// all of them.
+constexpr int kFetchedRowSparsity = 4;  // H100
+constexpr int kFetchedRowReuse = 8;     // H100
 
 // ---- index: rows ----
 

@@ -1,6 +1,9 @@
 // The two kernels that move rows. row_plan.h says how they share the work.
 #include "cuda/index/row_move.h"
 
+#include <numeric>
+
+#include "cuda/index/picker.cuh"
 #include "cuda/index/row_slot.cuh"
 
 namespace tchk::kernels {
@@ -9,7 +12,7 @@ namespace {
 constexpr int kTarget = RowTensors::kTarget;
 constexpr int kSource = RowTensors::kSource;
 
-// This and `MaskedFinder` say how many rows there are to look at, and whether and where each moves.
+// A finder says how many rows there are to look at, and whether and where each moves.
 struct ListedFinder {
   ListedFinder(const RowTensors& tensors, const TrustedPairs& pairs)
       : pairs(pairs), strides{tensors.row_strides[kTarget], tensors.row_strides[kSource]} {}
@@ -45,6 +48,29 @@ struct MaskedFinder {
   const uint8_t* mask;
   int64_t rows;
   WholeIndexer<MaskedRows::kOperands> indexer;
+};
+
+struct IndexedFinder {
+  explicit IndexedFinder(const IndexedCopy& copy)
+      : picker(copy),
+        rows(copy.layout.numel() / copy.layout[0].size),
+        indexer(copy.layout, /*first_dim=*/1) {}
+
+  __device__ __forceinline__ int64_t length() const { return rows; }
+
+  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
+    uint64_t at[IndexedCopy::kOperands];
+    indexer.locate(i, at);
+    const int64_t index = picker.read(at[IndexedCopy::kIndex]);
+    const auto offset = [&](int operand) { return at[operand] + picker.offset(operand, index); };
+    row = move.row_at(offset(IndexedCopy::kTarget), offset(IndexedCopy::kSource));
+    if (!picker.is_valid(index)) picker.reject(index);
+    return picker.is_valid(index);
+  }
+
+  Picker picker;
+  int64_t rows;
+  WholeIndexer<IndexedCopy::kOperands> indexer;
 };
 
 // Within the GPU, or under a mask, each block takes a tile of rows and slots.
@@ -116,11 +142,18 @@ template <class Finder>
 Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Stream stream) {
   const RowMove move(tensors);
   const RowTiles tiles(tensors, move.slots, rows, current_gpu());
-  return with_slot(move.slots, [&](auto slot) {
+  const auto launch_with = [&](auto slot) {
     move_tiles<decltype(slot)>
         <<<blocks_for(tiles.blocks, 1), kThreads, 0, stream>>>(move, finder, tiles);
     return launched();
-  });
+  };
+  // Indexed rows come here only to be moved in chunks, so the other kernels need not be built.
+  if constexpr (std::is_same_v<Finder, IndexedFinder>) {
+    return with_bits_among<1, 2, 4>(
+        move.slots.unit, [&](auto bits) { return launch_with(ChunkSlot<decltype(bits)>()); });
+  } else {
+    return with_slot(move.slots, launch_with);
+  }
 }
 
 }  // namespace tiled
@@ -207,6 +240,23 @@ Status move_masked_rows(const RowTensors& tensors, const MaskedRows& rows, Strea
   return for_each_row_piece(tensors, [&](const RowTensors& piece) {
     return tiled::launch(piece, MaskedFinder(rows), rows.layout.numel(), stream);
   });
+}
+
+Status move_indexed_rows(const IndexedCopy& copy, Stream stream) {
+  const IndexedCopy::Shape& layout = copy.layout;
+  RowTensors tensors;
+  tensors.target = copy.target;
+  tensors.source = copy.source;
+  for (const int operand : {kTarget, kSource}) {
+    int64_t& multiple = tensors.row_strides[operand] = copy.steps[operand];
+    for (int d = 1; d < layout.ndim(); ++d)
+      multiple = std::gcd(multiple, layout[d].strides[operand]);
+  }
+  tensors.row.push(layout[0].size, {layout[0].strides[kTarget], layout[0].strides[kSource]});
+  tensors.width = copy.width;
+  tensors.flip = copy.value;
+  const IndexedFinder finder(copy);
+  return tiled::launch(tensors, finder, finder.rows, stream);
 }
 
 }  // namespace tchk::kernels

@@ -1,7 +1,9 @@
-// Moves the rows that a list or a mask picks. One of the two tensors may be in pinned host memory.
+// Moves the rows that a list, a mask or an index picks. One of the two tensors may be in pinned
+// host memory.
 #pragma once
 
 #include "cuda/core/indexer.h"
+#include "cuda/index/indexed_copy.h"
 
 namespace tchk::kernels {
 
@@ -51,8 +53,10 @@ struct MaskedRows {
   Layout<kOperands> layout;
 };
 
-// Neither writes anything outside the rows.
+// None writes anything outside the rows.
 TCHK_LAUNCHER(move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream));
 TCHK_LAUNCHER(move_masked_rows(const RowTensors& tensors, const MaskedRows& rows, Stream stream));
+// For a copy that `has_long_ragged_runs`. Each run is a row.
+TCHK_LAUNCHER(move_indexed_rows(const IndexedCopy& copy, Stream stream));
 
 }  // namespace tchk::kernels

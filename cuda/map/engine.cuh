@@ -4,9 +4,8 @@
 // returns a Packed run of results. `read(i, T{})` gives the same run of input i.
 #pragma once
 
-#include <cuda_pipeline_primitives.h>
-
 #include "cuda/core/chunk.cuh"
+#include "cuda/core/shared_tile.cuh"
 #include "cuda/map/transpose.h"
 
 namespace tchk::kernels {
@@ -109,25 +108,6 @@ __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointer
   });
 }
 
-// Copies a chunk of which only the first `size` bytes from `input` on may be read.
-__device__ __forceinline__ void start_fetch(char* shared, const char* input, int64_t size,
-                                            const Fetch& fetch) {
-  if (fetch.input_byte >= 0 && fetch.input_byte + kChunkBytes <= size) {
-    __pipeline_memcpy_async(shared + fetch.shared_byte, input + fetch.input_byte, kChunkBytes);
-    return;
-  }
-#pragma unroll 1
-  for (int k = 0; k < kChunkBytes; ++k) {
-    const int64_t byte = fetch.input_byte + k;
-    if (byte >= 0 && byte < size) shared[fetch.shared_byte + k] = input[byte];
-  }
-}
-
-__device__ __forceinline__ char* shared_tile() {
-  extern __shared__ uint4 chunks[];
-  return reinterpret_cast<char*>(chunks);
-}
-
 template <class F, int N>
 __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointers,
                                           const TransposePlan<N>& plan, uint32_t block) {
@@ -138,11 +118,10 @@ __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointer
 #pragma unroll 1
   for (uint32_t number = threadIdx.x; number < plan.fetches(tile); number += kMapThreads) {
     const Fetch fetch = plan.fetch(tile, number);
-    if (fetch.is_needed) start_fetch(shared_tile(), bytes, plan.input_bytes(), fetch);
+    if (fetch.is_needed)
+      start_fetch(fetch.shared_byte, bytes, fetch.input_byte, plan.input_bytes());
   }
-  __pipeline_commit();
-  __pipeline_wait_prior(0);
-  __syncthreads();
+  finish_fetches();
 
   auto* target = static_cast<typename F::Target*>(pointers.target);
 #pragma unroll 1

@@ -9,13 +9,13 @@ use crate::error::{Error, InOp, Result};
 /// Puts our kernels in libtorch's dispatcher, so that stock tch calls, other crates, backward
 /// passes and TorchScript models use them.
 ///
-/// It covers copies and casts, `cat`, float arithmetic, fills and the masked ops.
-/// [`InstallOptions::ops`] lists them all. Ops that aten builds on those gain too, such as
-/// `contiguous`, `stack` and `zeros`.
+/// It covers copies and casts, `cat`, float arithmetic, gathers and scatters, fills, and the ops
+/// that take or count a mask. [`InstallOptions::ops`] lists them all. Ops that aten builds on those
+/// gain too, such as `contiguous`, `stack`, `embedding` and `zeros`.
 ///
-/// Results, strides, errors and gradients stay aten's, and so does the device-side assert for a
-/// `masked_scatter_` source that is too short. So do the elements that an op writes, the memory
-/// that a result holds, and the rules for streams.
+/// Results, strides, errors and gradients stay aten's, and so does the device-side assert for an
+/// index out of range or a `masked_scatter_` source that is too short. So do the elements that an
+/// op writes, the memory that a result holds, and the rules for streams.
 ///
 /// The environment variables of [`InstallOptions`] apply here too.
 ///

@@ -69,6 +69,7 @@ impl InstallOptions {
     /// Each such call waits for the GPU, and takes up to three more times the memory that its
     /// result spans. One that must not wait, in a [`Graph`](crate::Graph) capture or under
     /// [`SyncDebugMode::Error`](crate::SyncDebugMode::Error), runs our kernel unverified.
+    /// A scatter whose indices repeat has several right results, so a difference there is no error.
     /// [`op_stats`](crate::op_stats) tells how many were verified.
     pub fn verify(mut self, verify: bool) -> Self {
         self.verify = verify;

@@ -32,8 +32,8 @@ pub fn nonzero_padded(t: &Tensor, capacity: i64) -> Result<Padded> {
 
 /// The number of non-zero elements of `t`, like [`Tensor::count_nonzero`].
 ///
-/// Does not wait. Can be captured. No scratch. A count along
-/// a dimension goes to aten.
+/// Does not wait. Can be captured. No scratch. A count along a dimension goes to aten, unless `t`
+/// is of bool, u8 or i8.
 pub fn count_nonzero(t: &Tensor, dim: impl Into<Option<i64>>) -> Result<Tensor> {
     ffi::count_nonzero(raw(t), dim.into().as_slice()).map(owned).in_op("count_nonzero")
 }

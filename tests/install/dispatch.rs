@@ -136,7 +136,6 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
         &|| t.f_count_nonzero(1),
         &|| fresh().f_masked_scatter_(&mask, &mask),
         &|| t.f_index(&[Some(&mask)]),
-        &|| t.f_index(&[Some(&mask.to_kind(Kind::Int64))]),
         &|| fresh().f_index_put_(&[Some(&rows)], &t.narrow(0, 0, 2), false),
         &|| fresh().f_index_put_(&[Some(&t.gt(-9))], &t.get(0), false),
         &|| fresh().f_index_put_(&[Some(&rows)], &t, true),

@@ -11,7 +11,7 @@ on_each_device!(
     lists_the_known_names_for_an_unknown_one,
     rejects_a_bad_environment,
 );
-on_gpu!(leaves_an_op_wholly_to_aten);
+on_gpu!(leaves_an_op_wholly_to_aten, chooses_the_uses_of_an_op_by_family);
 
 /// Makes a stock call of four ops, and asserts which of them our kernels serve, if there is a GPU.
 #[track_caller]
@@ -51,6 +51,23 @@ fn leaves_an_op_wholly_to_aten() {
     assert_eq!(values::<i32>(&t.masked_select(&mask)), [1]);
     assert_eq!(tk::op_stats(), before);
     let _ = served(GPU, || tk::masked_select(&t, &mask));
+}
+
+fn chooses_the_uses_of_an_op_by_family() {
+    let t = on(GPU, &[1, 2]);
+    let indices = [on(GPU, &[true, false]), on(GPU, &[0_i64])];
+    let all = InstallOptions::new;
+    for (options, expected) in
+        [(all().only(["compact"]), [1, 0]), (all().except(["compact"]), [0, 1])]
+    {
+        tk::install_with(options).unwrap();
+        let kernel_calls = indices.each_ref().map(|index| {
+            let before = tk::stats().kernel_calls;
+            assert_eq!(values::<i32>(&t.index(&[Some(index)])), [1]);
+            tk::stats().kernel_calls - before
+        });
+        assert_eq!(kernel_calls, expected);
+    }
 }
 
 fn leaves_out_what_the_environment_names(device: Device) {

@@ -71,7 +71,7 @@ fn gives_the_reason_for_each_decline() {
     assert_counts("masked_select", Some(Layout), || t.masked_select_out(&gapped, &mask));
     let alias = gapped.shallow_clone();
     assert_counts("masked_scatter_", Some(Overlap), || gapped.f_masked_scatter_(&short, &alias));
-    assert_counts("count_nonzero", Some(Argument), || t.count_nonzero(0));
+    assert_counts("count_nonzero", Some(Argument), || mask.f_count_nonzero(1));
     let captured = || {
         assert_counts("nonzero_static", Some(Slower), || flags.nonzero_static(9, -1));
         Ok(())
@@ -92,6 +92,8 @@ fn counts_a_call_once() {
     // aten runs `nonzero` for this one.
     let accumulate = || sum.index_put_(&[Some(&mask)], &t.get(0), true);
     assert_counts("index_put_", Some(DeclineReason::Argument), accumulate);
-    // No override covers indexing by integers.
-    assert_eq!(counted(|| t.index(&[Some(&on(GPU, &[2_i64]))])), []);
+    let list = on(GPU, &[1_i64]);
+    assert_counts("index", None, || t.index(&[Some(&list)]));
+    // No override covers these uses of their ops.
+    assert_eq!(counted(|| (t.index(&[Some(&list), Some(&list)]), t.sum(None))), []);
 }

@@ -1,13 +1,9 @@
 // Indexing by one boolean mask, which aten reaches through its general indexing ops.
 #pragma once
 
-#include <ATen/core/List.h>
-
-#include "cpp/core/outcome.h"
+#include "cpp/ops/index/picks.h"
 
 namespace tchk {
-
-using Indices = c10::List<std::optional<Tensor>>;
 
 // The mask, if `indices` is one boolean mask over the leading dimensions of `t`. Else undefined.
 Tensor sole_mask(const Tensor& t, const Indices& indices);

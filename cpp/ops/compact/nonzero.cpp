@@ -2,6 +2,7 @@
 
 #include "cpp/core/elements.h"
 #include "cpp/core/views.h"
+#include "cpp/ops/compact/counts.h"
 #include "cpp/ops/compact/engine.h"
 
 namespace tchk {
@@ -16,7 +17,7 @@ Outcome<> covers_coordinates(const Tensor& t) {
 
 Outcome<> covers_nonzero(const Tensor& t, const Tensor& out) {
   TCHK_TRY(covers_coordinates(t));
-  if (!is_bool_or_numeric(t.scalar_type()) || is_float8(t.scalar_type())) return Decline::kDtype;
+  if (!is_ordinary(t.scalar_type())) return Decline::kDtype;
   if (!out.defined()) return kOk;
   TCHK_TRY(share_gpu({&t, &out}));
   if (out.scalar_type() != at::kLong) return Decline::kDtype;
@@ -113,7 +114,7 @@ Outcome<Padded> try_nonzero_padded(const Tensor& t, int64_t capacity, int64_t pa
 
 Outcome<Tensor> try_count_nonzero(const Tensor& t, at::IntArrayRef dims) {
   TCHK_TRY(share_gpu({&t}));
-  if (!dims.empty()) return Decline::kArgument;
+  if (!dims.empty()) return try_count_along(t, dims);
   if (!is_bool_or_numeric(t.scalar_type())) return Decline::kDtype;
   if (t.numel() > kernels::kMostCounted) return Decline::kShape;
   Launch launch(t.device());

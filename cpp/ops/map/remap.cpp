@@ -36,9 +36,6 @@ Outcome<> covers_remap(const Tensor& t, bool is_known_dtype) {
   return share_gpu({&t});
 }
 
-// Most of aten's ops lack float8.
-bool is_ordinary(at::ScalarType dtype) { return is_bool_or_numeric(dtype) && !is_float8(dtype); }
-
 // Fills the new tensor `out`, in which `dims` have these strides. `op` has all but the dimensions.
 Outcome<Tensor> run_remap(Launch& launch, const Tensor& out, at::IntArrayRef strides,
                           const Tensor& t, const RemapDims& dims, Remap op = {}) {

@@ -1,6 +1,6 @@
 //! The compact family's records.
 
-use super::{Op, Sample, Stock, Tensor, tk, with_one_value};
+use super::{Kind, Op, Sample, Stock, Tensor, tk, with_one_value};
 
 pub const OPS: &[Op] = &[
     Op {
@@ -69,6 +69,34 @@ pub const OPS: &[Op] = &[
     },
 ];
 
+/// An op on the mask alone, so that one dtype of the other operands stands for all.
+const fn count(
+    name: &'static str,
+    variant: Option<&'static str>,
+    stock: fn(&Sample) -> Stock,
+) -> Op {
+    Op {
+        variant,
+        kinds: &[Kind::Uint8],
+        has_gradient: false,
+        must_be_served: can_count,
+        ..Op::new(name, stock)
+    }
+}
+
+const FIRST: Option<&str> = Some("first dimension");
+const LAST: Option<&str> = Some("last dimension");
+
+pub const COUNTS: &[Op] = &[
+    count("sum", None, |x| x.mask.f_sum(None)),
+    count("sum", FIRST, |x| x.mask.f_sum_dim_intlist(0, true, None)),
+    count("count_nonzero", LAST, |x| x.mask.f_count_nonzero(-1)),
+    Op { must_be_served: can_test, ..count("any", LAST, |x| x.mask.f_any_dim(-1, false)) },
+    Op { must_be_served: can_test, ..count("all", FIRST, |x| x.mask.f_all_dim(0, false)) },
+    count("cumsum", FIRST, |x| x.mask.f_cumsum(0, None)),
+    count("cumsum", LAST, |x| x.mask.f_cumsum(-1, None)),
+];
+
 /// Some samples overflow it, and others leave padding.
 fn capacity(x: &Sample) -> i64 {
     x.t.numel() as i64 * 3 / 5
@@ -92,6 +120,15 @@ fn with_mask_as_index(x: Sample) -> Stock<Sample> {
 fn can_index(x: &Sample) -> bool {
     let can_pick_rows = x.t.numel() > 0 && (x.mask.dim() == 1 || x.t.is_contiguous());
     x.t.dim() > 0 && (x.mask.dim() == x.t.dim() || can_pick_rows)
+}
+
+fn can_count(x: &Sample) -> bool {
+    (1..=8).contains(&x.mask.dim()) && x.mask.numel() > 0
+}
+
+fn can_test(x: &Sample) -> bool {
+    can_count(x)
+        && x.mask.size().into_iter().zip(x.mask.stride()).any(|(n, stride)| n > 1 && stride == 1)
 }
 
 fn can_scatter(x: &Sample) -> bool {

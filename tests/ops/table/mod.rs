@@ -4,6 +4,7 @@
 //! folder, so it uses none of the tests' helpers.
 
 mod compact;
+mod index;
 mod map;
 mod select;
 
@@ -86,7 +87,10 @@ impl Op {
     }
 
     pub fn all() -> impl Iterator<Item = &'static Op> {
-        [select::OPS, compact::OPS, map::MOVES].into_iter().chain(map::ARITHMETIC).flatten()
+        [select::OPS, compact::OPS, compact::COUNTS, index::OPS, map::MOVES]
+            .into_iter()
+            .chain(map::ARITHMETIC)
+            .flatten()
     }
 
     pub fn takes(&self, kind: Kind) -> bool {

@@ -1,0 +1,216 @@
+// Simplifies an indexed copy, and chooses its kernel.
+#pragma once
+
+#include "cuda/core/indexer.h"
+#include "cuda/core/tuning.h"
+#include "cuda/index/indexed_copy.h"
+
+namespace tchk::kernels {
+
+// The same copy, in the order that suits memory best.
+inline IndexedCopy::Shape best_order(const IndexedCopy& copy) {
+  using Dim = IndexedCopy::Shape::Dim;
+  const IndexedCopy::Shape& layout = copy.layout;
+  const int64_t step = copy.steps[IndexedCopy::kTarget];
+  const auto in_target_order = [&](int64_t indexed_stride) {
+    return layout.sorted_by([&](const Dim& dim) {
+      const int64_t stride = dim.strides[IndexedCopy::kTarget];
+      return stride != 0 ? stride : indexed_stride;
+    });
+  };
+  const IndexedCopy::Shape usual = in_target_order(step);
+  if (layout.ndim() == 0 || usual[0].strides[IndexedCopy::kIndex] == 0 ||
+      step * copy.bound * copy.width <= kGpuLineBytes) {
+    return usual;
+  }
+  // A scatter of single elements writes at random in any order, so it had better read in order.
+  const int leader =
+      layout.reach(IndexedCopy::kSource) > 0 ? IndexedCopy::kSource : IndexedCopy::kIndex;
+  return layout.ordered_by(leader)[0].strides[IndexedCopy::kTarget] == 0 ? in_target_order(0)
+                                                                         : usual;
+}
+
+// Whether one index picks the whole innermost dimension, and that is consecutive in the target.
+inline bool has_runs(const IndexedCopy& copy) {
+  return copy.layout.ndim() > 0 && copy.layout[0].strides[IndexedCopy::kTarget] == 1 &&
+         copy.layout[0].strides[IndexedCopy::kIndex] == 0;
+}
+
+// Regroups runs into the widest elements that every address allows.
+inline void widen(IndexedCopy& copy) {
+  const IndexedCopy::Shape& layout = copy.layout;
+  if (!has_runs(copy) || (copy.source && layout[0].strides[IndexedCopy::kSource] != 1)) return;
+  uint64_t combined = layout[0].size | copy.steps[0] | copy.steps[1];
+  for (int d = 1; d < layout.ndim(); ++d) combined |= layout[d].strides[0] | layout[d].strides[1];
+  const int unit =
+      widest_access(combined * copy.width | address_of(copy.target) | address_of(copy.source));
+  const int shift = ceil_log2(unit / copy.width);
+
+  IndexedCopy::Shape wider;
+  wider.push(layout[0].size >> shift, layout[0].strides);
+  for (int d = 1; d < layout.ndim(); ++d) {
+    const auto& [target, source, index] = layout[d].strides;
+    wider.push(layout[d].size, {target >> shift, source >> shift, index});
+  }
+  copy.layout = wider;
+  copy.width = unit;
+  for (int64_t& step : copy.steps) step >>= shift;
+}
+
+// Where the innermost dimension takes a sector of the source or the target for each element, the
+// dimension that uses the rest of those sectors. Otherwise 0.
+inline int dim_within_sectors(const IndexedCopy& copy) {
+  const IndexedCopy::Shape& layout = copy.layout;
+  for (const int operand : {IndexedCopy::kSource, IndexedCopy::kTarget}) {
+    // A dimension that moves only the index stays within the indexed one.
+    const auto bytes_apart = [&](int d) {
+      const auto& strides = layout[d].strides;
+      const bool is_picked = strides[operand] == 0 && strides[IndexedCopy::kIndex] != 0;
+      return (is_picked ? copy.steps[operand] : strides[operand]) * copy.width;
+    };
+    if (layout.ndim() == 0 || bytes_apart(0) < kSectorBytes) continue;
+    int nearest = 0;
+    for (int d = 1; d < layout.ndim(); ++d) {
+      if (bytes_apart(d) > 0 && bytes_apart(d) < bytes_apart(nearest)) nearest = d;
+    }
+    // With an index for each element, neighbours in the band are no neighbours in memory.
+    const auto moves_index = [&](int d) { return layout[d].strides[IndexedCopy::kIndex] != 0; };
+    if (bytes_apart(nearest) < kSectorBytes && !(moves_index(0) && moves_index(nearest)))
+      return nearest;
+  }
+  return 0;
+}
+
+// The layout in bands of the innermost dimension, down dimension `second` in each band. The
+// columns that do not fill a band are left out.
+inline IndexedCopy::Shape in_bands(const IndexedCopy::Shape& layout, int second) {
+  constexpr int kWidth = tuning::kBandElements;
+  const auto& [target, source, index] = layout[0].strides;
+  IndexedCopy::Shape banded;
+  banded.push(kWidth, layout[0].strides);
+  banded.push(layout[second].size, layout[second].strides);
+  banded.push(layout[0].size / kWidth, {kWidth * target, kWidth * source, kWidth * index});
+  for (int d = 1; d < layout.ndim(); ++d) {
+    if (d != second) banded.push(layout[d].size, layout[d].strides);
+  }
+  return banded;
+}
+
+struct CopyLimits {
+  int64_t fewest_to_band = tuning::kFewestElementsToBand;
+  int64_t most_in_piece = kPieceLimits.elements;
+};
+
+// Calls `visit` with simple copies that add up to this one. Each is in its best order and width,
+// and has a layout that 32 bits can index.
+template <class Visit>
+Status for_each_simple_copy(IndexedCopy copy, const Visit& visit, CopyLimits limits = {}) {
+  using Shape = IndexedCopy::Shape;
+  copy.layout = best_order(copy);
+  widen(copy);
+  const auto visit_piece = [&](const Shape& layout, const Shape::Offsets& offsets) {
+    if (&layout == &copy.layout) return visit(copy);
+    IndexedCopy piece = copy;
+    piece.layout = layout;
+    piece.target = static_cast<char*>(copy.target) + offsets[0] * copy.width;
+    piece.source = static_cast<const char*>(copy.source) + offsets[1] * copy.width;
+    piece.index = static_cast<const char*>(copy.index) + offsets[2] * copy.index_width;
+    // A cut can remove the one odd length or stride.
+    widen(piece);
+    return visit(piece);
+  };
+  const auto visit_pieces = [&](const Shape& layout, const Shape::Offsets& offsets) {
+    return for_each_piece(layout, {kMaxWholeDims, limits.most_in_piece}, visit_piece, offsets);
+  };
+
+  const Shape& layout = copy.layout;
+  const int second = layout.numel() >= limits.fewest_to_band ? dim_within_sectors(copy) : 0;
+  if (second == 0) return visit_pieces(layout, {});
+  if (layout[0].size < 2 * tuning::kBandElements)
+    return visit_pieces(layout.with_second(second), {});
+  const Status status = visit_pieces(in_bands(layout, second), {});
+  if (!status.ok()) return status;
+  const int64_t rest = layout[0].size % tuning::kBandElements;
+  Shape::Offsets offsets = layout[0].strides;
+  for (int64_t& offset : offsets) offset *= layout[0].size - rest;
+  return visit_pieces(layout.with_size(0, rest), offsets);
+}
+
+// The rest take a copy that is simple.
+
+inline bool is_worth_tiling(const IndexedCopy& copy) {
+  return copy.width <= 4 && copy.layout.numel() * copy.width >= tuning::kFewestBytesToTileRows;
+}
+
+inline bool has_long_ragged_runs(const IndexedCopy& copy) {
+  return is_worth_tiling(copy) && has_runs(copy) &&
+         copy.layout[0].strides[IndexedCopy::kSource] <= 1 &&
+         copy.layout[0].size * copy.width >= tuning::kShortestIndexedRaggedRunBytes;
+}
+
+// For any copy, with a few elements for each thread.
+struct IndexedElements {
+  explicit IndexedElements(const IndexedCopy& copy)
+      : indexer(copy.layout),
+        numel(copy.layout.numel()),
+        streams_index(numel >= tuning::kFewestIndicesToStream &&
+                      copy.steps[IndexedCopy::kSource] != 0 &&
+                      copy.layout.is_consecutive(IndexedCopy::kIndex)) {}
+
+  Indexer<uint32_t, IndexedCopy::kOperands, kMaxWholeDims> indexer;
+  uint32_t numel;
+  // A gather's index that is read once should leave the cache to the source, which is not.
+  bool streams_index;
+};
+
+// For a gather along the innermost dimension, whose rows a block first fetches to shared memory.
+// A row of the source has `bound` elements, and one of the target has `columns`.
+struct FetchedRows {
+  static constexpr int kMostRows = tuning::kFetchedTileBytes / tuning::kShortestFetchedRowBytes;
+  // With the list of rows, this is within what a kernel gets without opting in to more.
+  static constexpr int kLongestRowBytes = 46 << 10;
+
+  static bool suit(const IndexedCopy& copy) {
+    if (!is_worth_tiling(copy) || copy.steps[IndexedCopy::kSource] != 1) return false;
+    const auto& [columns, strides] = copy.layout[0];
+    const int64_t row_bytes = copy.bound * copy.width;
+    return strides[IndexedCopy::kSource] == 0 && strides[IndexedCopy::kTarget] == 1 &&
+           row_bytes >= tuning::kShortestFetchedRowBytes && row_bytes <= kLongestRowBytes &&
+           columns * tuning::kFetchedRowSparsity >= copy.bound &&
+           columns <= copy.bound * tuning::kFetchedRowReuse;
+  }
+
+  explicit FetchedRows(const IndexedCopy& copy)
+      : starts(copy.layout, /*first_dim=*/1),
+        columns(copy.layout[0].size),
+        rows(copy.layout.numel() / columns),
+        index_stride(copy.layout[0].strides[IndexedCopy::kIndex]),
+        rows_share_index(copy.layout.with_size(0, 1).reach(IndexedCopy::kIndex) == 0),
+        source_bytes((copy.layout.reach(IndexedCopy::kSource) + copy.bound) * copy.width) {
+    uint64_t combined = address_of(copy.source);
+    for (int d = 1; d < copy.layout.ndim(); ++d) {
+      combined |= copy.layout[d].strides[IndexedCopy::kSource] * copy.width;
+    }
+    const int longest_lead = kChunkBytes - widest_access(combined);
+    row_chunks = Divider<uint32_t>(ceil_div(longest_lead + copy.bound * copy.width, kChunkBytes));
+    tile_rows = std::max<int>(1, tuning::kFetchedTileBytes / kChunkBytes / row_chunks.divisor());
+    lane_bits = std::min(ceil_log2(std::max<int64_t>(columns / tuning::kFetchedAtOnce, kWarpSize)),
+                         ceil_log2(tuning::kIndexThreads));
+  }
+
+  int shared_bytes() const { return tile_rows * row_chunks.divisor() * kChunkBytes; }
+
+  Indexer<uint32_t, IndexedCopy::kOperands, kMaxWholeDims> starts;
+  uint32_t columns;
+  uint32_t rows;
+  uint32_t index_stride;
+  bool rows_share_index;
+  int64_t source_bytes;
+  // The aligned chunks that cover any row.
+  Divider<uint32_t> row_chunks;
+  uint32_t tile_rows;
+  // Two to this power of adjacent threads take one row.
+  int lane_bits;
+};
+
+}  // namespace tchk::kernels
