@@ -3,6 +3,7 @@
 mod cliffs;
 mod compaction;
 mod harness;
+mod index;
 mod map;
 mod recipes;
 mod report;
@@ -51,6 +52,7 @@ fn main() -> Result<()> {
     select::run(&mut bench);
     compaction::run(&mut bench);
     map::run(&mut bench);
+    index::run(&mut bench);
     small_calls::run(&mut bench);
     cliffs::run(&mut bench);
     sweep::run(&mut bench);

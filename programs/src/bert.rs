@@ -8,8 +8,12 @@ use crate::Step;
 use crate::harness::GPU;
 
 /// Encodes a batch of sequences, each padded by up to a quarter of its length.
-pub fn encode(batch: i64, length: i64) -> Result<Step> {
-    let (config, mut weights) = (BertConfig::default(), nn::VarStore::new(GPU));
+/// BERT-base has twelve heads of size 64.
+pub fn encode(head_size: i64, batch: i64, length: i64) -> Result<Step> {
+    let hidden_size = 12 * head_size;
+    let config =
+        BertConfig { hidden_size, intermediate_size: 4 * hidden_size, ..BertConfig::default() };
+    let mut weights = nn::VarStore::new(GPU);
     let model = BertModel::<BertEmbeddings>::new(weights.root(), &config);
     weights.half();
     let integers = (Kind::Int64, GPU);

@@ -40,18 +40,17 @@ type Step = Box<dyn Fn() -> Result<Vec<Tensor>>>;
 struct Program {
     name: &'static str,
     make: fn() -> Result<Step>,
-    /// Its batch is too small to fill the GPU, so the CPU sets its pace.
-    is_launch_bound: bool,
     /// It sums floats by atomics, in an order that differs from run to run.
     has_atomic_sums: bool,
 }
 
 const fn program(name: &'static str, make: fn() -> Result<Step>) -> Program {
-    Program { name, make, is_launch_bound: false, has_atomic_sums: false }
+    Program { name, make, has_atomic_sums: false }
 }
 
-const PROGRAMS: [Program; 6] = [
-    program("BERT-base, f16, 32 x 512 tokens", || bert::encode(32, 512)),
+/// At batches that fill the GPU.
+const LARGE: &[Program] = &[
+    program("BERT-base, f16, 32 x 512 tokens", || bert::encode(64, 32, 512)),
     program("GPT-2 beam search, f16, 16 x 4 beams, from 704 to 768 tokens", || {
         gpt2::beam_search(16, 704, 768)
     }),
@@ -63,10 +62,34 @@ const PROGRAMS: [Program; 6] = [
             graph_convolution::train(170_000, 2_500_000)
         })
     },
+];
+
+/// The batch is too small to fill the GPU, so the CPU sets the pace.
+const LAUNCH_BOUND: &[Program] =
+    &[program("BERT-base, f16, 1 x 64 tokens", || bert::encode(64, 1, 64))];
+
+/// Sizes that the kernels were not tuned on.
+const OTHER_SHAPES: &[Program] = &[
+    program("BERT with heads of 80, 24 x 383 tokens", || bert::encode(80, 24, 383)),
+    program("BERT with heads of 26, 7 x 197 tokens", || bert::encode(26, 7, 197)),
+    program("GPT-2 beam search, 3 x 4 beams, from 101 to 117 tokens", || {
+        gpt2::beam_search(3, 101, 117)
+    }),
+    program("Llama prefill, 3 x 777 tokens", || llama::prefill(3, 777)),
+    program("Swin-T, 21 images", || swin::classify(21)),
     Program {
-        is_launch_bound: true,
-        ..program("BERT-base, f16, 1 x 64 tokens", || bert::encode(1, 64))
+        has_atomic_sums: true,
+        ..program("graph convolution, a training step on 90,001 edges", || {
+            graph_convolution::train(19_717, 90_001)
+        })
     },
+];
+
+/// Each with the least ratio that the project accepts of its programs.
+const GROUPS: [(&str, f64, &[Program]); 3] = [
+    (report::PROGRAMS, 1.05, LARGE),
+    ("launch-bound program", 0.98, LAUNCH_BOUND),
+    ("programs in other shapes", 0.98, OTHER_SHAPES),
 ];
 
 impl Program {
@@ -92,7 +115,6 @@ impl Program {
     fn measure(&self, case: Plan) -> Result<(Row, Step)> {
         let step = (self.make)()?;
         self.check(&step)?;
-        let case = case.target(if self.is_launch_bound { 0.98 } else { 1.05 });
         let case = case.budget(Duration::from_secs(1));
         let row = case.ours(&step).installed().baseline("aten", &step).run()?;
         Ok((row, step))
@@ -103,13 +125,14 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let mut bench = Bench::new(arguments.filters)?;
     let mut steps = Vec::new();
-    for program in &PROGRAMS {
-        let group = if program.is_launch_bound { "launch-bound program" } else { report::PROGRAMS };
-        bench.case(group, program.name, |case| {
-            let (row, step) = program.measure(case)?;
-            steps.push((program.name, step));
-            Ok(row)
-        });
+    for (group, target, programs) in GROUPS {
+        for program in programs {
+            bench.case(group, program.name, |case| {
+                let (row, step) = program.measure(case.target(target))?;
+                steps.push((program.name, step));
+                Ok(row)
+            });
+        }
     }
     // The profiler leaves launches slower, so it comes after all the timing.
     for (name, step) in steps.iter().filter(|_| arguments.profile) {

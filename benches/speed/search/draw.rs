@@ -48,6 +48,19 @@ impl Draw {
         choices[self.rng.usize(..choices.len())]
     }
 
+    /// Picks one, and notes which.
+    pub fn named(&mut self, names: &[&'static str]) -> &'static str {
+        let name = self.pick(names);
+        self.note(name);
+        name
+    }
+
+    pub fn dim_of(&mut self, t: &Tensor) -> i64 {
+        let dim = self.pick(&Vec::from_iter(0..t.dim() as i64));
+        self.note(format!("dimension {dim}"));
+        dim
+    }
+
     pub fn one_in(&mut self, times: u32) -> bool {
         self.rng.u32(..times) == 0
     }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use tch_kernels::tch::{Kind, Tensor};
 
 use super::draw::Draw;
+use super::picks::Picks;
 use crate::harness::{Plan, random};
 use crate::report::Row;
 
@@ -11,7 +12,7 @@ const MOST_BYTES: i64 = 256 << 20;
 
 type Measure = fn(Plan, &mut Draw) -> Result<Row>;
 
-pub const OPS: [(&str, Measure); 18] = [
+pub const OPS: [(&str, Measure); 22] = [
     ("fill_", |case, draw| {
         let (t, value) = (target(draw, 1), draw.pick(&[0, 3]));
         capturable(case, draw, &t, |t| t.fill_(value))
@@ -85,7 +86,7 @@ pub const OPS: [(&str, Measure); 18] = [
     }),
     ("cat", |case, draw| {
         let t = target(draw, 1);
-        let (mut size, dim) = (t.size(), any_dim(draw, &t));
+        let (mut size, dim) = (t.size(), draw.dim_of(&t));
         size[dim as usize] = draw.up_to(size[dim as usize]);
         draw.note(format!("{} more", size[dim as usize]));
         let other = draw.tensor("other", &size, t.kind());
@@ -98,7 +99,7 @@ pub const OPS: [(&str, Measure); 18] = [
         draw.note(format!("{count} inputs"));
         let inputs: Vec<_> =
             (0..count).map(|_| view.of(&random([view.buffer_length()], kind))).collect();
-        let (whole, dim) = (Tensor::stack(&inputs, 0), any_dim(draw, &inputs[0].unsqueeze(0)));
+        let (whole, dim) = (Tensor::stack(&inputs, 0), draw.dim_of(&inputs[0].unsqueeze(0)));
         capturable(case, draw, &whole, |_| Tensor::stack(&inputs, dim))
     }),
     ("mul", |case, draw| {
@@ -112,7 +113,7 @@ pub const OPS: [(&str, Measure); 18] = [
     }),
     ("roll or flip", |case, draw| {
         let t = target(draw, 1);
-        let (dim, shift) = (any_dim(draw, &t), draw.pick(&[None, Some(1), Some(-16)]));
+        let (dim, shift) = (draw.dim_of(&t), draw.pick(&[None, Some(1), Some(-16)]));
         draw.note(format!("shift {shift:?}"));
         capturable(case, draw, &t, |t| {
             shift.map_or_else(|| t.flip([dim]), |by| t.roll([by], [dim]))
@@ -125,12 +126,53 @@ pub const OPS: [(&str, Measure); 18] = [
             padding.map_or_else(|| t.tril(0), |by| t.constant_pad_nd(by))
         })
     }),
+    ("gather", |case, draw| {
+        let t = target(draw, 1);
+        let picks = Picks::draw(draw, &t);
+        let op = draw.named(&["index_select", "x[i]", "gather"]);
+        let (dim, list, each) = (picks.dim, &picks.list, picks.for_each_element(draw));
+        capturable(case, draw, &t, |t| match op {
+            "index_select" => t.index_select(dim, list),
+            "x[i]" => t.index(&picks.as_indices()),
+            _ => t.gather(dim, &each, false),
+        })
+    }),
+    ("scatter", |case, draw| {
+        let t = target(draw, 1);
+        let picks = Picks::draw(draw, &t);
+        let op = draw.named(&["index_copy_", "y[i] = x", "scatter_", "index_fill_"]);
+        let (dim, list, each) = (picks.dim, &picks.list, picks.for_each_element(draw));
+        let source = draw.tensor("source", &picks.size, t.kind());
+        capturable(case, draw, &t, |t| match op {
+            "index_copy_" => t.index_copy_(dim, list, &source),
+            "y[i] = x" => t.index_put_(&picks.as_indices(), &source, false),
+            "scatter_" => t.scatter_(dim, &each, &source),
+            _ => t.index_fill_(dim, list, 3),
+        })
+    }),
+    ("sum or any", |case, draw| {
+        let t = lone_mask(draw);
+        let (dim, op) = (draw.dim_of(&t), draw.named(&["sum", "any", "all of the whole"]));
+        capturable(case, draw, &t, |t| match op {
+            "sum" => t.sum_dim_intlist(dim, false, None),
+            "any" => t.any_dim(dim, false),
+            _ => t.all(),
+        })
+    }),
+    ("cumsum", |case, draw| {
+        let t = lone_mask(draw);
+        let dim = draw.dim_of(&t);
+        // aten gives each column one thread, which would take seconds for a longer one.
+        let t = if dim + 1 < t.dim() as i64 { t.slice(dim, 0, 20_000, 1) } else { t };
+        draw.note(format!("cut to {:?}", t.size()));
+        capturable(case, draw, &t, |t| t.cumsum(dim, None))
+    }),
 ];
 
-fn any_dim(draw: &mut Draw, t: &Tensor) -> i64 {
-    let dim = draw.pick(&Vec::from_iter(0..t.dim() as i64));
-    draw.note(format!("dimension {dim}"));
-    dim
+fn lone_mask(draw: &mut Draw) -> Tensor {
+    // aten's temporaries take eight times as much.
+    let (_, size) = draw.kind_and_shape(1, MOST_BYTES / 2);
+    draw.flags("Bool mask", &size, Kind::Bool)
 }
 
 fn target(draw: &mut Draw, fewest_dims: usize) -> Tensor {

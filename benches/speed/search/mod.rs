@@ -5,6 +5,7 @@
 mod copies;
 mod draw;
 mod drop_ins;
+mod picks;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
