@@ -69,7 +69,7 @@ fn treats_scalars_as_aten(device: Device) {
     for t in FLOATS.map(|kind| floats(5000, kind, device)) {
         let fresh = || t.copy();
         for value in scalars {
-            let calls: [(_, Call); 16] = [
+            let calls: [(_, Call); 17] = [
                 ("add", &|| t.f_add_scalar(value)),
                 ("sub", &|| t.f_sub_scalar(value)),
                 ("mul", &|| t.f_mul_scalar(value)),
@@ -77,6 +77,7 @@ fn treats_scalars_as_aten(device: Device) {
                 ("add_", &|| fresh().f_add_scalar_(value)),
                 ("sub_", &|| fresh().f_sub_scalar_(value)),
                 ("mul", &|| fresh().f_mul_scalar_(value)),
+                ("mul", &|| Tensor::from(value).f_mul(&t)),
                 ("eq", &|| t.f_eq(value)),
                 ("ne", &|| t.f_ne(value)),
                 ("lt", &|| t.f_lt(value)),
@@ -184,13 +185,14 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
         target.f_add_(&other)
     };
     assert_none_served(
-        &["add", "add_", "sub", "mul", "neg"],
+        &["add", "add_", "sub", "mul", "mul_", "neg"],
         &[
             &|| integers.f_add(&integers),
             &|| t.f_mul(&integers),
             &|| t.f_add(&t.to_kind(Kind::Double)),
             &|| row.get(0).f_add(&Tensor::from(0.1)),
             &|| Tensor::from(0.1).f_sub(&t),
+            &|| Tensor::from(0.1_f32).f_mul_(&row.get(0)),
             &|| t.f_sub(&Tensor::from(true)),
             &|| t.f_add(&t.narrow(1, 0, 2)),
             &|| t.f_add(&t.to(CPU)),

@@ -91,6 +91,10 @@ Outcome<Tensor> run_formula(Formula formula, Tensor out, TensorPtrs inputs, at::
 
 Outcome<Tensor> try_binary(Binary op, const Tensor& out, const Tensor& t, const Tensor& other,
                            const at::Scalar& alpha) {
+  // aten runs `t.mul_(scalar)` with the scalar first. The order of factors changes no bit.
+  if (op == Binary::kMul && is_cpu_scalar(t) && other.is_cuda()) {
+    return try_binary(op, out, other, t);
+  }
   if (!is_computed(t.scalar_type())) return Decline::kDtype;
   const bool is_constant = is_cpu_scalar(other);
   if (!t.is_cuda() || !(is_constant || other.is_cuda())) return Decline::kDevice;
