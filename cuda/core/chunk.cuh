@@ -69,8 +69,10 @@ struct Packed {
 
   // A bit for each element that lies within a row of `length`, if the first is at `start`.
   static __device__ __forceinline__ uint32_t within(int start, int length) {
-    const auto below = [](int end) { return (1u << max(0, min(end, Count))) - 1; };
-    return below(length - start) & ~below(-start);
+    // The shift saturates, so `end` is not clamped to Count. With a clamp, ptxas 13.0 can compile a
+    // caller's test for kAll wrongly on Hopper, and a partial run is then stored whole.
+    const auto below = [](int end) { return __funnelshift_lc(~0u, 0, max(0, end)); };
+    return below(length - start) & ~below(-start) & kAll;
   }
 
   static __device__ __forceinline__ Packed of(const Pattern& pattern) {
