@@ -8,6 +8,8 @@
 //   after `write_counts`     1 2 2 | 3 3 4 | 5 6 7
 #include "cuda/compact/running_count.h"
 
+#include <cmath>
+
 #include "cuda/compact/tally.h"
 #include "cuda/core/device.cuh"
 
@@ -43,7 +45,11 @@ struct Segments {
     const int lanes = 1 << lane_bits;
     const int64_t threads = count.rows.numel() * lanes, rounds = ceil_div(length, lanes * kAtOnce);
     if (threads < tuning::fewest_uncut_threads(gpu) && rounds > tuning::kMostUncutRounds) {
-      length = ceil_div(rounds, tuning::full_occupancy(gpu) / threads) * lanes * kAtOnce;
+      // One block ranks a row's segments. This many take it as long as a team takes to walk one.
+      const auto balanced =
+          static_cast<int64_t>(std::sqrt(rounds * tuning::kSegmentsRankedInRound));
+      const int64_t segments = std::min<int64_t>(tuning::full_occupancy(gpu) / threads, balanced);
+      length = ceil_div(rounds, segments) * lanes * kAtOnce;
     }
     per_row = ceil_div(row_length, length);
   }

@@ -101,7 +101,9 @@ class TallyPlan {
     const int at_once = is_across ? tuning::kTallyWordsAtOnce : tuning::kTallyChunksAtOnce;
     // Teams across a run lie side by side, and a warp's worth of them reads a whole line.
     const int side_by_side = is_across ? 1 << ceil_log2(std::min<int64_t>(per_run, kWarpSize)) : 1;
-    lanes = 1 << ceil_log2(std::min<int64_t>(ceil_div(loads, at_once), kThreads / side_by_side));
+    // A chunk of flags with gaps is itself many loads, and so enough for a lane.
+    const int64_t useful_lanes = stride > 1 && !is_across ? loads : ceil_div(loads, at_once);
+    lanes = 1 << ceil_log2(std::min<int64_t>(useful_lanes, kThreads / side_by_side));
     blocks = ceil_div(teams, kThreads / lanes);
 
     // Totals that are shared have to be cleared first, and that takes them to be dense.

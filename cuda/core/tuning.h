@@ -158,7 +158,9 @@ inline int64_t most_split_blocks(const Gpu& gpu, bool is_across, bool are_loads_
 constexpr int kRunningThreads = 256;    // H100
 constexpr int kRunningFlagsAtOnce = 4;  // H100
 // Longer rows are cut into segments if they are too few to fill the GPU. That takes three launches.
-constexpr int kMostUncutRounds = 12;                                                     // H100
+constexpr int kMostUncutRounds = 12;  // H100
+// The segments that a block ranks in the time of one such round.
+constexpr int kSegmentsRankedInRound = 160;                                              // H100
 inline int64_t fewest_uncut_threads(const Gpu& gpu) { return full_occupancy(gpu) / 4; }  // H100
 
 // ---- map ----
