@@ -27,7 +27,7 @@ pub fn all(libtorch: &Libtorch, toolkit: Option<&Toolkit>, out_dir: &Path) -> Re
         folders.entry(source.with_file_name("")).or_default().push(source);
     }
     let unused_runtime = if toolkit.is_some() { "cpp/runtime/none" } else { "cpp/runtime/cuda" };
-    folders.remove(Path::new(unused_runtime));
+    folders.retain(|folder, _| !folder.starts_with(unused_runtime));
 
     let mut jobs = Vec::new();
     if let Some(toolkit) = toolkit {

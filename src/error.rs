@@ -68,15 +68,24 @@ pub enum Error {
         message: String,
     },
 
-    /// The op waits or touches host memory, and was called inside [`Graph::capture`](crate::Graph::capture).
+    /// A graph cannot do what the code does, in [`Graph::capture`](crate::Graph::capture) or under
+    /// [`Graphed`](crate::Graphed).
     #[error("{op}: {message}")]
     #[non_exhaustive]
     NotCapturable {
         /// The function that was called.
         op: &'static str,
-        /// What it does that a graph cannot.
+        /// What a graph cannot do, and what to do instead.
         message: String,
+        /// Whether a [`Graphed`](crate::Graphed) called its function before it refused. If so, the
+        /// function's CPU code has run up to the fault, and none of its GPU work has.
+        ran: bool,
     },
+
+    /// The function of a [`Graphed`](crate::Graphed) returned an error that is neither this crate's
+    /// nor tch's.
+    #[error(transparent)]
+    Function(Box<dyn std::error::Error + Send + Sync>),
 
     /// The op would wait for the GPU, which [`SyncDebugMode::Error`](crate::SyncDebugMode::Error) forbids.
     #[error("{op}: {message}")]
@@ -159,7 +168,7 @@ impl<T> InOp<T> for Result<T, cxx::Exception> {
                 Some('I') => Error::InvalidInput { op, message },
                 Some('M') => Error::OutOfMemory { op, message },
                 Some('P') => Error::PinRefused { op, message },
-                Some('C') => Error::NotCapturable { op, message },
+                Some('C') => Error::NotCapturable { op, message, ran: false },
                 Some('W') => Error::WouldWait { op, message },
                 Some('U') => Error::CudaUnavailable { op, message },
                 _ => Error::Torch { op, message },

@@ -25,6 +25,7 @@
 //! | filter without stalling the CPU | [`nonzero_padded`], [`masked_select_padded`] |
 //! | move part of a tensor across PCIe | [`masked_copy_`], [`copy_rows_`], [`changes`] |
 //! | overlap copies with other work | [`to_host`], [`to_device`], [`HostTensor`] |
+//! | run a small-batch model or a training step as one launch | [`Graphed`] |
 //! | order, time and replay GPU work | [`Stream`], [`Event`], [`Graph`] |
 //! | see what is going on | [`profile`], [`op_stats`], [`diagnose`], [`set_sync_debug_mode`], [`memory`] |
 //!
@@ -35,6 +36,8 @@
 //!   Under [`install`] it also writes no more than aten, and keeps aten's rules for streams.
 //! - **Only the target's elements are written.** An op owns its whole target while it runs, and
 //!   may write an unselected element back unchanged. It never writes in a view's gaps.
+//! - **A graph does what the eager code did, or refuses** with the op and the reason.
+//!   `docs/graphs.md` says what CPU state no graph can see.
 //! - **An error changes nothing**, and the next call works.
 //! - **Safe Rust cannot read a download early or free memory that is in use**, whatever is
 //!   dropped, forgotten, cancelled or sent to another thread. tch's own non-blocking calls are
@@ -71,6 +74,7 @@ pub use crate::transfer::*;
 /// Compiles the examples in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/moving-data.md")]
 #[doc = include_str!("../docs/syncs.md")]
 struct Manual;

@@ -61,8 +61,6 @@ run_allocators() {
   local listed wrapper
   listed=$(list_tests --ignored "$@") || exit
   for setting in expandable_segments:True backend:cudaMallocAsync; do
-    # That allocator aborts the process if a tensor is freed in a capture that has failed.
-    [[ $setting != backend:cudaMallocAsync ]] || listed=$(grep -v ' graph ' <<<"$listed")
     wrapper=(env "PYTORCH_CUDA_ALLOC_CONF=$setting")
     run_programs ",$setting" "$listed" --ignored "$@"
   done
@@ -84,7 +82,7 @@ run_sanitizer() {
     # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
     # block. But a capture can allocate only from the cache.
     wrapper=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1)
-    case $file in dispatch | graph | queueing | stats | stress | verify) wrapper=() ;; esac
+    case $file in dispatch | graph* | queueing | stats | stress | verify) wrapper=() ;; esac
     wrapper+=(compute-sanitizer "${options[@]}")
     run_listed "$file" --ignored "${@:2}" < <(grep "^[^ ]* $file " <<<"$listed")
   done

@@ -32,6 +32,8 @@ pub struct Row {
     pub target: Option<f64>,
     /// The share of the floor to reach, for a case that has no target ratio.
     pub floor_target: Option<f64>,
+    /// The most GPU memory to take, as a multiple of the baseline's, for a case with no other target.
+    pub memory_target: Option<f64>,
     /// By how much our time may exceed a target of 1 or less, if not by the usual microsecond.
     pub allowance_ms: Option<f64>,
     /// A chart's series, and the place along it.
@@ -69,7 +71,10 @@ impl Row {
         let allowance =
             |target| if target <= 1.0 { self.allowance_ms.unwrap_or(1e-3) } else { 0.0 };
         let misses = |target| self.baseline.ms < target * (self.ours.ms - allowance(target));
-        self.target.is_some_and(misses) || self.share_of_floor() < self.floor_target
+        let (ours, baseline) = (self.ours.extra_gpu_bytes, self.baseline.extra_gpu_bytes);
+        self.target.is_some_and(misses)
+            || self.share_of_floor() < self.floor_target
+            || self.memory_target.is_some_and(|most| ours as f64 > most * baseline as f64)
     }
 
     fn cells(&self) -> [String; 8] {
@@ -78,8 +83,9 @@ impl Row {
             self.others.iter().map(|other| format!("{} {}", other.label, time(other.ms))).collect();
         let verdict = if self.misses_target() { " MISSED" } else { "" };
         let percent = |share: f64| format!("{:.0}%", 100.0 * share);
-        let target =
-            self.target.map(|ratio| format!("{ratio}x")).or(self.floor_target.map(percent));
+        let target = (self.target.map(|ratio| format!("{ratio}x")))
+            .or(self.floor_target.map(percent))
+            .or(self.memory_target.map(|most| format!("{most}x the memory")));
         [
             self.name.clone(),
             time(self.ours.ms),

@@ -8,6 +8,7 @@
 #include "cpp/bridge/error.h"
 #include "cpp/core/outcome.h"
 #include "cpp/core/profiler.h"
+#include "cpp/graphed/run.h"
 #include "cpp/runtime/runtime.h"
 #include "rust/cxx.h"
 
@@ -15,6 +16,7 @@ namespace tchk::bridge {
 
 // Defined by declarations.rs.
 struct CudaFacts;
+struct Finished;
 struct OpCounts;
 struct OptionsArg;
 struct OverrideName;
@@ -23,6 +25,7 @@ struct RowsArg;
 struct ScalarArg;
 struct Tally;
 struct TensorArg;
+struct Verdict;
 
 using BoxedTensor = std::unique_ptr<Tensor>;
 using BoxedTensors = std::unique_ptr<std::vector<Tensor>>;
@@ -77,6 +80,8 @@ void keep_alive(const Stream& stream, const Tensor& t);
 std::unique_ptr<Graph> begin_capture(int64_t device);
 EventPtr replay(Graph& graph);
 uint64_t allocated_bytes(int64_t device);
+uint64_t reserved_bytes(int64_t device);
+uint64_t free_bytes(int64_t device);
 uint64_t peak_bytes(int64_t device);
 void reset_peak(int64_t device);
 CudaFacts cuda_facts();
@@ -85,6 +90,24 @@ using runtime::allow_exit;
 using runtime::delay_exit;
 using runtime::empty_cache;
 using runtime::set_sync_debug_mode;
+
+// graphed.cpp
+using TracePtr = std::shared_ptr<graphed::Trace>;
+using ReplayerPtr = std::shared_ptr<graphed::Replayer>;
+bool can_graph();
+rust::Vec<int64_t> signature_of(TensorsArg inputs);
+void add_gradient_pattern(const graphed::Trace& trace, rust::Vec<int64_t>& signature);
+std::unique_ptr<graphed::Run> begin_eager_run(TensorsArg inputs);
+std::unique_ptr<graphed::Run> begin_rehearsal(TensorsArg inputs, const TracePtr& earlier);
+std::unique_ptr<graphed::Run> begin_captured_run(TensorsArg inputs, const graphed::Trace& rehearsal,
+                                                 const ReplayerPtr& sibling);
+BoxedTensors arguments_of(const graphed::Run& run);
+void receive_results(graphed::Run& run, TensorsArg results);
+Finished finish_run(graphed::Run& run);
+Verdict judge(const graphed::Trace& trace, const TracePtr& earlier);
+bool can_capture_with(const graphed::Trace& rehearsal, TensorsArg inputs);
+bool can_replay_with(const graphed::Replayer& replayer, TensorsArg inputs);
+Queued replay_call(const graphed::Replayer& replayer, TensorsArg inputs);
 
 // install.cpp
 rust::Vec<OverrideName> override_names();

@@ -32,7 +32,7 @@ at::TensorOptions to_options(const OptionsArg& options) {
 }
 
 at::IntArrayRef to_sizes(SizeArg size, at::ScalarType dtype) {
-  const at::IntArrayRef sizes(size.data(), size.size());
+  const at::IntArrayRef sizes = to_ints(size);
   int64_t bytes = static_cast<int64_t>(c10::elementSize(dtype));
   for (const int64_t length : sizes) {
     if (length < 0) invalid("`size` must have no negative length, but is ", sizes);

@@ -10,12 +10,16 @@ at::Scalar to_scalar(const ScalarArg& value);
 // -1 is the CPU. Throws if there is no such device.
 c10::Device device_of(int64_t code);
 at::TensorOptions to_options(const OptionsArg& options);
+inline at::IntArrayRef to_ints(SizeArg ints) { return {ints.data(), ints.size()}; }
 at::IntArrayRef to_sizes(SizeArg size, at::ScalarType dtype);
 c10::SmallVector<const Tensor*, 16> to_pointers(TensorsArg ts);
 
 inline BoxedTensor boxed(Tensor t) { return std::make_unique<Tensor>(std::move(t)); }
 inline BoxedTensors boxed(std::vector<Tensor> ts) {
   return std::make_unique<std::vector<Tensor>>(std::move(ts));
+}
+inline Queued queued(Pending pending) {
+  return {std::move(pending.event), boxed(std::move(pending.tensors))};
 }
 
 }  // namespace tchk::bridge

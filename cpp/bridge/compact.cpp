@@ -61,7 +61,7 @@ BoxedTensor nonzero(const Tensor& t) {
 }
 
 BoxedTensors nonzero_padded(const Tensor& t, int64_t capacity) {
-  const Entry entry(TCHK_OP("nonzero_padded"), {&t});
+  const Entry entry(TCHK_OP("nonzero_padded"), {&t}, capacity);
   require_data(t, "t");
   require_capacity(capacity, t.dim() * sizeof(int64_t));
   constexpr int64_t kPadding = -1;
@@ -75,10 +75,10 @@ BoxedTensors nonzero_padded(const Tensor& t, int64_t capacity) {
 }
 
 BoxedTensor count_nonzero(const Tensor& t, SizeArg dims_arg) {
-  const Entry entry(TCHK_OP("count_nonzero"), {&t});
+  const at::IntArrayRef dims = to_ints(dims_arg);
+  const Entry entry(TCHK_OP("count_nonzero"), {&t}, dims);
   require_strided(t, "t");
   const c10::AutoGradMode no_grad(false);
-  const at::IntArrayRef dims(dims_arg.data(), dims_arg.size());
   return boxed(drop_in(
       {&t}, [&] { return try_count_nonzero(t, dims); },
       [&] { return at::count_nonzero(t, dims); }));
@@ -116,7 +116,7 @@ BoxedTensors masked_select_all(TensorsArg ts_arg, const Tensor& mask) {
 }
 
 BoxedTensors masked_select_padded(const Tensor& t, const Tensor& mask, int64_t capacity) {
-  const Entry entry(TCHK_OP("masked_select_padded"), {&t, &mask});
+  const Entry entry(TCHK_OP("masked_select_padded"), {&t, &mask}, capacity);
   check_select(t, "t", mask);
   require_data(t, "t");
   require_data(mask, "mask");

@@ -3,7 +3,6 @@
 #include <c10/util/ScopeExit.h>
 
 #include "cpp/core/dispatcher.h"
-#include "cpp/core/launch.h"
 
 namespace tchk::bridge {
 namespace {
@@ -18,10 +17,6 @@ Tensor through_dispatcher(Decline reason, c10::function_ref<Tensor()> aten) {
 }
 
 }  // namespace
-
-Entry::Entry(Op& op, TensorPtrs operands) : Call(op, operands) {
-  for (const Tensor* operand : operands) keep_for_current_stream(*operand);
-}
 
 Tensor drop_in(TensorPtrs operands, c10::function_ref<Outcome<Tensor>()> ours,
                c10::function_ref<Tensor()> aten) {

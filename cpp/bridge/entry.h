@@ -3,7 +3,7 @@
 
 #include <c10/util/FunctionRef.h>
 
-#include "cpp/core/call.h"
+#include "cpp/core/launch.h"
 
 namespace tchk::bridge {
 
@@ -11,7 +11,13 @@ namespace tchk::bridge {
 // GPU operands from being reused before the current stream is done with them.
 class Entry : Call {
  public:
-  Entry(Op& op, TensorPtrs operands);
+  // `others` are the arguments that are not tensors. A call that can be captured lists them all, so
+  // that `Graphed` sees them change.
+  template <class... Others>
+  Entry(Op& op, TensorPtrs operands, const Others&... others)
+      : Call(op, operands, [&]([[maybe_unused]] auto& all) { (all.emplace_back(others), ...); }) {
+    for (const Tensor* operand : operands) keep_for_current_stream(*operand);
+  }
 };
 
 // The result of `ours`, or of the stock op `aten` if that declines. A call that needs the

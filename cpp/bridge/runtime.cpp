@@ -27,10 +27,16 @@ std::unique_ptr<Graph> begin_capture(int64_t device) {
 
 EventPtr replay(Graph& graph) {
   const Entry entry(TCHK_OP("Graph::replay"), {});
-  return graph.replay();
+  runtime::refuse_in_capture("is a graph itself");
+  if (const std::optional<std::string> change = graph.find_change()) invalid(*change);
+  return graph.replay([] {}, [] {});
 }
 
 uint64_t allocated_bytes(int64_t device) { return runtime::allocated_bytes(device_of(device)); }
+
+uint64_t reserved_bytes(int64_t device) { return runtime::reserved_bytes(device_of(device)); }
+
+uint64_t free_bytes(int64_t device) { return runtime::free_bytes(device_of(device)); }
 
 uint64_t peak_bytes(int64_t device) { return runtime::peak_bytes(device_of(device)); }
 

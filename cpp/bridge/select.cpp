@@ -37,7 +37,7 @@ void require_condition(const Tensor& condition) {
 }  // namespace
 
 BoxedTensor zeros(SizeArg size, OptionsArg options_arg) {
-  const Entry entry(TCHK_OP("zeros"), {});
+  const Entry entry(TCHK_OP("zeros"), {}, to_ints(size), options_arg.kind);
   const at::TensorOptions options = to_options(options_arg);
   const at::IntArrayRef sizes = to_sizes(size, options.dtype().toScalarType());
   const auto aten = [&] {
@@ -49,8 +49,8 @@ BoxedTensor zeros(SizeArg size, OptionsArg options_arg) {
 }
 
 BoxedTensor full(SizeArg size, ScalarArg value_arg, OptionsArg options_arg) {
-  const Entry entry(TCHK_OP("full"), {});
   const at::Scalar value = to_scalar(value_arg);
+  const Entry entry(TCHK_OP("full"), {}, to_ints(size), value, options_arg.kind);
   const at::TensorOptions options = to_options(options_arg);
   const at::ScalarType dtype = options.dtype().toScalarType();
   const at::IntArrayRef sizes = to_sizes(size, dtype);
@@ -69,10 +69,10 @@ void zero_(const Tensor& t) {
 }
 
 void fill_(const Tensor& t, ScalarArg value_arg) {
-  const Entry entry(TCHK_OP("fill_"), {&t});
+  const at::Scalar value = to_scalar(value_arg);
+  const Entry entry(TCHK_OP("fill_"), {&t}, value);
   require_strided(t, "t");
   require_writable(t, "t");
-  const at::Scalar value = to_scalar(value_arg);
   const auto aten = [&] {
     return naming_scalar(value, "value", t.scalar_type(), [&] { return t.fill_(value); });
   };
@@ -87,16 +87,16 @@ BoxedTensor where_self(const Tensor& t, const Tensor& condition, const Tensor& o
   require_broadcast(other, "other", require_broadcast(condition, "condition", t.sizes(), "`t`"),
                     "`t` and `condition`");
   return boxed(drop_in(
-      {&t, &condition, &other}, [&] { return try_where(condition, t, other); },
+      {&t, &condition, &other}, [&] { return try_where_by_value(condition, t, other); },
       [&] { return at::where(condition, t, other); }));
 }
 
 BoxedTensor where_scalarother(const Tensor& t, const Tensor& condition, ScalarArg other_arg) {
-  const Entry entry(TCHK_OP("where_scalarother"), {&t, &condition});
+  const at::Scalar other = to_scalar(other_arg);
+  const Entry entry(TCHK_OP("where_scalarother"), {&t, &condition}, other);
   require_strided(t, "t");
   require_condition(condition);
   require_broadcast(condition, "condition", t.sizes(), "`t`");
-  const at::Scalar other = to_scalar(other_arg);
   const auto aten = [&] {
     return naming_scalar(other, "other", at::native::result_type(t, other),
                          [&] { return at::where(condition, t, other); });
@@ -106,11 +106,11 @@ BoxedTensor where_scalarother(const Tensor& t, const Tensor& condition, ScalarAr
 }
 
 BoxedTensor masked_fill(const Tensor& t, const Tensor& mask, ScalarArg value_arg) {
-  const Entry entry(TCHK_OP("masked_fill"), {&t, &mask});
+  const at::Scalar value = to_scalar(value_arg);
+  const Entry entry(TCHK_OP("masked_fill"), {&t, &mask}, value);
   require_strided(t, "t");
   require_mask(mask, "mask");
   require_broadcast(mask, "mask", t.sizes(), "`t`");
-  const at::Scalar value = to_scalar(value_arg);
   const auto aten = [&] {
     return naming_scalar(value, "value", t.scalar_type(),
                          [&] { return t.masked_fill(mask, value); });
@@ -119,12 +119,12 @@ BoxedTensor masked_fill(const Tensor& t, const Tensor& mask, ScalarArg value_arg
 }
 
 void masked_fill_(const Tensor& t, const Tensor& mask, ScalarArg value_arg) {
-  const Entry entry(TCHK_OP("masked_fill_"), {&t, &mask});
+  const at::Scalar value = to_scalar(value_arg);
+  const Entry entry(TCHK_OP("masked_fill_"), {&t, &mask}, value);
   require_strided(t, "t");
   require_writable(t, "t");
   require_mask(mask, "mask");
   require_expands_to(mask, "mask", t, "t");
-  const at::Scalar value = to_scalar(value_arg);
   const auto aten = [&] {
     return naming_scalar(value, "value", t.scalar_type(),
                          [&] { return t.masked_fill_(mask, value); });

@@ -17,10 +17,6 @@
 namespace tchk::bridge {
 namespace {
 
-Queued queued(Pending pending) {
-  return {std::move(pending.event), boxed(std::move(pending.tensors))};
-}
-
 Rows to_rows(const RowsArg& rows) {
   switch (rows.kind) {
     case RowsKind::All:

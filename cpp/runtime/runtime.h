@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cpp/runtime/error.h"
+#include "cpp/runtime/graph.h"
 #include "cpp/runtime/stream.h"
 #include "cuda/core/launch.h"
 
@@ -38,7 +39,7 @@ CudaFacts cuda_facts();
 // These three throw unless `device` is a GPU.
 std::shared_ptr<Stream> new_stream(c10::Device device, int32_t priority);
 std::shared_ptr<Stream> current_stream(c10::Device device);
-std::unique_ptr<Graph> begin_capture(c10::Device device);
+std::unique_ptr<Graph> begin_capture(c10::Device device, const CaptureOptions& options = {});
 
 void check(kernels::Status status);
 kernels::Stream stream_of(c10::Device device);
@@ -51,12 +52,14 @@ void make_stream_wait(c10::Device device, const Event& event);
 
 // Whether the device's current stream is being captured in a graph.
 bool is_capturing(c10::Device device);
-// Throws if this thread is capturing a graph. `reason` completes "cannot be captured because it".
+// Whether this thread captures a graph, or works for one that does.
+bool is_thread_capturing();
+// Throws if it does. `reason` completes "cannot be captured because it".
 void refuse_in_capture(const char* reason);
 // Comes before any wait, and before the op changes anything: throws during capture, and honours
 // the sync debug mode.
 void announce_wait();
-// Whether neither a capture nor the sync debug mode forbids a wait on the device's current stream.
+// Whether no capture, rehearsal or sync debug mode forbids a wait on the device's current stream.
 bool may_wait(c10::Device device);
 void set_sync_debug_mode(uint8_t mode);
 // Waits for every stream of every GPU in use, unless that would spoil some thread's capture.
@@ -64,6 +67,13 @@ void wait_for_gpus_unless_capturing();
 kernels::Status synchronize(kernels::Stream stream);
 // Spins until work on `stream` has replaced a negative word in pinned memory, and returns it.
 int64_t await_word(const int64_t* word, kernels::Stream stream);
+
+// How far a GPU's random generator has come.
+struct RandomPosition {
+  uint64_t seed;
+  uint64_t offset;
+};
+RandomPosition random_position(c10::Device device);
 
 // Where the GPU sees a host tensor's first element, or null unless its whole storage is pinned
 // and writable.
@@ -76,6 +86,8 @@ void pin(const Tensor& host);
 void unpin_in_background(const c10::Storage& storage);
 
 uint64_t allocated_bytes(c10::Device device);
+uint64_t reserved_bytes(c10::Device device);
+uint64_t free_bytes(c10::Device device);
 uint64_t peak_bytes(c10::Device device);
 void reset_peak(c10::Device device);
 void empty_cache();

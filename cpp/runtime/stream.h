@@ -1,4 +1,4 @@
-// Events, streams and graphs. They are interfaces so that a build with no CUDA can name them.
+// Events and streams. They are interfaces so that a build with no CUDA can name them.
 #pragma once
 
 #include <memory>
@@ -28,6 +28,8 @@ class Stream {
  public:
   virtual ~Stream() = default;
   virtual int64_t id() const = 0;
+  // The cudaStream_t.
+  virtual uintptr_t handle() const = 0;
   // Returns the stream that was current on this one's device.
   virtual std::shared_ptr<Stream> make_current() const = 0;
   virtual EventPtr record() const = 0;
@@ -36,14 +38,6 @@ class Stream {
   virtual void synchronize() const = 0;
   // `t` is on a GPU.
   virtual void keep_alive(const Tensor& t) const = 0;
-};
-
-class Graph {
- public:
-  // Dropping a graph that is still capturing abandons the capture.
-  virtual ~Graph() = default;
-  virtual void end_capture() = 0;
-  virtual EventPtr replay() = 0;
 };
 
 }  // namespace tchk

@@ -4,8 +4,8 @@ use anyhow::Result;
 use tch_kernels::tch::nn::{self, Module};
 use tch_kernels::tch::{self, Kind, Tensor};
 
-use crate::Step;
 use crate::harness::GPU;
+use crate::{Model, Step};
 
 const LAYERS: usize = 16;
 const HIDDEN: i64 = 2048;
@@ -16,9 +16,11 @@ const HEAD: i64 = HIDDEN / HEADS;
 const VOCABULARY: i64 = 128_256;
 const KIND: Kind = Kind::BFloat16;
 
+/// It is drawn in place. Temporaries would leave holes among the weights, which hide memory use.
+const INIT: nn::Init = nn::Init::Uniform { lo: -0.035, up: 0.035 };
+
 fn projection(path: nn::Path, from: i64, to: i64) -> nn::Linear {
-    let ws_init = nn::Init::Randn { mean: 0.0, stdev: 0.02 };
-    nn::linear(path, from, to, nn::LinearConfig { ws_init, bs_init: None, bias: false })
+    nn::linear(path, from, to, nn::LinearConfig { ws_init: INIT, bs_init: None, bias: false })
 }
 
 fn rms_norm(x: &Tensor, weight: &Tensor) -> Tensor {
@@ -103,19 +105,28 @@ impl Layer {
 }
 
 /// Reads a batch of prompts, and returns the logits of each one's next token.
-pub fn prefill(batch: i64, length: i64) -> Result<Step> {
+pub fn model() -> Model {
     let mut weights = nn::VarStore::new(GPU);
+    weights.set_kind(KIND);
     let root = weights.root();
-    let embedding = nn::embedding(&root / "embedding", VOCABULARY, HIDDEN, Default::default());
+    let config = nn::EmbeddingConfig { ws_init: INIT, ..Default::default() };
+    let embedding = nn::embedding(&root / "embedding", VOCABULARY, HIDDEN, config);
     let layers: Vec<_> = (0..LAYERS).map(|layer| Layer::new(&root / layer)).collect();
     let norm = root.ones("norm", &[HIDDEN]);
-    weights.set_kind(KIND);
-    let tokens = Tensor::randint(VOCABULARY, [batch, length], (Kind::Int64, GPU));
-    Ok(Box::new(move || {
+    Box::new(move |inputs| {
         let _inference = tch::no_grad_guard();
-        let positions = Positions::new(length);
-        let x = embedding.forward(&tokens);
+        let positions = Positions::new(inputs[0].size()[1]);
+        let x = embedding.forward(&inputs[0]);
         let x = layers.iter().fold(x, |x, layer| layer.forward(x, &positions));
         Ok(vec![rms_norm(&x, &norm).select(1, -1).matmul(&embedding.ws.tr())])
-    }))
+    })
+}
+
+pub fn prompts(batch: i64, length: i64) -> Tensor {
+    Tensor::randint(VOCABULARY, [batch, length], (Kind::Int64, GPU))
+}
+
+pub fn prefill(batch: i64, length: i64) -> Result<Step> {
+    let (model, inputs) = (model(), [prompts(batch, length)]);
+    Ok(Box::new(move || model(&inputs)))
 }

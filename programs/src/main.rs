@@ -1,8 +1,10 @@
-//! Whole programs in stock tch calls, with and without `install`. docs/benchmarks.md gives the method.
+//! Whole programs in stock tch calls, with and without `install`, and under `Graphed`.
+//! docs/benchmarks.md gives the method.
 
 mod bert;
 mod gpt2;
 mod graph_convolution;
+mod graphed;
 #[allow(dead_code, reason = "shared with the benchmark of single ops")]
 #[path = "../../benches/speed/harness.rs"]
 mod harness;
@@ -36,6 +38,9 @@ struct Arguments {
 
 /// One run of a program whose weights and inputs are made. It returns the same outputs each time.
 type Step = Box<dyn Fn() -> Result<Vec<Tensor>>>;
+
+/// A function of inputs, whose weights are made.
+type Model = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>>;
 
 struct Program {
     name: &'static str,
@@ -134,6 +139,7 @@ fn main() -> Result<()> {
             });
         }
     }
+    graphed::run(&mut bench);
     // The profiler leaves launches slower, so it comes after all the timing.
     for (name, step) in steps.iter().filter(|_| arguments.profile) {
         println!("{name}, on aten alone\n{}\n", tch_kernels::profile(step)?.1);

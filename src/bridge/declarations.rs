@@ -49,6 +49,22 @@ pub(crate) mod ffi {
         tensors: UniquePtr<CxxVector<Tensor>>,
     }
 
+    /// A run of a `Graphed`'s function. Only a captured one has an event and a replayer, and an
+    /// eager one has no trace.
+    struct Finished {
+        results: Queued,
+        trace: SharedPtr<Trace>,
+        replayer: SharedPtr<Replayer>,
+    }
+
+    struct Verdict {
+        used_gpu: bool,
+        ran_script: bool,
+        trains: bool,
+        /// Why no graph can stand in for the function. Empty if one can.
+        objection: String,
+    }
+
     struct Tally {
         kernel_calls: u64,
         fallbacks: u64,
@@ -206,6 +222,7 @@ pub(crate) mod ffi {
         fn new_stream(device: i64, priority: i32) -> Result<SharedPtr<Stream>>;
         fn current_stream(device: i64) -> Result<SharedPtr<Stream>>;
         fn id(self: &Stream) -> i64;
+        fn handle(self: &Stream) -> usize;
         fn make_current(self: &Stream) -> SharedPtr<Stream>;
         fn record(self: &Stream) -> Result<SharedPtr<Event>>;
         fn wait(self: &Stream, event: &Event) -> Result<()>;
@@ -217,9 +234,42 @@ pub(crate) mod ffi {
         type Graph;
         fn begin_capture(device: i64) -> Result<UniquePtr<Graph>>;
         fn end_capture(self: Pin<&mut Graph>) -> Result<()>;
+        fn abandon_capture(self: Pin<&mut Graph>) -> Result<()>;
         fn replay(graph: Pin<&mut Graph>) -> Result<SharedPtr<Event>>;
 
+        #[namespace = "tchk::graphed"]
+        type Run;
+        #[namespace = "tchk::graphed"]
+        type Trace;
+        #[namespace = "tchk::graphed"]
+        type Replayer;
+        fn can_graph() -> Result<bool>;
+        fn signature_of(inputs: &[TensorArg]) -> Result<Vec<i64>>;
+        fn add_gradient_pattern(trace: &Trace, signature: &mut Vec<i64>);
+        fn begin_eager_run(inputs: &[TensorArg]) -> Result<UniquePtr<Run>>;
+        fn begin_rehearsal(
+            inputs: &[TensorArg],
+            earlier: &SharedPtr<Trace>,
+        ) -> Result<UniquePtr<Run>>;
+        fn begin_captured_run(
+            inputs: &[TensorArg],
+            rehearsal: &Trace,
+            sibling: &SharedPtr<Replayer>,
+        ) -> Result<UniquePtr<Run>>;
+        fn arguments_of(run: &Run) -> UniquePtr<CxxVector<Tensor>>;
+        fn receive_results(run: Pin<&mut Run>, results: &[TensorArg]) -> Result<()>;
+        fn finish_run(run: Pin<&mut Run>) -> Result<Finished>;
+        fn abandon(self: Pin<&mut Run>) -> Result<()>;
+        fn judge(trace: &Trace, earlier: &SharedPtr<Trace>) -> Verdict;
+        fn is_current(self: &Trace) -> bool;
+        fn can_capture_with(rehearsal: &Trace, inputs: &[TensorArg]) -> bool;
+        fn can_replay_with(replayer: &Replayer, inputs: &[TensorArg]) -> bool;
+        fn is_current(self: &Replayer) -> Result<bool>;
+        fn replay_call(replayer: &Replayer, inputs: &[TensorArg]) -> Result<Queued>;
+
         fn allocated_bytes(device: i64) -> Result<u64>;
+        fn reserved_bytes(device: i64) -> Result<u64>;
+        fn free_bytes(device: i64) -> Result<u64>;
         fn peak_bytes(device: i64) -> Result<u64>;
         fn reset_peak(device: i64) -> Result<()>;
         fn cuda_facts() -> Result<CudaFacts>;
@@ -262,3 +312,7 @@ unsafe impl Sync for ffi::Stream {}
 // SAFETY: a graph is tied to its thread only while it captures, and `Graph::capture` hands it out
 // only after that.
 unsafe impl Send for ffi::Graph {}
+// SAFETY: a replayer is such a graph, and tensors. It leaves its `Graphed`'s thread only to be dropped.
+unsafe impl Send for ffi::Replayer {}
+// SAFETY: as for `Send`. No method is called on it after it has left.
+unsafe impl Sync for ffi::Replayer {}

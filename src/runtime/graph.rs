@@ -1,15 +1,19 @@
 //! GPU work that is recorded once and replayed with one launch.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::{fmt, mem};
 
 use cxx::{SharedPtr, UniquePtr};
 use tch::Device;
 
 use crate::bridge::{device_code, ffi};
-use crate::error::{InOp, Result};
+use crate::error::{Error, InOp, Result};
 use crate::runtime::watcher;
 
 /// A CUDA graph that keeps alive every tensor that its work touches.
+///
+/// [`Graphed`](crate::Graphed) is easier and checks more. This is for code that manages its own
+/// input and output buffers.
 ///
 /// ```no_run
 /// # use tch_kernels::{Graph, tch::{Device, Kind, Tensor}};
@@ -37,35 +41,54 @@ impl Graph {
     /// replay reads and writes the same buffers, so give it new input by changing tensors in place.
     /// Shapes and scalars are fixed, and CPU code in `f` does not run again.
     ///
-    /// Any op that neither waits nor touches host memory can be captured, stock or ours. Ours say
-    /// so, and the rest refuse with [`Error::NotCapturable`](crate::Error::NotCapturable). Run
-    /// matrix products and convolutions once beforehand: their libraries cannot start up during a
-    /// capture.
+    /// A stock op can be captured unless it waits or copies pageable memory, and ours each say. Run `f`
+    /// once beforehand, on this thread: libraries cannot start up during a capture, and optimizers
+    /// must have made their state. Where replays are likely to go wrong, as with tch's Adam, this
+    /// prints a warning once. `docs/graphs.md` lists what it sees and what it cannot.
     ///
-    /// If a graph has been dropped since the last capture, this first empties libtorch's GPU cache
+    /// If a graph has been dropped or has failed since the last capture, this first empties libtorch's GPU cache
     /// to get that graph's memory back, which waits for the GPU.
     ///
-    /// The graph finds its tensors by watching this thread and its backward passes. It cannot see
-    /// work that `f` has another thread queue on the capturing stream, or constants inside a fused
-    /// TorchScript kernel: keep such tensors alive yourself.
+    /// Captures on different threads take turns. While one is under way, other threads can run ops
+    /// and replay graphs, but must not synchronize the whole device.
     ///
-    /// If `f` fails or panics, the capture is discarded and the thread goes on as before. Captures
-    /// on different threads take turns. While one is under way, other threads can run ops, but
-    /// libtorch does not let them draw GPU random numbers or synchronize the whole device.
+    /// # Errors
+    ///
+    /// [`Error::NotCapturable`] names the op that a graph cannot hold, and the fix. If that op
+    /// panics, as tch's calls do, the panic goes on with the same words.
+    ///
+    /// After an error or a panic none of the GPU work is done, and the tensors that `f` made hold
+    /// zeros. The thread's stream, grad mode and autocast state are as before.
     pub fn capture<R>(device: Device, f: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
         const OP: &str = "Graph::capture";
-        // Dropped early, this abandons the capture.
         let mut raw = ffi::begin_capture(device_code(OP, device)?).in_op(OP)?;
-        let result = f()?;
-        raw.pin_mut().end_capture().in_op(OP)?;
-        Ok((Self { raw, last_replay: SharedPtr::null() }, result))
+        // The panic is always passed on.
+        let failure = match panic::catch_unwind(AssertUnwindSafe(f)) {
+            Ok(Ok(result)) => {
+                raw.pin_mut().end_capture().in_op(OP)?;
+                return Ok((Self { raw, last_replay: SharedPtr::null() }, result));
+            }
+            Ok(Err(error)) => Ok(error),
+            Err(panic) => Err(panic),
+        };
+        match (failure, raw.pin_mut().abandon_capture().in_op(OP)) {
+            // tch has only CUDA's own words for it.
+            (Ok(Error::Tch(_)), Err(cause)) => Err(cause),
+            (Ok(error), _) => Err(error),
+            (Err(_), Err(cause)) => panic!("{cause}"),
+            (Err(panic), Ok(())) => panic::resume_unwind(panic),
+        }
     }
 
     /// Queues the recorded work on the current stream. Does not wait.
     ///
+    /// It draws the random numbers that the eager code would draw now. Its outputs may be used and
+    /// dropped on that stream, like any op's.
+    ///
     /// # Errors
     ///
-    /// A captured tensor has been given other memory, by a resize for instance.
+    /// A captured tensor has been given other memory, by a resize for instance. Or a CPU tensor has
+    /// changed whose value a kernel was given.
     pub fn replay(&mut self) -> Result<()> {
         self.last_replay = ffi::replay(self.raw.pin_mut()).in_op("Graph::replay")?;
         Ok(())

@@ -1,6 +1,7 @@
 //! Queues of GPU work.
 
-use std::fmt;
+use std::ffi::c_void;
+use std::{fmt, ptr};
 
 use cxx::SharedPtr;
 use tch::{Device, Tensor};
@@ -9,7 +10,7 @@ use crate::Event;
 use crate::bridge::{device_code, ffi, raw};
 use crate::error::{InOp, Result};
 
-/// One of libtorch's CUDA streams. Work on a stream runs in order, and streams run side by side.
+/// A CUDA stream. Work on a stream runs in order, and streams run side by side.
 ///
 /// Nothing orders two streams but [`wait`](Self::wait). A tensor that one stream wrote is not
 /// ready on another until that one has waited.
@@ -30,7 +31,9 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// The next stream of libtorch's pool, which has 32 for each priority and then repeats.
+    /// A stream that is not the same as any other that lives.
+    ///
+    /// Once it and its clones are dropped, it may be handed out again. Its work goes on.
     pub fn new(device: Device) -> Result<Self> {
         const OP: &str = "Stream::new";
         Ok(Self { raw: ffi::new_stream(device_code(OP, device)?, 0).in_op(OP)?, device })
@@ -52,6 +55,17 @@ impl Stream {
     /// The device that the stream belongs to.
     pub fn device(&self) -> Device {
         self.device
+    }
+
+    /// The `cudaStream_t`, for NCCL or a kernel of your own. It is null for the default stream.
+    ///
+    /// The handle stays valid, but is this stream's alone only while the stream lives. Never
+    /// destroy it.
+    ///
+    /// A graph captures the work that you queue through it, but does not learn which tensors that
+    /// touches. Keep them alive. Under [`Graphed`](crate::Graphed), do not write an input that way.
+    pub fn as_raw(&self) -> *mut c_void {
+        ptr::with_exposed_provenance_mut(self.raw.handle())
     }
 
     /// Runs `f` with this as the thread's current stream, for our ops and stock ones alike.

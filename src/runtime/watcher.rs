@@ -5,6 +5,7 @@
 //! for a moment after.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -23,6 +24,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 static WAKER: Watcher = Watcher::new("tchk-waker");
 /// Freeing a graph or much memory takes milliseconds, which must not delay the waking of futures.
 static REAPER: Watcher = Watcher::new("tchk-reaper");
+/// Each value that waits for the reaper holds a clone of this sender.
+static TICKETS: Mutex<Option<(Sender<()>, Receiver<()>)>> = Mutex::new(None);
 
 /// Where a future keeps its latest waker. Dropping it cancels the wake.
 pub(crate) type WakerSlot = Arc<Mutex<Waker>>;
@@ -50,8 +53,19 @@ pub(crate) fn drop_after(event: &SharedPtr<ffi::Event>, value: impl Send + 'stat
             return drop(value);
         }
         // If no thread starts now, the value stays queued for the next one that does.
-        REAPER.watch(Watch { event: event.clone(), action: Action::Drop(Box::new(value)) });
+        let ticket = lock(&TICKETS).get_or_insert_with(mpsc::channel).0.clone();
+        let action = Action::Drop(Box::new((value, ticket)));
+        REAPER.watch(Watch { event: event.clone(), action });
     });
+}
+
+/// Waits until the values that [`drop_after`] has been given so far are dropped.
+pub(crate) fn wait_for_drops() {
+    let tickets = lock(&TICKETS).take().map(|(_, receiver)| receiver);
+    if let Some(tickets) = tickets.filter(|_| lock(&REAPER.inbox).has_thread) {
+        // Nothing is ever sent, so this returns when the last sender is gone.
+        let _ = tickets.recv();
+    }
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -18,7 +18,7 @@ pub use process::*;
 pub use stall::*;
 pub use tch_kernels as tk;
 pub use tch_kernels::tch::{self, Device, Kind, Tensor};
-pub use tch_kernels::{Error, Graph, HostTensor, Stream};
+pub use tch_kernels::{Error, Graph, Graphed, HostTensor, Stream};
 
 pub const CPU: Device = Device::Cpu;
 pub const GPU: Device = Device::Cuda(0);
@@ -143,11 +143,24 @@ pub fn first_line(error: &impl ToString) -> String {
 /// Asserts an `InvalidInput` whose text has each of `words`.
 #[track_caller]
 pub fn assert_invalid<T>(result: tk::Result<T>, words: &[&str]) {
-    let Err(error) = result else { panic!("accepted, but should fail with {words:?}") };
+    let error = error_with(result, words);
     assert!(matches!(error, Error::InvalidInput { .. }), "{error:?}");
+}
+
+/// The same for a `NotCapturable`.
+#[track_caller]
+pub fn assert_not_capturable<T>(result: tk::Result<T>, words: &[&str]) {
+    let error = error_with(result, words);
+    assert!(matches!(error, Error::NotCapturable { .. }), "{error:?}");
+}
+
+#[track_caller]
+fn error_with<T>(result: tk::Result<T>, words: &[&str]) -> Error {
+    let Err(error) = result else { panic!("accepted, but should fail with {words:?}") };
     for word in words {
         assert!(error.to_string().contains(word), "no {word:?} in: {error}");
     }
+    error
 }
 
 /// Runs `op`, and returns how far GPU memory rose above where it began.

@@ -13,7 +13,11 @@ on_each_device!(
     right_after_dropping_a_pinned_tensor,
     with_our_types_in_a_thread_local
 );
-on_gpu!(while_another_thread_drops, right_after_dropping_work_in_flight_when_stalled);
+on_gpu!(
+    while_another_thread_drops,
+    with_graphed_calls_in_flight_when_stalled,
+    right_after_dropping_work_in_flight_when_stalled
+);
 
 /// A race with the exit need not show every time, so each program runs several times.
 fn assert_exits_cleanly(program: impl Fn()) {
@@ -67,6 +71,22 @@ fn while_another_thread_drops() {
             }
         });
         thread::sleep(Duration::from_millis(2));
+    });
+}
+
+fn with_graphed_calls_in_flight_when_stalled() {
+    thread_local!(static KEPT: RefCell<Option<Graphed<'static>>> = None.into());
+    assert_exits_cleanly(|| {
+        let t = on(GPU, &[1.0_f32]);
+        let mut both = [(); 2].map(|()| {
+            let weight = t.copy().set_requires_grad(true);
+            Graphed::new(move |inputs| (&inputs[0] * &weight).f_backward().map(|()| vec![]))
+        });
+        let mut call = || both.iter_mut().for_each(|graphed| drop(graphed.call(&[&t]).unwrap()));
+        (0..5).for_each(|_| call());
+        assert_does_not_wait(call);
+        let [kept, _dropped] = both;
+        KEPT.set(Some(kept));
     });
 }
 

@@ -1,5 +1,6 @@
 //! `Stream`, `Event` and the sync debug mode.
 
+use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -9,6 +10,8 @@ use crate::common::*;
 
 on_gpu!(
     scopes_nest_and_survive_a_panic,
+    is_not_handed_out_while_it_lives,
+    has_a_handle_that_cuda_takes,
     stock_ops_follow_the_scope_when_stalled,
     events_order_and_time_work_when_stalled,
     keeps_memory_alive_when_stalled,
@@ -45,6 +48,36 @@ fn scopes_nest_and_survive_a_panic() {
         assert_eq!(std::thread::spawn(current).join().unwrap(), before);
     });
     assert_eq!(current(), before);
+}
+
+fn is_not_handed_out_while_it_lives() {
+    let new = || Stream::new(GPU).unwrap();
+    let kept = new().scope(|| Stream::current(GPU).unwrap());
+    let others: Vec<_> = (0..100).map(|_| new()).collect();
+    assert!(!others.contains(&kept));
+    let handles: Vec<_> = others.into_iter().map(|stream| stream.as_raw()).collect();
+    assert!(handles.contains(&new().as_raw()), "dropped streams are reused");
+}
+
+fn has_a_handle_that_cuda_takes() {
+    type Memset = unsafe extern "C" fn(*mut c_void, i32, usize, *mut c_void) -> i32;
+    let (t, side) = (Tensor::zeros([4], (Kind::Uint8, GPU)), Stream::new(GPU).unwrap());
+    assert!(Stream::current(GPU).unwrap().as_raw().is_null());
+    let (mut graph, status) = Graph::capture(GPU, || {
+        let main = Stream::current(GPU)?;
+        side.wait(&main.record()?)?;
+        // SAFETY: the symbol has this type, has been found, and is given four bytes of GPU memory.
+        let status = unsafe {
+            let memset = libc::dlsym(libc::RTLD_DEFAULT, c"cudaMemsetAsync".as_ptr());
+            assert!(!memset.is_null(), "the CUDA runtime is not loaded");
+            std::mem::transmute::<*mut c_void, Memset>(memset)(t.data_ptr(), 7, 4, side.as_raw())
+        };
+        main.wait(&side.record()?).map(|()| status)
+    })
+    .unwrap();
+    assert_eq!((status, values::<u8>(&t)), (0, vec![0; 4]));
+    graph.replay().unwrap();
+    assert_eq!(values::<u8>(&t), [7; 4]);
 }
 
 fn stock_ops_follow_the_scope_when_stalled() {

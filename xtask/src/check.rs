@@ -42,16 +42,11 @@ fn test_planning(shell: &Shell) -> Result<()> {
 }
 
 fn test_other_allocators(shell: &Shell) -> Result<()> {
-    let run = |setting, arguments: &[&str]| {
-        cmd!(shell, "cargo test {arguments...} --ignored")
-            .env("PYTORCH_CUDA_ALLOC_CONF", setting)
-            .run()
-    };
-    run("expandable_segments:True", &["--tests", "--"])?;
-    // This allocator aborts the process if a tensor is freed in a capture that has failed.
-    let setting = "backend:cudaMallocAsync";
-    run(setting, &["--test=runtime", "--", "--skip=graph::"])?;
-    Ok(run(setting, &["--test=install", "--test=ops", "--test=transfer", "--"])?)
+    for setting in ["expandable_segments:True", "backend:cudaMallocAsync"] {
+        let test = cmd!(shell, "cargo test --tests -- --ignored");
+        test.env("PYTORCH_CUDA_ALLOC_CONF", setting).run()?;
+    }
+    Ok(())
 }
 
 pub fn lint(shell: &Shell, fix: bool) -> Result<()> {

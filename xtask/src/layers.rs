@@ -4,9 +4,10 @@ use anyhow::{Result, ensure};
 use xshell::Shell;
 
 /// From the top. A file belongs to the first layer that its path starts with.
-const LAYERS: [&str; 9] = [
+const LAYERS: [&str; 10] = [
     "tests/",
     "cpp/bridge/",
+    "cpp/graphed/",
     "cpp/install/",
     // It is built on the other families.
     "cpp/ops/transfer/",

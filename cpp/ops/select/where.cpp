@@ -50,6 +50,15 @@ Outcome<Tensor> run_where(const Tensor& condition, const WhereOperand& a, const 
   return out;
 }
 
+Outcome<Tensor> try_where_tensors(const Tensor& condition, const Tensor& t, const Tensor& other,
+                                  const Tensor& out) {
+  const at::ScalarType dtype = at::native::result_type(t, other);
+  TCHK_TRY(covers_where(condition, {&t, &other}, dtype));
+  if (out.defined() && out.device() != condition.device()) return Decline::kDevice;
+  if (out.defined() && out.scalar_type() != dtype) return Decline::kDtype;
+  return run_where(condition, WhereOperand(t, dtype), WhereOperand(other, dtype), dtype, out);
+}
+
 }  // namespace
 
 Outcome<Tensor> try_where(const Tensor& condition, const Tensor& t, const Tensor& other) {
@@ -58,11 +67,16 @@ Outcome<Tensor> try_where(const Tensor& condition, const Tensor& t, const Tensor
 
 Outcome<Tensor> try_where_out(const Tensor& condition, const Tensor& t, const Tensor& other,
                               const Tensor& out) {
-  const at::ScalarType dtype = at::native::result_type(t, other);
-  TCHK_TRY(covers_where(condition, {&t, &other}, dtype));
-  if (out.defined() && out.device() != condition.device()) return Decline::kDevice;
-  if (out.defined() && out.scalar_type() != dtype) return Decline::kDtype;
-  return run_where(condition, WhereOperand(t, dtype), WhereOperand(other, dtype), dtype, out);
+  // aten uploads a CPU scalar and waits. Where that is an error, the program must still get it.
+  if (condition.is_cuda() && (t.is_cpu() || other.is_cpu()) &&
+      !runtime::may_wait(condition.device())) {
+    return Decline::kDevice;
+  }
+  return try_where_tensors(condition, t, other, out);
+}
+
+Outcome<Tensor> try_where_by_value(const Tensor& condition, const Tensor& t, const Tensor& other) {
+  return try_where_tensors(condition, t, other, {});
 }
 
 Outcome<Tensor> try_where_scalar(const Tensor& condition, const Tensor& t,

@@ -19,8 +19,8 @@ void keep_for_stream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream);
 EventPtr record_event(c10::cuda::CUDAStream stream, bool timed);
 void wait_for_event(c10::cuda::CUDAStream stream, const Event& event);
 
-// Marks this thread as capturing a graph. Captures take turns, because libtorch's random
-// generators and allocator each keep one capture state for the process.
+// Marks this thread as capturing a graph. Captures take turns, because each has its own
+// random state, and perhaps its own allocator, stand in for those of the process.
 class CaptureTurn {
  public:
   CaptureTurn();

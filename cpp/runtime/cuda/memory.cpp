@@ -3,25 +3,41 @@
 
 #include "cpp/runtime/cuda/contexts.h"
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/cuda/graph/arena.h"
 #include "cpp/runtime/cuda/unpin.h"
 
 namespace tchk::runtime {
 namespace {
 
-auto allocation_stat(c10::Device device) {
-  constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
-  return c10::cuda::CUDACachingAllocator::getDeviceStats(gpu::require_gpu(device))
-      .allocated_bytes[kAllPools];
+constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+
+auto stats_of(c10::Device device) {
+  const c10::DeviceIndex index = gpu::require_gpu(device);
+  return gpu::backend_allocator().getDeviceStats(index);
 }
 
 }  // namespace
 
-uint64_t allocated_bytes(c10::Device device) { return allocation_stat(device).current; }
+uint64_t allocated_bytes(c10::Device device) {
+  return stats_of(device).allocated_bytes[kAllPools].current;
+}
 
-uint64_t peak_bytes(c10::Device device) { return allocation_stat(device).peak; }
+uint64_t reserved_bytes(c10::Device device) {
+  return stats_of(device).reserved_bytes[kAllPools].current;
+}
+
+uint64_t free_bytes(c10::Device device) {
+  const c10::cuda::CUDAGuard guard(gpu::require_gpu(device));
+  size_t free = 0, total = 0;
+  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  return free;
+}
+
+uint64_t peak_bytes(c10::Device device) { return stats_of(device).allocated_bytes[kAllPools].peak; }
 
 void reset_peak(c10::Device device) {
-  c10::cuda::CUDACachingAllocator::resetPeakStats(gpu::require_gpu(device));
+  const c10::DeviceIndex index = gpu::require_gpu(device);
+  gpu::backend_allocator().resetPeakStats(index);
 }
 
 void empty_cache() {

@@ -8,6 +8,9 @@
 
 #include "cpp/runtime/cuda/contexts.h"
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/cuda/graph/arena.h"
+#include "cpp/runtime/observer.h"
+#include "cpp/runtime/obstacle.h"
 #include "cpp/runtime/warnings.h"
 
 namespace tchk {
@@ -37,12 +40,15 @@ c10::DeviceIndex gpu::require_gpu(c10::Device device) {
 }
 
 void gpu::keep_for_stream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream) {
-  auto& allocator = *c10::cuda::CUDACachingAllocator::get();
-  // The cudaMallocAsync backend asserts on memory that is not its own.
-  if (!memory || memory.get_deleter() != allocator.raw_deleter()) return;
-  // It also warns if the memory was allocated on `stream`, which we cannot know.
+  if (!memory) return;
+  // The cudaMallocAsync backend warns if the memory was allocated on `stream`, which we cannot
+  // know.
   const SilencedWarnings silenced;
-  allocator.recordStream(memory, stream);
+  // It asserts on memory that is not its own.
+  if (memory.get_deleter() == backend_allocator().raw_deleter()) {
+    return backend_allocator().recordStream(memory, stream);
+  }
+  Arena::keep_for_stream(memory, stream);
 }
 
 namespace runtime {
@@ -91,11 +97,16 @@ bool is_capturing(c10::Device device) {
   return gpu::is_capturing(c10::cuda::getCurrentCUDAStream(device.index()));
 }
 
-void refuse_in_capture(const char* reason) {
+bool is_thread_capturing() {
   // The stream tells on a backward pass's threads, and in a capture that other code began.
-  if (gpu::CaptureTurn::held_by_this_thread() ||
-      (cuda_in_use.load(std::memory_order_relaxed) &&
-       gpu::is_capturing(c10::cuda::getCurrentCUDAStream()))) {
+  return gpu::CaptureTurn::held_by_this_thread() ||
+         (cuda_in_use.load(std::memory_order_relaxed) &&
+          gpu::is_capturing(c10::cuda::getCurrentCUDAStream()));
+}
+
+void refuse_in_capture(const char* reason) {
+  note_obstacle({reason});
+  if (is_thread_capturing()) {
     fail(Fault::kNotCapturable, "cannot be captured in a graph, because it ", reason);
   }
 }
@@ -114,7 +125,8 @@ void announce_wait() {
 
 bool may_wait(c10::Device device) {
   return c10::cuda::warning_state().get_sync_debug_mode() != c10::cuda::SyncDebugMode::L_ERROR &&
-         !gpu::CaptureTurn::held_by_this_thread() && !is_capturing(device);
+         !gpu::CaptureTurn::held_by_this_thread() && !ThreadObserver::current() &&
+         !is_capturing(device);
 }
 
 void set_sync_debug_mode(uint8_t mode) {

@@ -1,26 +1,34 @@
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/cuda/leases.h"
+#include "cpp/runtime/observer.h"
 
 namespace tchk {
 namespace {
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(c10::cuda::CUDAStream stream) : stream_(stream) {}
+  explicit CudaStream(gpu::LeasedStream leased)
+      : stream_(leased.stream), lease_(std::move(leased.lease)) {}
 
   int64_t id() const override { return stream_.id(); }
+  uintptr_t handle() const override { return reinterpret_cast<uintptr_t>(stream_.stream()); }
 
   std::shared_ptr<Stream> make_current() const override {
-    auto previous =
-        std::make_shared<CudaStream>(c10::cuda::getCurrentCUDAStream(stream_.device_index()));
+    // Whoever made that one current holds its lease.
+    auto previous = std::make_shared<CudaStream>(
+        gpu::LeasedStream{c10::cuda::getCurrentCUDAStream(stream_.device_index()), nullptr});
     c10::cuda::setCurrentCUDAStream(stream_);
     return previous;
   }
 
   EventPtr record() const override { return gpu::record_event(stream_, /*timed=*/true); }
 
-  void wait(const Event& event) const override { gpu::wait_for_event(stream_, event); }
+  void wait(const Event& event) const override {
+    gpu::wait_for_event(stream_, event);
+    if (Observer* observer = ThreadObserver::current()) observer->note_wait(handle());
+  }
 
   bool is_done() const override {
     if (gpu::is_capturing(stream_)) {
@@ -44,19 +52,18 @@ class CudaStream final : public Stream {
 
  private:
   c10::cuda::CUDAStream stream_;
+  std::shared_ptr<void> lease_;
 };
 
 }  // namespace
 
 std::shared_ptr<Stream> runtime::new_stream(c10::Device device, int32_t priority) {
-  // libtorch negates the priority before it clamps it.
-  const int bounded = std::max(priority, -std::numeric_limits<int32_t>::max());
-  return std::make_shared<CudaStream>(
-      c10::cuda::getStreamFromPool(bounded, gpu::require_gpu(device)));
+  return std::make_shared<CudaStream>(gpu::lease_stream(gpu::require_gpu(device), priority));
 }
 
 std::shared_ptr<Stream> runtime::current_stream(c10::Device device) {
-  return std::make_shared<CudaStream>(c10::cuda::getCurrentCUDAStream(gpu::require_gpu(device)));
+  return std::make_shared<CudaStream>(
+      gpu::share_lease(c10::cuda::getCurrentCUDAStream(gpu::require_gpu(device))));
 }
 
 }  // namespace tchk

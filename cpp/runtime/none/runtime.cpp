@@ -16,6 +16,7 @@ bool is_available() { return false; }
 bool has_kernels(c10::Device) { return false; }
 CudaFacts cuda_facts() { return {}; }
 bool is_capturing(c10::Device) { return false; }
+bool is_thread_capturing() { return false; }
 void keep_for_stream(const Tensor&, c10::Device) {}
 void refuse_in_capture(const char*) {}
 void announce_wait() {}
@@ -31,15 +32,18 @@ void allow_exit() {}
 
 std::shared_ptr<Stream> new_stream(c10::Device, int32_t) { needs_cuda(); }
 std::shared_ptr<Stream> current_stream(c10::Device) { needs_cuda(); }
-std::unique_ptr<Graph> begin_capture(c10::Device) { needs_cuda(); }
+std::unique_ptr<Graph> begin_capture(c10::Device, const CaptureOptions&) { needs_cuda(); }
 void check(kernels::Status) { needs_cuda(); }
 kernels::Stream stream_of(c10::Device) { needs_cuda(); }
 EventPtr record(c10::Device) { needs_cuda(); }
 void make_stream_wait(c10::Device, const Event&) { needs_cuda(); }
 kernels::Status synchronize(kernels::Stream) { needs_cuda(); }
 int64_t await_word(const int64_t*, kernels::Stream) { needs_cuda(); }
+RandomPosition random_position(c10::Device) { needs_cuda(); }
 void pin(const Tensor&) { needs_cuda(); }
 uint64_t allocated_bytes(c10::Device) { needs_cuda(); }
+uint64_t reserved_bytes(c10::Device) { needs_cuda(); }
+uint64_t free_bytes(c10::Device) { needs_cuda(); }
 uint64_t peak_bytes(c10::Device) { needs_cuda(); }
 void reset_peak(c10::Device) { needs_cuda(); }
 

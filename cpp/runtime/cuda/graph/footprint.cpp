@@ -1,0 +1,139 @@
+#include "cpp/runtime/cuda/graph/footprint.h"
+
+#include "cpp/runtime/cuda/gpu.h"
+
+namespace tchk::gpu {
+namespace {
+
+template <class T, class Test>
+void erase_where(std::vector<T>& items, const Test& test) {
+  items.erase(std::remove_if(items.begin(), items.end(), test), items.end());
+}
+
+template <class... Parts>
+std::string moved(const Parts&... which) {
+  return c10::str("every buffer of the graph must stay where it was captured, but ", which...,
+                  " has moved, by a resize or by taking another tensor's data; capture again");
+}
+
+}  // namespace
+
+void Footprint::note_inputs(const ObservedOp& op) {
+  if (op.only_detaches()) return;
+  // What an op first hands to another is its own result or temporary, or else a library keeps it.
+  op.for_each_input([&](const Tensor& t) { note(t, /*may_be_new=*/op.outer_ops > 0); });
+  if (op.is_outermost()) note_scalars(op);
+}
+
+void Footprint::note_outputs(const ObservedOp& op) {
+  if (op.only_detaches()) return;
+  op.for_each_output([&](const Tensor& t) { note(t, /*may_be_new=*/true); });
+}
+
+void Footprint::note(const Tensor& t, bool may_be_new) {
+  if (seen_.insert(t.unsafeGetTensorImpl()).second) {
+    handles_.push_back({weak(t)});
+    if (!t.has_storage()) owned_opaque_.push_back(t);
+  }
+  if (!t.has_storage() || !seen_.insert(storage_of(t)).second) return;
+  buffers_.push_back({weak_storage(t), t.storage().data(), t.is_cuda()});
+  if (!may_be_new || !t.is_cuda()) owned_.push_back(t.storage());
+}
+
+void Footprint::note_scalars(const ObservedOp& op) {
+  bool has_gpu_input = false;
+  op.for_each_input([&](const Tensor& t) { has_gpu_input |= t.is_cuda(); });
+  // A copy from or to pinned memory is a step of the graph, and so sees the value of its time.
+  const bool passes_by_value = has_gpu_input && op.name().find("copy") == std::string_view::npos;
+  op.for_each_input([&](const Tensor& t) {
+    if (!t.is_cpu() || !t.has_storage() || t.numel() != 1 || !t.storage().data()) return;
+    if (!passes_by_value && runtime::mapped_address(t) != nullptr) return;
+    const size_t width = t.element_size();
+    scalars_.push_back({weak_storage(t), t.storage_offset() * width, std::string(width, '\0')});
+  });
+}
+
+void Footprint::settle(const std::function<bool(const void*)>& is_in_pool) {
+  seen_ = {};
+  erase_where(buffers_, [](const Buffer& buffer) {
+    const auto storage = buffer.storage.lock();
+    return !storage || storage->data() == nullptr;
+  });
+  for (Buffer& buffer : buffers_) {
+    const auto storage = buffer.storage.lock();
+    if (!storage) continue;
+    // An empty `out` tensor gets its first buffer during the op.
+    if (buffer.address == nullptr) buffer.address = storage->data();
+    buffer.is_output = buffer.is_on_gpu && is_in_pool(buffer.address);
+    if (!buffer.is_output) owned_.emplace_back(storage);
+  }
+  erase_where(handles_, [](const Handle& handle) {
+    const auto tensor = handle.tensor.lock();
+    return !tensor || !tensor->has_storage();
+  });
+  for (Handle& handle : handles_) {
+    const auto tensor = handle.tensor.lock();
+    if (!tensor) continue;
+    handle.address = tensor->storage().data();
+    handle.requires_grad = tensor->requires_grad();
+  }
+  for (Scalar& scalar : scalars_) scalar.bytes = scalar.present_bytes(*scalar.storage.lock());
+}
+
+std::vector<c10::Storage> Footprint::outputs() const {
+  std::vector<c10::Storage> outputs;
+  for (const Buffer& buffer : buffers_) {
+    if (auto storage = buffer.storage.lock(); storage && buffer.is_output) {
+      outputs.emplace_back(std::move(storage));
+    }
+  }
+  return outputs;
+}
+
+std::optional<std::string> Footprint::find_change() const {
+  for (const Handle& handle : handles_) {
+    const auto tensor = handle.tensor.lock();
+    if (!tensor) continue;
+    if (tensor->storage().data() != handle.address) {
+      return moved("the tensor that now has shape ", tensor->sizes());
+    }
+    if (!owns_inputs_ && tensor->requires_grad() != handle.requires_grad) {
+      return "a tensor has been frozen or unfrozen";
+    }
+  }
+  for (const Buffer& buffer : buffers_) {
+    if (buffer.is_output) continue;
+    const auto storage = buffer.storage.lock();
+    if (!storage) return "a tensor has been dropped";
+    if (storage->data() != buffer.address) {
+      return moved("the storage that now has ", storage->nbytes(), " bytes");
+    }
+  }
+  for (const Scalar& scalar : scalars_) {
+    const auto storage = scalar.storage.lock();
+    if (storage && scalar.present_bytes(*storage) != scalar.bytes) {
+      return "the graph holds the value that a CPU tensor had in the capture, but that has "
+             "changed; keep the value in a GPU tensor, and capture again";
+    }
+  }
+  return std::nullopt;
+}
+
+void Footprint::disown_inputs() {
+  owned_.clear();
+  owned_opaque_.clear();
+  // Host tensors that have now ended were only there to give kernels their values.
+  erase_where(buffers_, [](const Buffer& at) { return !at.is_on_gpu && at.storage.expired(); });
+  erase_where(handles_, [](const Handle& handle) { return handle.tensor.expired(); });
+  owns_inputs_ = false;
+}
+
+void Footprint::keep_for(c10::cuda::CUDAStream stream) {
+  if (!replay_streams_.insert(stream).second) return;
+  for (const Buffer& buffer : buffers_) {
+    const auto storage = buffer.storage.lock();
+    if (storage && buffer.is_on_gpu) keep_for_stream(storage->data_ptr(), stream);
+  }
+}
+
+}  // namespace tchk::gpu

@@ -1,0 +1,68 @@
+// The memory that a captured graph touches. A replay uses the addresses that the capture saw.
+#pragma once
+
+#include <c10/cuda/CUDAStream.h>
+
+#include <functional>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "cpp/runtime/observer.h"
+
+namespace tchk::gpu {
+
+class Footprint {
+ public:
+  // These come during the capture, and `settle` at its end.
+  void note_inputs(const ObservedOp& op);
+  void note_outputs(const ObservedOp& op);
+  void settle(const std::function<bool(const void*)>& is_in_pool);
+
+  // The storages that the capture made, and that someone still has.
+  std::vector<c10::Storage> outputs() const;
+  // As `Graph` documents these two.
+  std::optional<std::string> find_change() const;
+  void disown_inputs();
+  // Keeps each buffer, once it is freed, from being reused under the work on `stream`.
+  void keep_for(c10::cuda::CUDAStream stream);
+
+ private:
+  struct Buffer {
+    WeakStorage storage;
+    const void* address;
+    bool is_on_gpu;
+    bool is_output = false;
+  };
+  // A tensor that the user may still have, and may resize or point elsewhere.
+  struct Handle {
+    WeakTensor tensor;
+    const void* address = nullptr;
+    bool requires_grad = false;
+  };
+  // An element in host memory whose value a kernel was given.
+  struct Scalar {
+    WeakStorage storage;
+    size_t offset;
+    std::string bytes;
+
+    std::string_view present_bytes(const c10::StorageImpl& live) const {
+      return {static_cast<const char*>(live.data()) + offset, bytes.size()};
+    }
+  };
+
+  // A tensor that `may_be_new` is not kept alive, so that the capture can reuse its memory.
+  void note(const Tensor& t, bool may_be_new);
+  void note_scalars(const ObservedOp& op);
+
+  std::unordered_set<const void*> seen_;
+  std::vector<Buffer> buffers_;
+  std::vector<Handle> handles_;
+  std::vector<Scalar> scalars_;
+  std::vector<c10::Storage> owned_;
+  // Sparse tensors and the like, which own their buffers indirectly.
+  std::vector<Tensor> owned_opaque_;
+  bool owns_inputs_ = true;
+  std::unordered_set<c10::cuda::CUDAStream> replay_streams_;
+};
+
+}  // namespace tchk::gpu

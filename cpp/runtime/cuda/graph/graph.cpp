@@ -1,0 +1,209 @@
+#include <ATen/core/CachingHostAllocator.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <c10/util/ScopeExit.h>
+
+#include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/cuda/graph/capture_observer.h"
+#include "cpp/runtime/cuda/graph/pool.h"
+#include "cpp/runtime/cuda/graph/random_state.h"
+#include "cpp/runtime/modes.h"
+#include "cpp/runtime/warnings.h"
+
+namespace tchk::gpu {
+namespace {
+
+// All that a replay needs.
+struct Recording {
+  explicit Recording(std::shared_ptr<Pool> shared)
+      : pool(std::move(shared)), random_state(pool->stream().device_index()) {}
+
+  std::shared_ptr<Pool> pool;
+  RandomState random_state;
+  Footprint footprint;
+  at::cuda::CUDAGraph graph;
+};
+
+template <class Action>
+bool succeeds(const Action& action) {
+  try {
+    action();
+    return true;
+  } catch (const std::exception&) {
+    cudaGetLastError();
+    return false;
+  }
+}
+
+// A capture under way on this thread, which holds the CaptureTurn.
+class Capture {
+ public:
+  Capture(Recording& recording, bool is_rehearsed)
+      : recording_(recording),
+        pool_(*recording.pool),
+        draws_(recording.random_state),
+        stream_guard_(pool_.stream()) {
+    Pool::reclaim(/*in_any_case=*/is_rehearsed);
+    pool_.begin_use(pool_.stream());
+    recording_.random_state.begin_capture(
+        [&] { recording_.graph.capture_begin(pool_.id(), cudaStreamCaptureModeThreadLocal); });
+    if (pool_.arena()) pool_.arena()->begin_serving();
+    observer_.emplace(pool_.stream(), recording_.footprint, is_rehearsed ? nullptr : &hazards_);
+  }
+
+  ~Capture() {
+    if (observer_) succeeds([&] { abandon(); });
+  }
+
+  void end() {
+    auto discard = c10::make_scope_exit([&] { succeeds([&] { zero_outputs(); }); });
+    stop();
+    if (const auto fault = hazards_.judge(recording_.footprint.outputs())) {
+      fail(Fault::kNotCapturable, *fault);
+    }
+    discard.release();
+    modes_.keep_changes();
+  }
+
+  void abandon() {
+    const auto discard = c10::make_scope_exit([&] { succeeds([&] { zero_outputs(); }); });
+    const std::optional<std::string> fault = observer_->fault();
+    // The code may have failed before it could join the streams that it forked.
+    succeeds([&] { stop(); });
+    if (fault) fail(Fault::kNotCapturable, *fault);
+  }
+
+ private:
+  // Leaves libtorch ready for eager work, even if it throws.
+  void stop() {
+    const std::optional<std::string> fault = observer_->fault();
+    observer_.reset();
+    if (pool_.arena()) pool_.arena()->end_serving();
+    recording_.footprint.settle(pool_.contents());
+    try {
+      // An empty graph is no fault.
+      const SilencedWarnings silenced;
+      succeeds([&] { recording_.random_state.end_capture(); });
+      recording_.graph.capture_end();
+    } catch (const std::exception& error) {
+      release_pools();
+      succeeds([&] { mark_pool_ready(); });
+      if (fault) fail(Fault::kNotCapturable, *fault);
+      if (!std::strstr(error.what(), cudaGetErrorString(cudaErrorStreamCaptureUnjoined))) throw;
+      fail(Fault::kNotCapturable,
+           "a stream joined the capture, and its work was never waited for; ",
+           "pass an event from its end to Stream::wait of the capturing stream");
+    }
+    mark_pool_ready();
+  }
+
+  // Setting up the random state and the arena's memory was real work.
+  void mark_pool_ready() {
+    if (pool_.arena()) {
+      wait_for_event(pool_.stream(), *record_event(pool_.arena()->stream(), /*timed=*/false));
+    }
+    pool_.end_use(pool_.stream());
+  }
+
+  // When CUDA rejects a capture, libtorch leaves its allocators set up for it.
+  void release_pools() {
+    const c10::DeviceIndex device = pool_.stream().device_index();
+    cudaGetLastError();
+    if (succeeds([&] { backend_allocator().endAllocateToPool(device, pool_.id()); })) {
+      succeeds([&] { backend_allocator().releasePool(device, pool_.id()); });
+    }
+    at::HostAllocator& host = *at::getHostAllocator(at::kCUDA);
+    if (succeeds([&] { host.end_allocate_to_pool(pool_.id()); })) {
+      succeeds([&] { host.release_pool(pool_.id()); });
+    }
+  }
+
+  // No replay will fill them. As zeros, new gradients and optimizer state are fit for use.
+  void zero_outputs() {
+    pool_.begin_use(caller_);
+    for (const c10::Storage& output : recording_.footprint.outputs()) {
+      C10_CUDA_CHECK(cudaMemsetAsync(output.mutable_data(), 0, output.nbytes(), caller_));
+      keep_for_stream(output.data_ptr(), caller_);
+    }
+    pool_.end_use(caller_);
+  }
+
+  Recording& recording_;
+  Pool& pool_;
+  c10::cuda::CUDAStream caller_ = c10::cuda::getCurrentCUDAStream(pool_.stream().device_index());
+  ModeGuard modes_;
+  RandomState::Capture draws_;
+  c10::cuda::CUDAStreamGuard stream_guard_;
+  Hazards hazards_;
+  std::optional<CaptureObserver> observer_;
+};
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(c10::DeviceIndex device, const CaptureOptions& options) : turn_(std::in_place) {
+    const auto* sibling = static_cast<const CudaGraph*>(options.sibling);
+    const bool shares = sibling && sibling->recording_->pool->stream().device_index() == device;
+    recording_ = std::make_unique<Recording>(shares ? sibling->recording_->pool
+                                                    : std::make_shared<Pool>(device));
+    capture_.emplace(*recording_, options.is_rehearsed);
+  }
+
+  ~CudaGraph() override {
+    capture_.reset();
+    outside_capture([recording = recording_.release()] {
+      const c10::cuda::CUDAGuard guard(recording->pool->stream().device_index());
+      delete recording;
+    });
+  }
+
+  void end_capture() override {
+    const auto leave = c10::make_scope_exit([&] { leave_capture(); });
+    capture_.value().end();
+  }
+
+  void abandon_capture() override {
+    const auto leave = c10::make_scope_exit([&] { leave_capture(); });
+    capture_.value().abandon();
+  }
+
+  std::optional<std::string> find_change() const override {
+    return recording_->footprint.find_change();
+  }
+
+  void disown_inputs() override { recording_->footprint.disown_inputs(); }
+
+  EventPtr replay(c10::function_ref<void()> before, c10::function_ref<void()> after) override {
+    Pool& pool = *recording_->pool;
+    const auto stream = c10::cuda::getCurrentCUDAStream(pool.stream().device_index());
+    pool.begin_use(stream);
+    auto end_use_on_error = c10::make_scope_exit([&] { succeeds([&] { pool.end_use(stream); }); });
+    before();
+    recording_->random_state.prepare_replay();
+    recording_->graph.replay();
+    recording_->footprint.keep_for(stream);
+    after();
+    end_use_on_error.release();
+    return pool.end_use(stream);
+  }
+
+ private:
+  void leave_capture() {
+    capture_.reset();
+    turn_.reset();
+  }
+
+  std::optional<CaptureTurn> turn_;
+  std::unique_ptr<Recording> recording_;
+  std::optional<Capture> capture_;
+};
+
+}  // namespace
+}  // namespace tchk::gpu
+
+std::unique_ptr<tchk::Graph> tchk::runtime::begin_capture(c10::Device device,
+                                                          const CaptureOptions& options) {
+  const c10::DeviceIndex index = gpu::require_gpu(device);
+  refuse_in_capture("starts a capture of its own");
+  // Its first call loads a kernel, which is best kept out of the capture.
+  has_kernels(device);
+  return std::make_unique<gpu::CudaGraph>(index, options);
+}

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+namespace tchk::gpu {
+
+// Frees the scratch that libtorch keeps for cuBLAS's calls on `stream`. The next call makes more.
+void free_workspaces(cudaStream_t stream);
+
+}  // namespace tchk::gpu

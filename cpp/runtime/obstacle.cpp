@@ -1,0 +1,66 @@
+#include "cpp/runtime/obstacle.h"
+
+#include <utility>
+
+namespace tchk {
+namespace {
+
+thread_local std::optional<Obstacle> first_obstacle;
+
+constexpr const char* kWaits = "waits for the GPU";
+constexpr const char* kKeepOnGpu =
+    "keep the value in a GPU tensor, and read it after the replay with to_host";
+constexpr const char* kFixSizes =
+    "use nonzero_padded, masked_select_padded, masked_fill or where, whose sizes do not depend on "
+    "the data";
+constexpr const char* kUploadFirst =
+    "make the tensor on the GPU, or move it there beforehand with to_device";
+
+// What is left of "aten::index_put_" or "tch_kernels::nonzero".
+std::string_view bare(std::string_view op) { return op.substr(op.find("::") + 2); }
+
+const char* usual_fix(std::string_view op) {
+  if (op.empty()) return "do that before or after the replay";
+  for (const std::string_view start : {"nonzero", "argwhere", "where", "masked_select", "index"}) {
+    if (bare(op).substr(0, start.size()) == start) return kFixSizes;
+  }
+  if (bare(op) == "masked_scatter_") return "give it a source as large as its target";
+  return "call it before or after the replay";
+}
+
+}  // namespace
+
+std::string Obstacle::explain(std::string_view op) const {
+  return c10::str(op.empty() ? "a call" : op, " ", reason, ", which a graph cannot do; ",
+                  fix ? fix : usual_fix(op));
+}
+
+std::optional<Obstacle> obstacle_in(const ObservedOp& op) {
+  const auto inputs = op.record.inputs();
+  const auto is_on = [&](size_t position, c10::DeviceType type) {
+    return position < inputs.size() && inputs[position].isTensor() &&
+           inputs[position].toTensor().defined() &&
+           inputs[position].toTensor().device().type() == type;
+  };
+  if (op.name() == "aten::copy_" && is_on(0, at::kCPU) && is_on(1, at::kCUDA)) {
+    return Obstacle{"waits for the GPU to copy a tensor to the CPU", kKeepOnGpu};
+  }
+  if (!is_on(0, at::kCUDA)) return std::nullopt;
+  if (op.name() == "aten::copy_" && is_on(1, at::kCPU)) {
+    return Obstacle{"waits for the GPU to copy a tensor from the CPU", kUploadFirst};
+  }
+  if (op.name() == "aten::_local_scalar_dense") return Obstacle{kWaits, kKeepOnGpu};
+  if (op.name() == "aten::nonzero") return Obstacle{kWaits, kFixSizes};
+  if (op.name().substr(0, 12) == "aten::unique" || op.name().substr(0, 13) == "aten::_unique") {
+    return Obstacle{kWaits, "sort, and compare each element with the one before it"};
+  }
+  return std::nullopt;
+}
+
+void note_obstacle(const Obstacle& obstacle) {
+  if (!first_obstacle) first_obstacle = obstacle;
+}
+
+std::optional<Obstacle> take_obstacle() { return std::exchange(first_obstacle, std::nullopt); }
+
+}  // namespace tchk
