@@ -32,7 +32,7 @@ pub struct Row {
     pub target: Option<f64>,
     /// The share of the floor to reach, for a case that has no target ratio.
     pub floor_target: Option<f64>,
-    /// The most GPU memory to take, as a multiple of the baseline's, for a case with no other target.
+    /// The most GPU memory to take, as a multiple of the baseline's, if there is no other target.
     pub memory_target: Option<f64>,
     /// By how much our time may exceed a target of 1 or less, if not by the usual microsecond.
     pub allowance_ms: Option<f64>,

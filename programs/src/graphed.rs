@@ -55,7 +55,7 @@ fn bytes_taken<R>(mut work: impl FnMut() -> Result<R>) -> Result<u64> {
 }
 
 fn memory_of_shapes(case: Plan, lengths: &[i64]) -> Result<Row> {
-    // Weights in blocks that were cached would leave holes, in which stock temporaries cost nothing.
+    // Weights in cached blocks would leave holes, in which stock temporaries cost nothing.
     memory::empty_cache();
     let model = llama::model();
     let prompts: Vec<_> = lengths.iter().map(|&length| [llama::prompts(1, length)]).collect();

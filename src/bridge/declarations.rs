@@ -312,7 +312,7 @@ unsafe impl Sync for ffi::Stream {}
 // SAFETY: a graph is tied to its thread only while it captures, and `Graph::capture` hands it out
 // only after that.
 unsafe impl Send for ffi::Graph {}
-// SAFETY: a replayer is such a graph, and tensors. It leaves its `Graphed`'s thread only to be dropped.
+// SAFETY: a replayer is such a graph, and tensors. It leaves its thread only to be dropped.
 unsafe impl Send for ffi::Replayer {}
 // SAFETY: as for `Send`. No method is called on it after it has left.
 unsafe impl Sync for ffi::Replayer {}

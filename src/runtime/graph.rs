@@ -41,13 +41,13 @@ impl Graph {
     /// replay reads and writes the same buffers, so give it new input by changing tensors in place.
     /// Shapes and scalars are fixed, and CPU code in `f` does not run again.
     ///
-    /// A stock op can be captured unless it waits or copies pageable memory, and ours each say. Run `f`
-    /// once beforehand, on this thread: libraries cannot start up during a capture, and optimizers
-    /// must have made their state. Where replays are likely to go wrong, as with tch's Adam, this
-    /// prints a warning once. `docs/graphs.md` lists what it sees and what it cannot.
+    /// A stock op can be captured unless it waits or copies pageable memory, and each of ours says
+    /// whether it can. Run `f` once beforehand, on this thread: libraries cannot start up during a
+    /// capture, and optimizers must have made their state. Where replays are likely to go wrong, as
+    /// with tch's Adam, this prints a warning once. `docs/graphs.md` lists what it cannot see.
     ///
-    /// If a graph has been dropped or has failed since the last capture, this first empties libtorch's GPU cache
-    /// to get that graph's memory back, which waits for the GPU.
+    /// If a graph has been dropped or has failed since the last capture, this first empties
+    /// libtorch's GPU cache to get that graph's memory back, which waits for the GPU.
     ///
     /// Captures on different threads take turns. While one is under way, other threads can run ops
     /// and replay graphs, but must not synchronize the whole device.

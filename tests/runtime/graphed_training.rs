@@ -54,8 +54,8 @@ impl Trainer {
 
 type Step<'a> = &'a mut dyn FnMut(&[Tensor]) -> anyhow::Result<Vec<Tensor>>;
 
-/// Runs 60 steps, on batches of two sizes, eagerly and under `Graphed`. `inside` is the function, and
-/// `outside` follows each call.
+/// Runs 60 steps, on batches of two sizes, eagerly and under `Graphed`. `inside` is the function,
+/// and `outside` follows each call.
 fn assert_trains_alike(
     device: Device,
     config: impl OptimizerConfig + Copy,

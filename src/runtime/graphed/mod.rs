@@ -41,8 +41,8 @@ const MOST_WARMING: usize = 256;
 /// function eagerly. The next captures it, and later ones copy the inputs in, replay, and copy the
 /// results out. With no GPU, every call runs the function.
 ///
-/// **After that the function's CPU code no longer runs.** The last three runs must agree in every op
-/// and argument, or later calls are refused. But a change that first comes later, such as a new
+/// **After that the function's CPU code no longer runs.** The last three runs must agree in every
+/// op and argument, or later calls are refused. But a change that first comes later, such as a new
 /// learning rate, cannot be seen: pass it as an input, or call [`clear`](Self::clear).
 ///
 /// The function may update its inputs and the tensors that it closes over in place, draw random
@@ -119,7 +119,7 @@ impl<'f> Graphed<'f> {
         }
     }
 
-    /// Like [`call`](Self::call), but it always runs the function. It is the way on after a refusal.
+    /// Like [`call`](Self::call), but it always runs the function, even after a refusal.
     pub fn call_eagerly(&mut self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let run = run::complete(ffi::begin_eager_run(&raw_all(inputs)), &mut self.function)?;
         Ok(self.results(run.results))

@@ -86,6 +86,15 @@ class Detour final : public torch::cuda::CUDAPluggableAllocator::CUDAPluggableAl
     keep_for_stream(memory, stream);
   }
 
+  // The backend then puts off freeing its older memory, which a capture forbids.
+  void beginAllocateToPool(c10::DeviceIndex device, c10::MempoolId_t pool,
+                           std::function<bool(cudaStream_t)> filter) override {
+    backend_.beginAllocateToPool(device, pool, std::move(filter));
+  }
+  void endAllocateToPool(c10::DeviceIndex device, c10::MempoolId_t pool) override {
+    backend_.endAllocateToPool(device, pool);
+  }
+
   bool initialized() override { return true; }
   std::string name() override { return backend_.name(); }
   void cacheInfo(c10::DeviceIndex device, size_t* largest) override {
@@ -121,13 +130,13 @@ Arena::~Arena() {
   for (void* address : addresses_) give_up(address, &Block::has_arena);
 }
 
-void Arena::begin_serving() {
+Arena::Serving::Serving(Arena& arena) {
   // Never destroyed: a storage keeps its allocator, to resize with.
   static auto* const detour = new Detour;
-  make_current(*detour, this);
+  make_current(*detour, &arena);
 }
 
-void Arena::end_serving() { make_current(backend_allocator(), nullptr); }
+Arena::Serving::~Serving() { make_current(backend_allocator(), nullptr); }
 
 bool Arena::holds(const void* address) const {
   return std::find(addresses_.begin(), addresses_.end(), address) != addresses_.end();

@@ -25,10 +25,15 @@ class Arena {
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
-  // Between these two it serves every stream that is capturing. Only the holder of the CaptureTurn
-  // may call them.
-  void begin_serving();
-  void end_serving();
+  // While this lives, the arena serves every stream that is capturing. It is for the holder of the
+  // CaptureTurn, and outlives the capture.
+  class Serving {
+   public:
+    explicit Serving(Arena& arena);
+    ~Serving();
+    Serving(const Serving&) = delete;
+    Serving& operator=(const Serving&) = delete;
+  };
 
   // The memory is ready once this stream's work is done.
   c10::cuda::CUDAStream stream() const { return stream_.stream; }

@@ -43,10 +43,10 @@ class Capture {
         draws_(recording.random_state),
         stream_guard_(pool_.stream()) {
     Pool::reclaim(/*in_any_case=*/is_rehearsed);
+    if (pool_.arena()) serving_.emplace(*pool_.arena());
     pool_.begin_use(pool_.stream());
     recording_.random_state.begin_capture(
         [&] { recording_.graph.capture_begin(pool_.id(), cudaStreamCaptureModeThreadLocal); });
-    if (pool_.arena()) pool_.arena()->begin_serving();
     observer_.emplace(pool_.stream(), recording_.footprint, is_rehearsed ? nullptr : &hazards_);
   }
 
@@ -77,7 +77,6 @@ class Capture {
   void stop() {
     const std::optional<std::string> fault = observer_->fault();
     observer_.reset();
-    if (pool_.arena()) pool_.arena()->end_serving();
     recording_.footprint.settle(pool_.contents());
     try {
       // An empty graph is no fault.
@@ -133,6 +132,7 @@ class Capture {
   ModeGuard modes_;
   RandomState::Capture draws_;
   c10::cuda::CUDAStreamGuard stream_guard_;
+  std::optional<Arena::Serving> serving_;
   Hazards hazards_;
   std::optional<CaptureObserver> observer_;
 };
