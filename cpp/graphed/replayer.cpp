@@ -10,11 +10,7 @@ namespace {
 
 // The two repeat their elements alike, if at all, and aten refuses to write an element twice.
 void copy_elements(const Tensor& target, const Tensor& source) {
-  if (target.is_contiguous()) {
-    target.copy_(source);
-  } else {
-    unexpanded(target).copy_(unexpanded(source));
-  }
+  unexpanded(target).copy_(unexpanded(source));
 }
 
 }  // namespace

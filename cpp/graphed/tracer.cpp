@@ -14,10 +14,6 @@ std::string in_words(const c10::IValue& value) {
   return is_exact ? short_form.str() : c10::str(value);
 }
 
-bool is_cpu_number(const Tensor& t) {
-  return t.is_cpu() && t.numel() == 1 && t.has_storage() && t.storage().data() != nullptr;
-}
-
 }  // namespace
 
 Tracer::Tracer(TensorPtrs inputs, const Trace* earlier)
@@ -38,7 +34,7 @@ void Tracer::before(const ObservedOp& op) {
 void Tracer::begin_outermost(const ObservedOp& op) {
   trace_.ran_script |= op.is_script();
   ran_backward_ |= is_in_backward();
-  is_in_our_function_ = op.name().rfind("tch_kernels::", 0) == 0;
+  is_in_our_function_ = c10::starts_with(op.name(), "tch_kernels::");
   add_step(std::string(op.name()), op.record.inputs());
   Origins::Op maker = {c10::str(op.name(), " (op ", trace_.steps.size(), ")")};
   op.for_each_input([&](const Tensor& t) {

@@ -16,7 +16,7 @@ Observer* find_following_observer() { return following_observer; }
 
 // Autograd reports these as if they were ops. The ops inside them are the real work.
 bool is_autograds_label(std::string_view name) {
-  return name == "detach_" || name.rfind("autograd::engine", 0) == 0;
+  return name == "detach_" || c10::starts_with(name, "autograd::engine");
 }
 
 template <class Values>

@@ -3,6 +3,7 @@
 
 #include <ATen/record_function.h>
 #include <c10/util/FunctionRef.h>
+#include <c10/util/string_view.h>
 
 #include "cpp/runtime/tensor.h"
 

@@ -22,7 +22,7 @@ std::string_view bare(std::string_view op) { return op.substr(op.find("::") + 2)
 const char* usual_fix(std::string_view op) {
   if (op.empty()) return "do that before or after the replay";
   for (const std::string_view start : {"nonzero", "argwhere", "where", "masked_select", "index"}) {
-    if (bare(op).substr(0, start.size()) == start) return kFixSizes;
+    if (c10::starts_with(bare(op), start)) return kFixSizes;
   }
   if (bare(op) == "masked_scatter_") return "give it a source as large as its target";
   return "call it before or after the replay";
@@ -51,7 +51,7 @@ std::optional<Obstacle> obstacle_in(const ObservedOp& op) {
   }
   if (op.name() == "aten::_local_scalar_dense") return Obstacle{kWaits, kKeepOnGpu};
   if (op.name() == "aten::nonzero") return Obstacle{kWaits, kFixSizes};
-  if (op.name().substr(0, 12) == "aten::unique" || op.name().substr(0, 13) == "aten::_unique") {
+  if (c10::starts_with(op.name(), "aten::unique") || c10::starts_with(op.name(), "aten::_unique")) {
     return Obstacle{kWaits, "sort, and compare each element with the one before it"};
   }
   return std::nullopt;

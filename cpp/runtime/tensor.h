@@ -26,6 +26,10 @@ inline Tensor locked(const WeakTensor& t) { return Tensor(t.lock()); }
 inline const c10::StorageImpl* storage_of(const Tensor& t) {
   return t.has_storage() ? t.storage().unsafeGetStorageImpl() : nullptr;
 }
+// One element in host memory, whose value an op can hand to a kernel.
+inline bool is_cpu_number(const Tensor& t) {
+  return t.is_cpu() && t.numel() == 1 && t.has_storage() && t.storage().data() != nullptr;
+}
 // Whether a backward pass adds to the gradient of `t`.
 inline bool is_parameter(const Tensor& t) { return t.requires_grad() && t.is_leaf(); }
 // Undefined if there is none, or the parameter has been dropped.

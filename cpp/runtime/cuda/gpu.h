@@ -1,6 +1,7 @@
 // Shared by the files that implement cpp/runtime/runtime.h over libtorch's CUDA libraries.
 #pragma once
 
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
@@ -12,6 +13,9 @@ namespace tchk::gpu {
 
 // Throws unless `device` is a GPU, and readies libtorch's CUDA state.
 c10::DeviceIndex require_gpu(c10::Device device);
+
+// libtorch's own allocator, even while a graph's arena stands in for it. CUDA must have started.
+c10::cuda::CUDACachingAllocator::CUDAAllocator& backend_allocator();
 
 bool is_capturing(c10::cuda::CUDAStream stream);
 // Keeps libtorch from reusing GPU memory, once it is freed, before `stream` is done with it.

@@ -1,9 +1,7 @@
 #include <ATen/core/CachingHostAllocator.h>
-#include <c10/cuda/CUDACachingAllocator.h>
 
 #include "cpp/runtime/cuda/contexts.h"
 #include "cpp/runtime/cuda/gpu.h"
-#include "cpp/runtime/cuda/graph/arena.h"
 #include "cpp/runtime/cuda/unpin.h"
 
 namespace tchk::runtime {
@@ -46,7 +44,7 @@ void empty_cache() {
     // This waits first. Left to the calls below, the wait would hold every other thread's up.
     gpu::wait_and_free_retired();
     const gpu::AnyContext context;
-    c10::cuda::CUDACachingAllocator::emptyCache();
+    gpu::backend_allocator().emptyCache();
     at::getHostAllocator(at::kCUDA)->empty_cache();
   });
 }

@@ -39,6 +39,11 @@ c10::DeviceIndex gpu::require_gpu(c10::Device device) {
   return device.index();
 }
 
+c10::cuda::CUDACachingAllocator::CUDAAllocator& gpu::backend_allocator() {
+  static auto* const backend = c10::cuda::CUDACachingAllocator::get();
+  return *backend;
+}
+
 void gpu::keep_for_stream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream) {
   if (!memory) return;
   // The cudaMallocAsync backend warns if the memory was allocated on `stream`, which we cannot

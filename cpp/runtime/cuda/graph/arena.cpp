@@ -121,11 +121,6 @@ void make_current(c10::cuda::CUDACachingAllocator::CUDAAllocator& allocator, Are
 
 }  // namespace
 
-c10::cuda::CUDACachingAllocator::CUDAAllocator& backend_allocator() {
-  static auto* const backend = c10::cuda::CUDACachingAllocator::get();
-  return *backend;
-}
-
 Arena::~Arena() {
   for (void* address : addresses_) give_up(address, &Block::has_arena);
 }

@@ -14,9 +14,6 @@
 
 namespace tchk::gpu {
 
-// libtorch's own allocator, even while an arena stands in for it. CUDA must have started.
-c10::cuda::CUDACachingAllocator::CUDAAllocator& backend_allocator();
-
 class Arena {
  public:
   explicit Arena(c10::DeviceIndex device) : stream_(lease_private_stream(device)) {}

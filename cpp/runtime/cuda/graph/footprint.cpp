@@ -46,7 +46,7 @@ void Footprint::note_scalars(const ObservedOp& op) {
   // A copy from or to pinned memory is a step of the graph, and so sees the value of its time.
   const bool passes_by_value = has_gpu_input && op.name().find("copy") == std::string_view::npos;
   op.for_each_input([&](const Tensor& t) {
-    if (!t.is_cpu() || !t.has_storage() || t.numel() != 1 || !t.storage().data()) return;
+    if (!is_cpu_number(t)) return;
     if (!passes_by_value && runtime::mapped_address(t) != nullptr) return;
     const size_t width = t.element_size();
     scalars_.push_back({weak_storage(t), t.storage_offset() * width, std::string(width, '\0')});

@@ -4,7 +4,6 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include <functional>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "cpp/runtime/observer.h"

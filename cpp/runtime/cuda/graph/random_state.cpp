@@ -21,7 +21,7 @@ class RandomState::Draw : public at::ObserverContext {
  public:
   static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& op) {
     // Other libraries' ops seldom say that they draw.
-    const bool is_foreign = op.operator_name() && std::strncmp(op.name(), "aten::", 6) != 0;
+    const bool is_foreign = op.operator_name() && !c10::starts_with(op.name(), "aten::");
     if (!is_random(op) && !(is_foreign && runtime::is_thread_capturing())) return nullptr;
     return std::make_unique<Draw>();
   }
