@@ -2,10 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::thread;
 
 use anyhow::{Ok, bail};
-use tch::nn::{self, ModuleT, RNN};
 
 use crate::common::*;
 
@@ -21,25 +19,14 @@ on_each_device!(
     sees_new_cpu_state_once_cleared,
     passes_errors_and_panics_on,
     passes_no_gradient_on,
-    runs_inside_another,
-    runs_convolutions_attention_and_recurrence,
-    runs_a_script,
 );
 
-on_gpu!(
-    runs_eagerly_past_its_bound,
-    simply_calls_a_function_on_the_cpu,
-    runs_our_ops_and_installed_ones,
-    follows_a_fork,
-    shares_memory_among_its_graphs,
-    neither_waits_nor_races_when_stalled,
-    serves_from_many_threads,
-);
+on_gpu!(runs_eagerly_past_its_bound, simply_calls_a_function_on_the_cpu,);
 
 /// Enough for a capture and some replays.
 pub const CALLS: i64 = 8;
 
-fn floats(size: &[i64], device: Device) -> Tensor {
+pub fn floats(size: &[i64], device: Device) -> Tensor {
     Tensor::randn(size, (Kind::Float, device))
 }
 
@@ -50,7 +37,7 @@ pub fn assert_graphs(graphed: &Graphed, device: Device, count: usize) {
 
 /// Checks a function with no side effects against its own eager runs, on the inputs of each call.
 #[track_caller]
-fn assert_like_eager(
+pub fn assert_like_eager(
     device: Device,
     f: impl Fn(&[Tensor]) -> Vec<Tensor>,
     mut inputs: impl FnMut() -> Vec<Tensor>,
@@ -271,50 +258,6 @@ fn passes_no_gradient_on(device: Device) {
     assert_graphs(&graphed, device, 1);
 }
 
-fn runs_inside_another(device: Device) {
-    let inner = RefCell::new(Graphed::new(|inputs| Ok(vec![inputs[0].sin()])));
-    let f = |inputs: &[Tensor]| inner.borrow_mut().call(&[&inputs[0].cos()]).unwrap();
-    assert_like_eager(device, f, || vec![floats(&[9], device)]);
-}
-
-fn runs_convolutions_attention_and_recurrence(device: Device) {
-    let weights = nn::VarStore::new(device);
-    let root = weights.root();
-    let vision = nn::seq_t()
-        .add(nn::conv2d(&root / "conv", 3, 8, 3, Default::default()))
-        .add(nn::batch_norm2d(&root / "norm", 8, Default::default()));
-    let lstm = nn::lstm(&root / "lstm", 16, 8, Default::default());
-    let f = |inputs: &[Tensor]| {
-        let x = vision.forward_t(&inputs[0], false);
-        let x = Tensor::scaled_dot_product_attention(
-            &x,
-            &x,
-            &x,
-            None::<Tensor>,
-            0.0,
-            true,
-            None,
-            false,
-        );
-        vec![lstm.seq(&x.flatten(1, 2)).0, x.fft_rfft(None, -1, "backward").conj()]
-    };
-    assert_like_eager(device, f, || vec![floats(&[2, 3, 18, 18], device)]);
-}
-
-fn runs_a_script(device: Device) {
-    let weight = Tensor::randint(9, [4096], (Kind::Float, device));
-    let inputs = || vec![Tensor::randint(9, [4096], (Kind::Float, device))];
-    let mut forward = |inputs: &[Tensor]| vec![((&inputs[0] * 2_i64 + &weight).relu() - 1_i64)];
-    let module =
-        tch::CModule::create_by_tracing("Fused", "forward", &inputs(), &mut forward).unwrap();
-    let mut graphed = Graphed::new(|inputs| Ok(vec![module.forward_ts(inputs)?.neg()]));
-    for _ in 0..CALLS {
-        let inputs = inputs();
-        assert!(graphed.call(&[&inputs[0]]).unwrap()[0].equal(&forward(&inputs)[0].neg()));
-    }
-    assert_graphs(&graphed, device, 1);
-}
-
 fn runs_eagerly_past_its_bound() {
     let mut graphed = Graphed::new(|inputs| Ok(vec![inputs[0].sum(None)])).with_max_graphs(3);
     let lengths = (0..CALLS).flat_map(|_| 1..=5).chain(6..600).chain(1..=5);
@@ -334,99 +277,4 @@ fn simply_calls_a_function_on_the_cpu() {
     for call in 1..=CALLS {
         assert_eq!(values::<i64>(&graphed.call(&[&on(CPU, &[1_i64])]).unwrap()[0]), [call]);
     }
-}
-
-fn runs_our_ops_and_installed_ones() {
-    let f = |inputs: &[Tensor]| {
-        let (x, mask) = (&inputs[0], inputs[0].gt(0));
-        let picked = tk::masked_select_padded(x, &mask, 5000).unwrap();
-        let mixed = tk::where_scalarother(x, &mask, 2.0).unwrap().masked_scatter(&mask, x);
-        let total = tk::count_nonzero(&mask, None).unwrap() + mask.cumsum(0, None);
-        vec![picked.values().shallow_clone(), Tensor::cat(&[&mixed.tr(), &x.tr()], 1), total]
-    };
-    for verifies in [false, true] {
-        tk::install_with(tk::InstallOptions::new().verify(verifies)).unwrap();
-        assert_like_eager(GPU, f, || vec![floats(&[50, 100], GPU)]);
-    }
-}
-
-fn follows_a_fork() {
-    let side = Stream::new(GPU).unwrap();
-    let f = |inputs: &[Tensor]| {
-        let main = Stream::current(GPU).unwrap();
-        side.wait(&main.record().unwrap()).unwrap();
-        let (there, here) = (side.scope(|| inputs[0].mm(&inputs[0])), inputs[0].sin());
-        main.wait(&side.record().unwrap()).unwrap();
-        main.keep_alive(&there).unwrap();
-        vec![there + here]
-    };
-    assert_like_eager(GPU, f, || vec![floats(&[64, 64], GPU)]);
-}
-
-fn shares_memory_among_its_graphs() {
-    let held = || {
-        tk::memory::empty_cache();
-        tk::memory::reserved(GPU).unwrap()
-    };
-    let mut graphed = Graphed::new(|inputs| Ok(vec![inputs[0].repeat([1 << 16]) + 1_i64]));
-    let before = held();
-    for length in (1017..=1024).rev().cycle().take(8 * CALLS as usize) {
-        let x = floats(&[length], GPU);
-        assert!(graphed.call(&[&x]).unwrap()[0].equal(&(x.repeat([1 << 16]) + 1_i64)));
-    }
-    assert_eq!(graphed.graph_count(), 8);
-    // One graph has a temporary and a result of 256 MiB each.
-    assert!(held() - before < 700 << 20, "{} bytes", held() - before);
-    drop(graphed);
-    assert!(held() <= before);
-}
-
-fn neither_waits_nor_races_when_stalled() {
-    let mut graphed = Graphed::new(|inputs| Ok(vec![&inputs[0] + 1_i64]));
-    let inputs = [on(GPU, &[1]), on(GPU, &[5]), on(GPU, &[7, 8])];
-    for x in inputs.iter().cycle().take(3 * CALLS as usize) {
-        graphed.call(&[x]).unwrap();
-    }
-    let streams = [(); 3].map(|()| Stream::new(GPU).unwrap());
-    let stalled =
-        streams[0].scope(|| assert_does_not_wait(|| graphed.call(&[&inputs[0]]).unwrap()));
-    let [same, other] =
-        [1, 2].map(|at| streams[at].scope(|| graphed.call(&[&inputs[at]]).unwrap()));
-    assert!(!streams[2].is_done().unwrap(), "calls that share memory take turns");
-    drop(graphed);
-    assert!(!streams[0].is_done().unwrap(), "dropping waited");
-    synchronize();
-    assert_eq!(values::<i32>(&Tensor::cat(&[&stalled[0], &same[0], &other[0]], 0)), [2, 6, 8, 9]);
-}
-
-fn serves_from_many_threads() {
-    let weight = Tensor::randint(4, [64, 64], (Kind::Float, GPU));
-    synchronize();
-    let serve = |number: i64, weight: Tensor| {
-        // cuDNN's recurrent ops take a lock of their own, and count as random.
-        let vars = nn::VarStore::new(GPU);
-        let gru = nn::gru(vars.root(), 64, 8, Default::default());
-        let f = |x: &Tensor| tch::no_grad(|| gru.seq(&x.matmul(&weight).unsqueeze(1)).0);
-        let mut graphed = Graphed::new(|inputs| Ok(vec![f(&inputs[0]), inputs[0].rand_like()]));
-        let mut last_draw = -1.0;
-        for call in 0..150 {
-            // New shapes keep coming, so that captures and replays overlap.
-            let rows = 1 + (call + number) % (2 + call / 20);
-            let x = Tensor::randint(4, [rows, 64], (Kind::Float, GPU));
-            let results = graphed.call(&[&x]).unwrap();
-            assert!(results[0].equal(&f(&x)));
-            let draw = results[1].sum(Kind::Double).double_value(&[]);
-            assert_ne!(std::mem::replace(&mut last_draw, draw), draw);
-        }
-        assert!(graphed.graph_count() >= 6);
-    };
-    thread::scope(|scope| {
-        for number in 0..6 {
-            let weight = weight.shallow_clone();
-            scope.spawn(move || {
-                let stream = if number < 2 { Stream::current(GPU) } else { Stream::new(GPU) };
-                stream.unwrap().scope(|| serve(number, weight));
-            });
-        }
-    });
 }
