@@ -25,6 +25,7 @@
 //! | filter without stalling the CPU | [`nonzero_padded`], [`masked_select_padded`] |
 //! | move part of a tensor across PCIe | [`masked_copy_`], [`copy_rows_`], [`changes`] |
 //! | overlap copies with other work | [`to_host`], [`to_device`], [`HostTensor`] |
+//! | train with a fused optimizer, in mixed precision | [`Optimizer`], [`autocast`], [`set_tf32`] |
 //! | run a small-batch model or a training step as one launch | [`Graphed`] |
 //! | order, time and replay GPU work | [`Stream`], [`Event`], [`Graph`] |
 //! | see what is going on | [`profile`], [`op_stats`], [`diagnose`], [`set_sync_debug_mode`], [`memory`] |
@@ -59,6 +60,7 @@ mod ops;
 mod profile;
 mod runtime;
 mod stats;
+mod train;
 mod transfer;
 
 pub use tch;
@@ -69,6 +71,7 @@ pub use crate::ops::*;
 pub use crate::profile::{OpProfile, Profile, profile};
 pub use crate::runtime::*;
 pub use crate::stats::{DeclineReason, OpCalls, OpStats, Stats, op_stats, process_stats, stats};
+pub use crate::train::*;
 pub use crate::transfer::*;
 
 /// Compiles the examples in the manual.

@@ -9,12 +9,15 @@
 #include "cpp/core/outcome.h"
 #include "cpp/core/profiler.h"
 #include "cpp/graphed/run.h"
+#include "cpp/ops/optim/optimizer.h"
+#include "cpp/runtime/modes.h"
 #include "cpp/runtime/runtime.h"
 #include "rust/cxx.h"
 
 namespace tchk::bridge {
 
 // Defined by declarations.rs.
+struct ConfigArg;
 struct CudaFacts;
 struct Finished;
 struct OpCounts;
@@ -108,6 +111,22 @@ Verdict judge(const graphed::Trace& trace, const TracePtr& earlier);
 bool can_capture_with(const graphed::Trace& rehearsal, TensorsArg inputs);
 bool can_replay_with(const graphed::Replayer& replayer, TensorsArg inputs);
 Queued replay_call(const graphed::Replayer& replayer, TensorsArg inputs);
+
+// train.cpp. A negative group stands for all.
+std::unique_ptr<optim::Optimizer> new_optimizer(const ConfigArg& config, double lr, int64_t device);
+void add_variable(optim::Optimizer& optimizer, rust::Str name, const Tensor& weight, size_t group);
+void change_setting(optim::Optimizer& optimizer, optim::Setting setting, int64_t group,
+                    double value);
+void clip_gradients(optim::Optimizer& optimizer, optim::ClipKind clip, double max);
+void step(optim::Optimizer& optimizer, optim::ClipKind clip, double max);
+BoxedTensor grad_norm(const optim::Optimizer& optimizer);
+// This comes first in a save or a load, and announces their wait.
+BoxedTensor settings_of(const optim::Optimizer& optimizer);
+BoxedTensors state_of(optim::Optimizer& optimizer, size_t variable, bool made);
+// The same for all handles of one tensor.
+size_t identity(const Tensor& t);
+std::unique_ptr<AutocastGuard> begin_autocast(int32_t kind);
+void set_tf32(bool is_allowed);
 
 // install.cpp
 rust::Vec<OverrideName> override_names();

@@ -47,7 +47,8 @@ std::string Trace::objection(const Trace* earlier) const {
   if (difference.empty()) return {};
   return difference +
          ", and a graph would freeze it; pass what changes as an input, keep it in a GPU tensor "
-         "that is updated in place, or leave that code out of the function, as tch's Adam must be";
+         "that is updated in place, or leave that code out of the function; tch's Adam counts its "
+         "steps on the CPU, so use tch_kernels::Optimizer in its place";
 }
 
 }  // namespace tchk::graphed

@@ -30,4 +30,19 @@ ModeGuard::~ModeGuard() {
   while (autocast_depth() > autocast_depth_) at::autocast::decrement_nesting();
 }
 
+AutocastGuard::AutocastGuard(c10::ScalarType dtype)
+    : was_enabled_(at::autocast::is_autocast_enabled(at::kCUDA)),
+      dtype_(at::autocast::get_autocast_dtype(at::kCUDA)),
+      cached_casts_(at::autocast::is_autocast_cache_enabled()) {
+  at::autocast::set_autocast_enabled(at::kCUDA, dtype != at::kFloat);
+  if (dtype != at::kFloat) at::autocast::set_autocast_dtype(at::kCUDA, dtype);
+  at::autocast::set_autocast_cache_enabled(false);
+}
+
+AutocastGuard::~AutocastGuard() {
+  at::autocast::set_autocast_enabled(at::kCUDA, was_enabled_);
+  at::autocast::set_autocast_dtype(at::kCUDA, dtype_);
+  at::autocast::set_autocast_cache_enabled(cached_casts_);
+}
+
 }  // namespace tchk

@@ -31,6 +31,23 @@ class ModeGuard {
   bool keeps_changes_ = false;
 };
 
+// Has this thread's CUDA ops autocast to `dtype` while it lives, or not at all for f32.
+//
+// It turns autocast's cache off. libtorch has one for the process, keyed by the weight alone, so it
+// can hold a cast to another dtype, or of the weight before its last update.
+class AutocastGuard {
+ public:
+  explicit AutocastGuard(c10::ScalarType dtype);
+  ~AutocastGuard();
+  AutocastGuard(const AutocastGuard&) = delete;
+  AutocastGuard& operator=(const AutocastGuard&) = delete;
+
+ private:
+  bool was_enabled_;
+  c10::ScalarType dtype_;
+  bool cached_casts_;
+};
+
 // Keeps backward passes off autograd's own threads while it lives.
 class BackwardOnThisThread {
  public:

@@ -52,6 +52,8 @@ constexpr int kGpuLineBytes = 128;
 // The host's cache line. Host memory takes a write of less no faster than a whole one.
 constexpr int kHostLineBytes = 64;
 constexpr int kHostLineChunks = kHostLineBytes / kChunkBytes;
+// Of one launch. Older GPUs and drivers take no more.
+constexpr size_t kMostArgumentBytes = 4096;
 
 // The bytes of one element, repeated to fill a chunk.
 struct Pattern {

@@ -1,4 +1,4 @@
-// Every number that was chosen by timing. None of them changes a result.
+// Every number that was chosen by timing. None changes a result, unless its comment says so.
 //
 // The comment after each names the card that it was measured on. "Hopper" is an H100 or an H200,
 // which differ only in their memory. A number about filling the GPU is a function of the device's
@@ -252,6 +252,14 @@ constexpr int kBlocksToWriteHost = 6;  // H200
 // Writes that fill PCIe queue up inside the GPU and slow every other kernel by half. This many
 // blocks stay just short of that.
 constexpr int kBlocksToWriteHostInBackground = 3;  // Hopper
+
+// ---- optim ----
+
+// These three also fix the order of a norm's sums, and so its last bit.
+constexpr int kOptimTile = 4096;         // H100
+constexpr int kNormThreads = 128;        // H100
+constexpr int kNormTotalThreads = 1024;  // H100
+constexpr int kStepThreads = 256;        // H100
 
 // ---- transfer: on the GPU ----
 

@@ -6,9 +6,6 @@
 
 namespace tchk::kernels {
 
-// Older GPUs and drivers take no more.
-constexpr size_t kMostArgumentBytes = 4096;
-
 // The arguments of one launch. Its work is numbered, and each part has a range of the numbers.
 template <class Plan, int MostParts>
 struct Batch {

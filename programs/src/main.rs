@@ -1,7 +1,8 @@
-//! Whole programs in stock tch calls, with and without `install`, and under `Graphed`.
-//! docs/benchmarks.md gives the method.
+//! Whole programs in stock tch calls, with and without `install`, under `Graphed`, and with
+//! `Optimizer`. docs/benchmarks.md gives the method.
 
 mod bert;
+mod fused_adamw;
 mod gpt2;
 mod graph_convolution;
 mod graphed;
@@ -12,6 +13,7 @@ mod llama;
 #[path = "../../benches/speed/report.rs"]
 mod report;
 mod swin;
+mod training;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -140,6 +142,7 @@ fn main() -> Result<()> {
         }
     }
     graphed::run(&mut bench);
+    training::run(&mut bench);
     // The profiler leaves launches slower, so it comes after all the timing.
     for (name, step) in steps.iter().filter(|_| arguments.profile) {
         println!("{name}, on aten alone\n{}\n", tch_kernels::profile(step)?.1);

@@ -65,6 +65,53 @@ pub(crate) mod ffi {
         objection: String,
     }
 
+    #[derive(Debug)]
+    #[namespace = "tchk::kernels"]
+    #[repr(u8)]
+    enum Algorithm {
+        #[cxx_name = "kSgd"]
+        Sgd,
+        #[cxx_name = "kAdam"]
+        Adam,
+        #[cxx_name = "kAdamW"]
+        AdamW,
+    }
+
+    #[namespace = "tchk::kernels"]
+    #[repr(u8)]
+    enum ClipKind {
+        #[cxx_name = "kNone"]
+        None,
+        #[cxx_name = "kValue"]
+        Value,
+        #[cxx_name = "kNorm"]
+        Norm,
+    }
+
+    #[namespace = "tchk::optim"]
+    #[repr(u8)]
+    enum Setting {
+        #[cxx_name = "kLr"]
+        Lr,
+        #[cxx_name = "kMomentum"]
+        Momentum,
+        #[cxx_name = "kWeightDecay"]
+        WeightDecay,
+    }
+
+    /// Adam's `momentum` is its beta1. What an algorithm lacks is zero.
+    #[derive(Clone, Copy, Debug)]
+    struct ConfigArg {
+        algorithm: Algorithm,
+        momentum: f64,
+        weight_decay: f64,
+        dampening: f64,
+        nesterov: bool,
+        beta2: f64,
+        eps: f64,
+        amsgrad: bool,
+    }
+
     struct Tally {
         kernel_calls: u64,
         fallbacks: u64,
@@ -267,6 +314,38 @@ pub(crate) mod ffi {
         fn is_current(self: &Replayer) -> Result<bool>;
         fn replay_call(replayer: &Replayer, inputs: &[TensorArg]) -> Result<Queued>;
 
+        #[namespace = "tchk::optim"]
+        type Optimizer;
+        fn new_optimizer(config: &ConfigArg, lr: f64, device: i64) -> Result<UniquePtr<Optimizer>>;
+        fn add_variable(
+            optimizer: Pin<&mut Optimizer>,
+            name: &str,
+            weight: &Tensor,
+            group: usize,
+        ) -> Result<()>;
+        fn groups(self: &Optimizer) -> usize;
+        fn zero_grad(self: &Optimizer) -> Result<()>;
+        fn change_setting(
+            optimizer: Pin<&mut Optimizer>,
+            setting: Setting,
+            group: i64,
+            value: f64,
+        ) -> Result<()>;
+        fn use_momentum(self: Pin<&mut Optimizer>) -> Result<()>;
+        fn clip_gradients(optimizer: Pin<&mut Optimizer>, clip: ClipKind, max: f64) -> Result<()>;
+        fn step(optimizer: Pin<&mut Optimizer>, clip: ClipKind, max: f64) -> Result<()>;
+        fn grad_norm(optimizer: &Optimizer) -> Result<UniquePtr<Tensor>>;
+        fn settings_of(optimizer: &Optimizer) -> Result<UniquePtr<Tensor>>;
+        fn state_of(
+            optimizer: Pin<&mut Optimizer>,
+            variable: usize,
+            made: bool,
+        ) -> Result<UniquePtr<CxxVector<Tensor>>>;
+
+        #[namespace = "tchk"]
+        type AutocastGuard;
+        fn begin_autocast(kind: i32) -> Result<UniquePtr<AutocastGuard>>;
+
         fn allocated_bytes(device: i64) -> Result<u64>;
         fn reserved_bytes(device: i64) -> Result<u64>;
         fn free_bytes(device: i64) -> Result<u64>;
@@ -280,9 +359,15 @@ pub(crate) mod ffi {
         fn start_profiler() -> Result<UniquePtr<Profiler>>;
         fn save_profile(profiler: Pin<&mut Profiler>, path: &[u8]) -> Result<()>;
 
-        // Has cxx check that the two sides number the reasons alike.
+        // Has cxx check that the two sides number the variants alike.
         #[namespace = "tchk"]
         type Decline;
+        #[namespace = "tchk::kernels"]
+        type Algorithm;
+        #[namespace = "tchk::kernels"]
+        type ClipKind;
+        #[namespace = "tchk::optim"]
+        type Setting;
 
         // These cannot throw.
         fn prepare_to_drop(host: &Tensor, last: &SharedPtr<Event>);
@@ -290,6 +375,8 @@ pub(crate) mod ffi {
         fn allow_exit();
         fn empty_cache();
         fn set_sync_debug_mode(mode: u8);
+        fn set_tf32(is_allowed: bool);
+        fn identity(t: &Tensor) -> usize;
         fn kind_code(t: &Tensor) -> i32;
         fn override_names() -> Vec<OverrideName>;
         fn uninstall();
@@ -316,3 +403,5 @@ unsafe impl Send for ffi::Graph {}
 unsafe impl Send for ffi::Replayer {}
 // SAFETY: as for `Send`. No method is called on it after it has left.
 unsafe impl Sync for ffi::Replayer {}
+// SAFETY: an optimizer holds only tensors and numbers, and tensors may change threads.
+unsafe impl Send for ffi::Optimizer {}

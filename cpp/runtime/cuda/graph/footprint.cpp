@@ -16,13 +16,20 @@ std::string moved(const Parts&... which) {
                   " has moved, by a resize or by taking another tensor's data; capture again");
 }
 
+const void* address_of_gradient(const WeakTensor& parameter) {
+  const Tensor gradient = gradient_of(parameter);
+  return gradient.has_storage() ? gradient.storage().data() : nullptr;
+}
+
 }  // namespace
 
 void Footprint::note_inputs(const ObservedOp& op) {
   if (op.only_detaches()) return;
   // What an op first hands to another is its own result or temporary, or else a library keeps it.
   op.for_each_input([&](const Tensor& t) { note(t, /*may_be_new=*/op.outer_ops > 0); });
-  if (op.is_outermost()) note_scalars(op);
+  if (!op.is_outermost()) return;
+  note_scalars(op);
+  note_gradients(op);
 }
 
 void Footprint::note_outputs(const ObservedOp& op) {
@@ -53,8 +60,20 @@ void Footprint::note_scalars(const ObservedOp& op) {
   });
 }
 
+void Footprint::note_gradients(const ObservedOp& op) {
+  ran_backward_ |= is_in_backward();
+  if (!c10::starts_with(op.name(), "tch_kernels::Optimizer::")) return;
+  op.for_each_input([&](const Tensor& t) {
+    if (is_parameter(t)) gradients_.push_back({weak(t), address_of_gradient(weak(t))});
+  });
+}
+
 void Footprint::settle(const std::function<bool(const void*)>& is_in_pool) {
   seen_ = {};
+  // A backward pass in the graph makes some gradients itself, and decides which weights get none.
+  erase_where(gradients_, [&](const Gradient& gradient) {
+    return gradient.address ? is_in_pool(gradient.address) : ran_backward_;
+  });
   erase_where(buffers_, [](const Buffer& buffer) {
     const auto storage = buffer.storage.lock();
     return !storage || storage->data() == nullptr;
@@ -109,6 +128,13 @@ std::optional<std::string> Footprint::find_change() const {
       return moved("the storage that now has ", storage->nbytes(), " bytes");
     }
   }
+  for (const Gradient& gradient : gradients_) {
+    if (address_of_gradient(gradient.parameter) != gradient.address) {
+      return "the optimizer in the graph reads the gradients that the weights had in the capture, "
+             "but one has been dropped, replaced or added; capture zero_grad and the backward pass "
+             "with the step, or zero the gradients in place";
+    }
+  }
   for (const Scalar& scalar : scalars_) {
     const auto storage = scalar.storage.lock();
     if (storage && scalar.present_bytes(*storage) != scalar.bytes) {
@@ -125,6 +151,8 @@ void Footprint::disown_inputs() {
   // Host tensors that have now ended were only there to give kernels their values.
   erase_where(buffers_, [](const Buffer& at) { return !at.is_on_gpu && at.storage.expired(); });
   erase_where(handles_, [](const Handle& handle) { return handle.tensor.expired(); });
+  // `Graphed` itself brings the gradients of a function that trains to where the graph reads them.
+  if (ran_backward_) gradients_.clear();
   owns_inputs_ = false;
 }
 

@@ -49,14 +49,25 @@ class Footprint {
     }
   };
 
+  // What our optimizer found as a weight's gradient, which may be none. Eager code would look again
+  // in each step.
+  struct Gradient {
+    WeakTensor parameter;
+    // Null for none.
+    const void* address;
+  };
+
   // A tensor that `may_be_new` is not kept alive, so that the capture can reuse its memory.
   void note(const Tensor& t, bool may_be_new);
   void note_scalars(const ObservedOp& op);
+  void note_gradients(const ObservedOp& op);
 
   std::unordered_set<const void*> seen_;
   std::vector<Buffer> buffers_;
   std::vector<Handle> handles_;
   std::vector<Scalar> scalars_;
+  std::vector<Gradient> gradients_;
+  bool ran_backward_ = false;
   std::vector<c10::Storage> owned_;
   // Sparse tensors and the like, which own their buffers indirectly.
   std::vector<Tensor> owned_opaque_;

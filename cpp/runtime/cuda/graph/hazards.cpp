@@ -81,8 +81,8 @@ std::optional<std::string> Hazards::judge(const std::vector<c10::Storage>& outpu
   }
   if (steps_adam_) {
     TORCH_WARN_ONCE("Graph::capture: tch keeps Adam's step count and learning rate on the CPU, so ",
-                    "replays use those of the captured step, and train wrongly. Capture only the ",
-                    "forward and backward passes, and step the optimizer after each replay.");
+                    "replays use those of the captured step, and train wrongly. Use ",
+                    "tch_kernels::Optimizer in its place, or step it after each replay.");
   }
   if (!uncaptured_op_.empty()) {
     TORCH_WARN_ONCE("Graph::capture: ", uncaptured_op_, " ran on a stream that is not part of the ",

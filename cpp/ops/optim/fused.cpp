@@ -1,0 +1,122 @@
+#include "cpp/ops/optim/fused.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include "cpp/core/dispatcher.h"
+#include "cpp/ops/map/engine.h"
+
+namespace tchk::optim {
+namespace {
+
+Outcome<> covers(const Variable& variable, c10::Device device) {
+  const Tensor &weight = variable.weight, &gradient = variable.gradient();
+  TCHK_TRY(share_gpu({&weight, &gradient}));
+  if (weight.device() != device) return Decline::kDevice;
+  TCHK_TRY(store_their_values({&weight, &gradient}));
+  const at::ScalarType dtype = weight.scalar_type();
+  const bool is_float = dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
+  if (!is_float || gradient.scalar_type() != dtype) return Decline::kDtype;
+  return ok_if(weight.is_non_overlapping_and_dense() && have_same_strides(weight, gradient),
+               Decline::kLayout);
+}
+
+// Which variables share memory with another, as tied weights do. They must be updated in turn.
+std::vector<bool> find_overlaps(Variables variables) {
+  struct Span {
+    uintptr_t start, end;
+    size_t variable;
+  };
+  std::vector<Span> spans;
+  for (size_t i = 0; i < variables.size(); ++i) {
+    for (const Tensor* t : {&variables[i]->weight, &variables[i]->gradient()}) {
+      const uintptr_t start = kernels::address_of(t->const_data_ptr());
+      const size_t bytes =
+          at::detail::computeStorageNbytes(t->sizes(), t->strides(), t->element_size());
+      spans.push_back({start, start + bytes, i});
+    }
+  }
+  std::sort(spans.begin(), spans.end(),
+            [](const Span& a, const Span& b) { return a.start < b.start; });
+
+  std::vector<bool> overlaps(variables.size());
+  Span furthest = {};
+  for (const Span& span : spans) {
+    if (span.start < furthest.end) overlaps[span.variable] = overlaps[furthest.variable] = true;
+    if (span.end > furthest.end) furthest = span;
+  }
+  return overlaps;
+}
+
+}  // namespace
+
+Division divide(Variables variables, c10::Device device) {
+  const std::vector<bool> overlaps = find_overlaps(variables);
+  Division division;
+  for (size_t i = 0; i < variables.size(); ++i) {
+    Outcome<> covered = covers(*variables[i], device);
+    if (covered && overlaps[i]) covered = Decline::kOverlap;
+    (covered ? division.fused : division.stock).push_back(variables[i]);
+    if (!covered && !division.reason) division.reason = covered.reason();
+  }
+  return division;
+}
+
+FusedVariables::FusedVariables(Variables variables, const Tensor& settings)
+    : variables_(variables), launch_(settings.device()) {
+  const auto* all_settings = static_cast<const kernels::Settings*>(launch_.read(settings));
+  std::vector<kernels::Variable> rows(variables.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const Variable& variable = *variables[i];
+    kernels::Variable& row = rows[i];
+    row.weight = launch_.write(variable.weight);
+    row.gradient = launch_.write(variable.gradient());
+    if (const State& state = *variable.state; state.steps.defined() && state.steps.is_cuda()) {
+      row.steps = launch_.write_as<int64_t>(state.steps);
+      for (size_t b = 0; b < state.buffers.size(); ++b) {
+        row.buffers[b] = launch_.write_as<float>(state.buffers[b]);
+      }
+    }
+    row.settings = all_settings + variable.row;
+    row.elements = variable.weight.numel();
+    row.end_tile = table_.tiles += kernels::tiles_of(row.elements);
+    row.dtype = kernel_dtype(variable.weight.scalar_type()).value();
+  }
+  auto* table = scratch<kernels::Variable>(rows.size());
+  upload(table, rows);
+  table_.variables = table;
+  table_.count = rows.size();
+}
+
+void FusedVariables::upload(kernels::Variable* table, const std::vector<kernels::Variable>& rows) {
+  if (rows.size() <= kernels::kVariablesInLaunch || runtime::is_capturing(launch_.device())) {
+    return runtime::check(kernels::write_table(table, rows.data(), rows.size(), launch_.stream()));
+  }
+  const Tensor pinned = pinned_empty(rows.size() * sizeof(kernels::Variable), at::kByte);
+  std::memcpy(pinned.mutable_data_ptr(), rows.data(), pinned.nbytes());
+  launch_.adopt_snapshot(pinned);
+  const auto* mapped = static_cast<const kernels::Variable*>(launch_.read(pinned));
+  runtime::check(kernels::fetch_table(table, mapped, rows.size(), launch_.stream()));
+  launch_.record();
+}
+
+void FusedVariables::write_gradient_norm(const Tensor& norm) {
+  runtime::check(kernels::gradient_norm(launch_.write_as<float>(norm), table_,
+                                        scratch<float>(table_.tiles), launch_.stream()));
+  bump_version(norm);
+}
+
+void FusedVariables::clip(const Clip& clip) {
+  runtime::check(kernels::clip_gradients(table_, clip, launch_.stream()));
+  for (const Variable* variable : variables_) bump_version(variable->gradient());
+}
+
+void FusedVariables::step(const Rule& rule, size_t buffers, const Clip& clip) {
+  runtime::check(kernels::step(table_, rule, buffers, clip, scratch<kernels::Factors>(table_.count),
+                               launch_.stream()));
+  for (const Variable* variable : variables_) {
+    bump_version(variable->weight);
+    if (clip.kind != ClipKind::kNone) bump_version(variable->gradient());
+  }
+}
+
+}  // namespace tchk::optim

@@ -1,0 +1,42 @@
+// A step by our kernels, which take all the variables of one GPU at once.
+#pragma once
+
+#include "cpp/core/launch.h"
+#include "cpp/ops/optim/variable.h"
+
+namespace tchk::optim {
+
+// Variables that have a gradient, by who updates them.
+struct Division {
+  std::vector<const Variable*> fused;
+  std::vector<const Variable*> stock;
+  // Why the first of `stock` is there.
+  std::optional<Decline> reason;
+};
+
+// The kernels run on `device`, which has the settings.
+Division divide(Variables variables, c10::Device device);
+
+// A table of variables on the GPU. Its methods queue work on the current stream.
+class FusedVariables {
+ public:
+  // `variables` is not empty, and outlives this.
+  FusedVariables(Variables variables, const Tensor& settings);
+
+  void write_gradient_norm(const Tensor& norm);
+  void clip(const Clip& clip);
+  void step(const Rule& rule, size_t buffers, const Clip& clip);
+
+ private:
+  template <class T>
+  T* scratch(size_t count) {
+    return static_cast<T*>(launch_.scratch(count * sizeof(T)));
+  }
+  void upload(kernels::Variable* table, const std::vector<kernels::Variable>& rows);
+
+  Variables variables_;
+  Launch launch_;
+  kernels::Table table_ = {};
+};
+
+}  // namespace tchk::optim

@@ -1,0 +1,157 @@
+#include "cpp/ops/optim/optimizer.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/GradMode.h>
+
+#include "cpp/ops/optim/fused.h"
+#include "cpp/ops/optim/stock.h"
+
+namespace tchk::optim {
+namespace {
+
+constexpr int64_t kSettingsInRow = sizeof(kernels::Settings) / sizeof(double);
+
+size_t first_buffers(const Rule& rule, const kernels::Settings& settings) {
+  if (rule.algorithm == Algorithm::kSgd) return settings.momentum != 0;
+  return rule.amsgrad ? 3 : 2;
+}
+
+// Writes the norm of all gradients, and returns it with the precision of the widest.
+Tensor take_norm(const Tensor& norm, std::optional<FusedVariables>& fused, Variables others) {
+  if (fused) {
+    fused->write_gradient_norm(norm);
+  } else {
+    norm.zero_();
+  }
+  if (others.empty()) return norm;
+  std::vector<Tensor> parts = {norm};
+  for (const Variable* variable : others) {
+    parts.push_back(stock::gradient_norm(*variable).to(norm.device()));
+  }
+  const Tensor total = at::linalg_vector_norm(at::stack(parts));
+  norm.copy_(total);
+  return total;
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const Rule& rule, const kernels::Settings& settings, c10::Device device)
+    : rule_(rule), buffers_(first_buffers(rule, settings)) {
+  runtime::refuse_in_capture("makes an optimizer");
+  norm_ = at::zeros({}, at::device(device).dtype(at::kFloat));
+  // Filled in place, since an upload would wait.
+  settings_ = at::empty({2, kSettingsInRow}, at::device(device).dtype(at::kDouble));
+  set(Setting::kLr, std::nullopt, settings.lr);
+  set(Setting::kMomentum, std::nullopt, settings.momentum);
+  set(Setting::kWeightDecay, std::nullopt, settings.weight_decay);
+}
+
+// A graph that has captured a step sees that the table has moved, and so is not replayed.
+void Optimizer::move_settings(const Tensor& table) {
+  keep_for_current_stream(settings_);
+  settings_.set_data(table);
+}
+
+void Optimizer::add(std::string name, const Tensor& weight, size_t group) {
+  if (group >= groups()) {
+    runtime::refuse_in_capture("adds a group to an optimizer");
+    const int64_t missing = group + 1 - groups();
+    move_settings(at::cat({settings_, settings_[0].expand({missing, kSettingsInRow})}));
+  }
+  std::shared_ptr<State>& state = states_[weight.unsafeGetTensorImpl()];
+  if (!state) state = std::make_shared<State>();
+  variables_.push_back({name, name + ".grad()", weight, static_cast<int64_t>(group) + 1, state});
+}
+
+void Optimizer::zero_grad() const {
+  for (const Variable& variable : variables_) {
+    Tensor& gradient = variable.weight.mutable_grad();
+    // As libtorch does. This op is how `Graphed` learns that the gradient is dropped.
+    if (gradient.defined() && !gradient.is_view()) gradient.detach_();
+    gradient.reset();
+  }
+}
+
+void Optimizer::set(Setting setting, std::optional<size_t> group, double value) const {
+  const Tensor column = settings_.select(1, static_cast<int64_t>(setting));
+  (group ? column[*group + 1] : column).fill_(value);
+}
+
+void Optimizer::use_momentum() {
+  if (buffers_ > 0) return;
+  runtime::refuse_in_capture("gives SGD its first momentum");
+  move_settings(settings_.clone());
+  buffers_ = 1;
+}
+
+std::vector<Tensor> Optimizer::state_of(size_t index, bool made) {
+  const Variable& variable = variables_.at(index);
+  const State& state = *variable.state;
+  if (made || state.steps.defined()) fit_state(variable, buffers_);
+  if (!state.steps.defined()) return {};
+  std::vector<Tensor> tensors = {state.steps};
+  for (const Tensor& buffer : state.buffers) tensors.push_back(as_real(buffer));
+  return tensors;
+}
+
+std::vector<const Variable*> Optimizer::variables_with_gradients() const {
+  std::vector<const Variable*> found;
+  for (const Variable& variable : variables_) {
+    if (variable.gradient().defined()) found.push_back(&variable);
+  }
+  return found;
+}
+
+std::vector<const Tensor*> Optimizer::prepare(const Task& task) {
+  const c10::Device home = (variables_.empty() ? settings_ : variables_[0].weight).device();
+  const std::vector<const Variable*> active = variables_with_gradients();
+  for (const Variable* variable : active) {
+    check_variable(*variable, task.clip != ClipKind::kNone);
+    if (variable->weight.is_cpu()) runtime::refuse_in_capture("trains a variable on the CPU");
+    if (variable->weight.is_cpu() != home.is_cpu()) runtime::announce_wait();
+  }
+  if (settings_.device() != home) {
+    runtime::announce_wait();
+    norm_ = norm_.to(home);
+    move_settings(settings_.to(home));
+  }
+
+  std::vector<const Tensor*> operands = {&settings_, &norm_};
+  for (const Variable& variable : variables_) operands.push_back(&variable.weight);
+  for (const Variable* variable : active) {
+    operands.push_back(&variable->gradient());
+    if (!task.steps || buffers_ == 0) continue;
+    fit_state(*variable, buffers_);
+    operands.push_back(&variable->state->steps);
+    for (const Tensor& buffer : variable->state->buffers) operands.push_back(&buffer);
+  }
+  return operands;
+}
+
+void Optimizer::run(const Task& task) const {
+  const c10::NoGradGuard unrecorded;
+  const Division division = divide(variables_with_gradients(), settings_.device());
+  if (division.reason || !division.fused.empty()) Call::count(division.reason);
+  std::optional<FusedVariables> fused;
+  if (!division.fused.empty()) fused.emplace(division.fused, settings_);
+
+  const bool needs_norm = task.clip == ClipKind::kNorm;
+  const Tensor norm = needs_norm ? take_norm(norm_, fused, division.stock) : Tensor();
+  if (fused) {
+    const Clip clip = {task.clip, static_cast<float>(task.max), norm_.const_data_ptr<float>()};
+    task.steps ? fused->step(rule_, buffers_, clip) : fused->clip(clip);
+  }
+  for (const Variable* variable : division.stock) {
+    if (task.clip == ClipKind::kValue) stock::clip_by_value(*variable, task.max);
+    if (task.clip == ClipKind::kNorm) stock::clip_by_norm(*variable, task.max, norm);
+  }
+  for (const Variable* variable : division.stock) {
+    if (task.steps) stock::step(*variable, rule_, settings_);
+  }
+}
+
+}  // namespace tchk::optim

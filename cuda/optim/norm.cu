@@ -1,0 +1,55 @@
+// Each tile's squares are summed in f32, and those sums in f64. There are no atomics, so the norm
+// is the same on every run.
+#include <cub/block/block_reduce.cuh>
+
+#include "cuda/optim/tile.cuh"
+
+namespace tchk::kernels {
+namespace {
+
+using tuning::kNormThreads;
+using tuning::kNormTotalThreads;
+
+template <class Codec>
+__device__ __forceinline__ float squares_of_thread(const Tile& tile) {
+  constexpr int kSlots = tuning::kOptimTile / (kNormThreads * kSlotElements);
+  Slot<Codec> slots[kSlots];
+#pragma unroll
+  for (int s = 0; s < kSlots; ++s) {
+    slots[s] = {tile.variable.gradient, tile, int(s * kNormThreads + threadIdx.x) * kSlotElements};
+  }
+  float sum = 0;
+#pragma unroll
+  for (const Slot<Codec>& slot : slots) {
+#pragma unroll
+    for (int i = 0; i < kSlotElements; ++i) sum = fmaf(slot[i], slot[i], sum);
+  }
+  return sum;
+}
+
+__global__ void __launch_bounds__(kNormThreads) sum_squares(float* partials, Table table) {
+  const Tile tile(table, blockIdx.x);
+  const float mine =
+      tile.with_codec([&](auto codec) { return squares_of_thread<decltype(codec)>(tile); });
+  const float sum = cub::BlockReduce<float, kNormThreads>().Sum(mine);
+  if (threadIdx.x == 0) partials[blockIdx.x] = sum;
+}
+
+__global__ void __launch_bounds__(kNormTotalThreads)
+    root_of_total(float* norm, const float* partials, uint32_t count) {
+  double mine = 0;
+#pragma unroll 8
+  for (uint32_t at = threadIdx.x; at < count; at += kNormTotalThreads) mine += partials[at];
+  const double total = cub::BlockReduce<double, kNormTotalThreads>().Sum(mine);
+  if (threadIdx.x == 0) *norm = sqrt(total);
+}
+
+}  // namespace
+
+Status gradient_norm(float* norm, const Table& table, float* partials, Stream stream) {
+  sum_squares<<<table.tiles, kNormThreads, 0, stream>>>(partials, table);
+  root_of_total<<<1, kNormTotalThreads, 0, stream>>>(norm, partials, table.tiles);
+  return launched();
+}
+
+}  // namespace tchk::kernels

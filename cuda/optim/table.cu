@@ -1,0 +1,49 @@
+// Brings a table of variables to the GPU. The copy engine could do it, but only after any upload
+// that another stream has under way.
+#include "cuda/core/device.cuh"
+#include "cuda/optim/optim.h"
+
+namespace tchk::kernels {
+namespace {
+
+using Word = uint64_t;
+constexpr int kRowWords = sizeof(Variable) / sizeof(Word);
+
+struct Rows {
+  Word words[kVariablesInLaunch * kRowWords];
+};
+
+__device__ __forceinline__ void copy_word(Word* target, const Word* source, uint32_t words) {
+  const uint32_t at = blockIdx.x * blockDim.x + threadIdx.x;
+  if (at < words) target[at] = source[at];
+}
+
+__global__ void write_rows(Word* table, uint32_t words, const __grid_constant__ Rows rows) {
+  copy_word(table, rows.words, words);
+}
+
+__global__ void fetch_rows(Word* table, uint32_t words, const Word* rows) {
+  copy_word(table, rows, words);
+}
+
+}  // namespace
+
+Status write_table(Variable* table, const Variable* rows, size_t count, Stream stream) {
+  for (size_t first = 0; first < count; first += kVariablesInLaunch) {
+    const uint32_t words = std::min(count - first, kVariablesInLaunch) * kRowWords;
+    Rows batch;
+    memcpy(batch.words, rows + first, words * sizeof(Word));
+    write_rows<<<blocks_for(words, kWarpSize), kWarpSize, 0, stream>>>(
+        reinterpret_cast<Word*>(table + first), words, batch);
+  }
+  return launched();
+}
+
+Status fetch_table(Variable* table, const Variable* rows, size_t count, Stream stream) {
+  const uint32_t words = count * kRowWords;
+  fetch_rows<<<blocks_for(words, kWarpSize), kWarpSize, 0, stream>>>(
+      reinterpret_cast<Word*>(table), words, reinterpret_cast<const Word*>(rows));
+  return launched();
+}
+
+}  // namespace tchk::kernels

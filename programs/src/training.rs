@@ -1,0 +1,173 @@
+//! `Optimizer` on BERT-base in f32: its step alone, and a whole training step under `Graphed`.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rust_bert::bert::{BertConfig, BertForSequenceClassification};
+use tch_kernels::tch::nn::{self, OptimizerConfig};
+use tch_kernels::tch::{self, Kind, Tensor};
+use tch_kernels::{Graphed, Optimizer};
+
+use crate::bert;
+use crate::fused_adamw::FusedAdamW;
+use crate::harness::{Bench, GPU, Plan, bytes};
+use crate::report::Row;
+
+const GROUP: &str = "training";
+const LR: f64 = 1e-5;
+/// Steps are timed this many at a time, so that the CPU can run ahead, as it does in training.
+const STEPS: u32 = 10;
+/// AdamW reads four tensors and writes three.
+const PASSES: f64 = 7.0;
+
+pub fn run(bench: &mut Bench) {
+    bench.case(GROUP, "AdamW step", |case| step(case.target_of_floor(0.7)));
+    bench.case(GROUP, "AdamW step, against aten's fused op", against_aten);
+    bench.case(GROUP, "AdamW step, with a norm under its limit", |case| clipped_step(case, 1.0));
+    bench.case(GROUP, "AdamW step, with gradients clipped", |case| clipped_step(case, 0.99));
+    for (batch, length) in [(1, 64), (8, 128)] {
+        let name = format!("whole step in bf16 autocast, {batch} x {length} tokens");
+        bench.case(GROUP, &name, |case| {
+            whole_step(if batch == 1 { case.target(3.0) } else { case }, batch, length)
+        });
+    }
+}
+
+struct Classifier {
+    weights: nn::VarStore,
+    model: BertForSequenceClassification,
+}
+
+impl Classifier {
+    /// Each has the same weights.
+    fn new() -> Result<Self> {
+        tch::manual_seed(1);
+        let weights = nn::VarStore::new(GPU);
+        let labels = [(0, "no".to_owned()), (1, "yes".to_owned())].into();
+        let config = BertConfig { id2label: Some(labels), ..BertConfig::default() };
+        let model = BertForSequenceClassification::new(weights.root(), &config)?;
+        Ok(Self { weights, model })
+    }
+
+    /// Each also has the same gradients. They are normal noise, so their norm is about 10,500.
+    fn with_gradients() -> Result<Self> {
+        let classifier = Self::new()?;
+        for weight in classifier.weights.trainable_variables() {
+            (&weight * weight.randn_like()).sum(None).backward();
+        }
+        Ok(classifier)
+    }
+
+    fn loss(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let (tokens, mask) = (inputs.first(), inputs.get(1));
+        Ok(tch_kernels::autocast(Kind::BFloat16, || {
+            let logits = self.model.forward_t(tokens, mask, None, None, None, true).logits;
+            logits.cross_entropy_for_logits(&inputs[2])
+        })?)
+    }
+
+    fn ours(&self) -> Result<Optimizer> {
+        Ok(Optimizer::new(nn::AdamW::default(), &self.weights, LR)?)
+    }
+
+    fn stock(&self) -> Result<nn::Optimizer> {
+        Ok(nn::AdamW::default().build(&self.weights, LR)?)
+    }
+
+    fn bytes(&self) -> f64 {
+        self.weights.trainable_variables().iter().map(bytes).sum()
+    }
+
+    /// A step moves each weight by about `LR`.
+    fn check_against(&self, other: &Self) -> Result<()> {
+        let pairs = self.weights.trainable_variables().into_iter();
+        for (ours, theirs) in pairs.zip(other.weights.trainable_variables()) {
+            ensure!(ours.allclose(&theirs, 3e-7, LR / 100.0, false), "the weights differ");
+        }
+        Ok(())
+    }
+}
+
+fn step(case: Plan) -> Result<Row> {
+    let (ours, theirs) = (Classifier::with_gradients()?, Classifier::with_gradients()?);
+    let (optimizer, mut stock) = (ours.ours()?, theirs.stock()?);
+    optimizer.step()?;
+    stock.step();
+    ours.check_against(&theirs)?;
+    let case = case.calls(STEPS).floor(PASSES * ours.bytes(), 0.0);
+    let stock_step = || {
+        stock.step();
+        Ok(())
+    };
+    case.ours(|| Ok(optimizer.step()?)).baseline("tch", stock_step).run()
+}
+
+fn against_aten(case: Plan) -> Result<Row> {
+    let (ours, theirs) = (Classifier::with_gradients()?, Classifier::with_gradients()?);
+    let (optimizer, mut aten) = (ours.ours()?, FusedAdamW::new(&theirs.weights, LR));
+    optimizer.step()?;
+    aten.step();
+    ours.check_against(&theirs)?;
+    let fused = || {
+        aten.step();
+        Ok(())
+    };
+    let case = case.target(1.0).calls(STEPS).floor(PASSES * ours.bytes(), 0.0);
+    case.ours(|| Ok(optimizer.step()?)).baseline("_fused_adamw_", fused).run()
+}
+
+/// Clipping leaves the norm at its limit, so a limit must `shrink` to clip in every step. The floor
+/// counts one more read of the gradients, and not the write of the clipped ones.
+fn clipped_step(case: Plan, shrink: f64) -> Result<Row> {
+    let (ours, theirs) = (Classifier::with_gradients()?, Classifier::with_gradients()?);
+    let (optimizer, mut stock) = (ours.ours()?, theirs.stock()?);
+    let limits = [(); 2].map(|()| Cell::new(if shrink < 1.0 { 1e4 } else { 1e5 }));
+    let next = |limit: &Cell<f64>| limit.replace(limit.get() * shrink);
+    let our_step = || Ok(optimizer.step_clip_norm(next(&limits[0]))?);
+    let mut stock_step = || {
+        stock.clip_grad_norm(next(&limits[1]));
+        stock.step();
+        Ok(())
+    };
+    our_step()?;
+    stock_step()?;
+    ours.check_against(&theirs)?;
+    let case = case.target_of_floor(0.65).calls(STEPS).floor((PASSES + 1.0) * ours.bytes(), 0.0);
+    case.ours(our_step).baseline("tch", stock_step).run()
+}
+
+fn whole_step(case: Plan, batch: i64, length: i64) -> Result<Row> {
+    let [replayed, eager, theirs] = [Classifier::new()?, Classifier::new()?, Classifier::new()?];
+    let [tokens, mask] = bert::inputs(batch, length);
+    let inputs = [tokens, mask, Tensor::randint(2, [batch], (Kind::Int64, GPU))];
+    let (replayed_optimizer, optimizer, mut stock) =
+        (replayed.ours()?, eager.ours()?, theirs.stock()?);
+    let train = |classifier: &Classifier, optimizer: &Optimizer, inputs: &[Tensor]| {
+        let loss = classifier.loss(inputs)?;
+        optimizer.backward_step_clip_norm(&loss, 1.0)?;
+        anyhow::Ok(vec![loss])
+    };
+    let mut graphed = Graphed::new(|inputs| train(&replayed, &replayed_optimizer, inputs));
+    let mut graphed_step = || Ok(graphed.call(&inputs.each_ref())?.remove(0));
+    let eager_step = || Ok(train(&eager, &optimizer, &inputs)?.remove(0));
+    let mut stock_step = || {
+        let loss = theirs.loss(&inputs)?;
+        stock.backward_step_clip_norm(&loss, 1.0);
+        Ok(loss)
+    };
+
+    let losses = |step: &mut dyn FnMut() -> Result<Tensor>| {
+        tch::manual_seed(2);
+        anyhow::Ok(Tensor::stack(&(0..8).map(|_| step()).collect::<Result<Vec<_>>>()?, 0))
+    };
+    let expected = losses(&mut stock_step)?;
+    for ours in [losses(&mut graphed_step)?, losses(&mut { eager_step })?] {
+        ensure!(
+            ours.allclose(&expected, 0.05, 0.02, false),
+            "the losses are {ours}, not {expected}"
+        );
+    }
+    let case = case.calls(3).budget(Duration::from_secs(1));
+    case.ours(graphed_step).baseline("tch", stock_step).also("without Graphed", eager_step).run()
+}

@@ -1,0 +1,238 @@
+//! An optimizer's state as a safetensors file. docs/training.md gives the format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use tch::{Device, Kind, Tensor};
+
+use super::config::{OptimizerConfig, SETTINGS};
+use super::variables::Variables;
+use crate::bridge::ffi::{Algorithm, Setting};
+use crate::bridge::{ffi, owned, owned_all};
+use crate::error::{Error, InOp, Result};
+
+pub(super) const SAVE: &str = "Optimizer::save";
+pub(super) const LOAD: &str = "Optimizer::load";
+
+const VERSION: i64 = 1;
+const SHAPE_PREFIX: &str = "shape.";
+
+/// The name that a file gives the algorithm, and those of the parts of a variable's state.
+fn names_of(config: &OptimizerConfig) -> (&'static str, &'static [&'static str]) {
+    const ADAM: [&str; 4] = ["step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq"];
+    match (config.0.algorithm, config.0.amsgrad) {
+        (Algorithm::Sgd, _) => ("SGD", &["step", "momentum_buffer"]),
+        (Algorithm::Adam, false) => ("Adam", &ADAM[..3]),
+        (Algorithm::Adam, true) => ("Adam with amsgrad", &ADAM),
+        (_, false) => ("AdamW", &ADAM[..3]),
+        (_, true) => ("AdamW with amsgrad", &ADAM),
+    }
+}
+
+/// Each variable's number and the shape of its buffers. One that was added twice is here once.
+fn by_name(op: &'static str, variables: &Variables) -> Result<BTreeMap<String, (usize, Vec<i64>)>> {
+    let describe = |(index, (name, weight)): (usize, &(String, Tensor))| {
+        let pair = weight.f_is_complex().in_op(op)?.then_some(2);
+        Ok((name.clone(), (index, weight.size().into_iter().chain(pair).collect())))
+    };
+    variables.known().iter().enumerate().map(describe).collect()
+}
+
+fn state_of(
+    op: &'static str,
+    variables: &mut Variables,
+    at: usize,
+    made: bool,
+) -> Result<Vec<Tensor>> {
+    ffi::state_of(variables.optimizer(), at, made).in_op(op).map(owned_all)
+}
+
+pub(super) fn save(config: &OptimizerConfig, variables: &mut Variables, path: &Path) -> Result<()> {
+    let (algorithm, parts) = names_of(config);
+    let settings = owned(ffi::settings_of(&variables.optimizer()).in_op(SAVE)?);
+    let mut entries = vec![
+        ("format_version".to_owned(), Tensor::from(VERSION)),
+        ("algorithm".to_owned(), Tensor::from_slice(algorithm.as_bytes())),
+        // This reports a fault of the device, on which tch's writer would panic.
+        ("settings".to_owned(), settings.f_to_device(Device::Cpu).in_op(SAVE)?),
+    ];
+    for (name, (index, shape)) in by_name(SAVE, variables)? {
+        entries.push((format!("{SHAPE_PREFIX}{name}"), Tensor::from_slice(&shape)));
+        for (part, t) in parts.iter().zip(state_of(SAVE, variables, index, false)?) {
+            // The writer downloads the contiguous ones, one at a time, and refuses others.
+            let t = match t.is_contiguous() {
+                true => t,
+                false => t.f_to_device(Device::Cpu).and_then(|t| t.f_contiguous()).in_op(SAVE)?,
+            };
+            entries.push((format!("{part}.{name}"), t));
+        }
+    }
+    replace_file(path, &entries).map_err(|error| Error::io(SAVE, path, error))
+}
+
+fn replace_file(path: &Path, entries: &[(String, Tensor)]) -> io::Result<()> {
+    // A temporary file would be private to its owner. One in a temporary folder is not.
+    let folder = tempfile::tempdir_in(path.parent().unwrap_or(path))?;
+    let draft = folder.path().join("state");
+    Tensor::write_safetensors(entries, &draft).map_err(io::Error::other)?;
+    File::open(&draft)?.sync_all()?;
+    fs::rename(draft, path)
+}
+
+pub(super) fn load(config: &OptimizerConfig, variables: &mut Variables, path: &Path) -> Result<()> {
+    let mut settings = owned(ffi::settings_of(&variables.optimizer()).in_op(LOAD)?);
+    let shapes = by_name(LOAD, variables)?;
+    let mut file = StateFile::read(path)?;
+    file.check_header(config)?;
+    file.check_names(shapes.keys())?;
+    let (saved_settings, has_momentum) =
+        file.take_settings(config, variables.optimizer().groups())?;
+    let saved = (shapes.iter())
+        .map(|(name, (index, shape))| Ok((*index, file.take_state(config, name, shape)?)))
+        .collect::<Result<Vec<_>>>()?;
+
+    // All memory is found before anything is overwritten. A state of zeros is as good as none.
+    if has_momentum || saved.iter().any(|(_, state)| !state.is_empty()) {
+        variables.optimizer().use_momentum().in_op(LOAD)?;
+    }
+    let live = (saved.iter())
+        .map(|(index, state)| state_of(LOAD, variables, *index, !state.is_empty()))
+        .collect::<Result<Vec<_>>>()?;
+    for (live, (_, saved)) in live.into_iter().zip(&saved) {
+        for (part, mut target) in live.into_iter().enumerate() {
+            match saved.get(part) {
+                Some(source) => copy(&mut target, source),
+                None => target.f_zero_().map(drop),
+            }
+            .in_op(LOAD)?;
+        }
+    }
+    settings.f_copy_(&saved_settings).in_op(LOAD)
+}
+
+/// Converts on the CPU, so that the upload needs no GPU memory that could run out.
+fn copy(target: &mut Tensor, source: &Tensor) -> Result<(), tch::TchError> {
+    if target.is_contiguous() {
+        return target.f_copy_(source);
+    }
+    let mut alike =
+        Tensor::f_empty_strided(target.size(), target.stride(), (target.f_kind()?, Device::Cpu))?;
+    alike.f_copy_(source)?;
+    target.f_copy_(&alike)
+}
+
+/// The entries of a file that have not been taken yet.
+struct StateFile<'a> {
+    path: &'a Path,
+    entries: BTreeMap<String, Tensor>,
+}
+
+impl<'a> StateFile<'a> {
+    fn read(path: &'a Path) -> Result<Self> {
+        // tch's error does not tell a missing file from a damaged one.
+        File::open(path).map_err(|error| Error::io(LOAD, path, error))?;
+        let mut file = Self { path, entries: BTreeMap::new() };
+        match Tensor::read_safetensors(path) {
+            Ok(entries) => file.entries.extend(entries),
+            Err(error) => {
+                return Err(file.fault(format!("is not a whole safetensors file: {error}")));
+            }
+        }
+        Ok(file)
+    }
+
+    fn fault(&self, what: String) -> Error {
+        Error::invalid(LOAD, format!("{} {what}", self.path.display()))
+    }
+
+    /// `shape` is `None` for a list of any length.
+    fn take(&mut self, key: &str, kinds: &[Kind], shape: Option<&[i64]>) -> Result<Tensor> {
+        let Some(t) = self.entries.remove(key) else {
+            return Err(self.fault(format!("has no `{key}`, so Optimizer::save did not write it")));
+        };
+        if !kinds.contains(&t.kind()) || !shape.map_or(t.dim() == 1, |shape| t.size() == shape) {
+            let (kind, size) = (t.kind(), t.size());
+            return Err(self.fault(format!("is damaged: `{key}` is a {kind:?} tensor {size:?}")));
+        }
+        Ok(t)
+    }
+
+    fn check_header(&mut self, config: &OptimizerConfig) -> Result<()> {
+        let version = i64::try_from(self.take("format_version", &[Kind::Int64], Some(&[]))?)?;
+        if version != VERSION {
+            return Err(self.fault(format!(
+                "has format version {version}, but this release reads version {VERSION}; load it \
+                 with the release that saved it, or a later one"
+            )));
+        }
+        let saved = Vec::<u8>::try_from(self.take("algorithm", &[Kind::Uint8], None)?)?;
+        let (saved, (ours, _)) = (String::from_utf8_lossy(&saved), names_of(config));
+        if saved != ours {
+            return Err(self.fault(format!("is for {saved}, but this optimizer is {ours}")));
+        }
+        Ok(())
+    }
+
+    fn check_names<'n>(&self, ours: impl Iterator<Item = &'n String>) -> Result<()> {
+        let ours: BTreeSet<_> = ours.map(String::as_str).collect();
+        let saved = self.entries.keys().filter_map(|key| key.strip_prefix(SHAPE_PREFIX)).collect();
+        match ours.symmetric_difference(&saved).next() {
+            Some(name) if ours.contains(name) => {
+                Err(self.fault(format!("has no variable `{name}`, which the VarStore trains")))
+            }
+            Some(name) => {
+                Err(self
+                    .fault(format!("has a variable `{name}`, which the VarStore does not train")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Also says whether any group has momentum.
+    fn take_settings(&mut self, config: &OptimizerConfig, groups: usize) -> Result<(Tensor, bool)> {
+        let rows = groups as i64 + 1;
+        if let Some(&[saved, _]) = self.entries.get("settings").map(Tensor::size).as_deref()
+            && saved != rows
+        {
+            let saved = saved - 1;
+            return Err(self.fault(format!("has {saved} groups, but this optimizer has {groups}")));
+        }
+        let table = self.take("settings", &[Kind::Double], Some(&[rows, SETTINGS.len() as i64]))?;
+        let mut has_momentum = false;
+        for (setting, value) in SETTINGS.into_iter().cycle().zip(Vec::try_from(table.view([-1]))?) {
+            config.check_setting(LOAD, setting, value)?;
+            has_momentum |= setting == Setting::Momentum && value != 0.0;
+        }
+        Ok((table, has_momentum))
+    }
+
+    /// Empty for a variable that had no state.
+    fn take_state(
+        &mut self,
+        config: &OptimizerConfig,
+        name: &str,
+        shape: &[i64],
+    ) -> Result<Vec<Tensor>> {
+        let saved = self.take(&format!("{SHAPE_PREFIX}{name}"), &[Kind::Int64], None)?;
+        let saved = Vec::<i64>::try_from(saved)?;
+        if saved != shape {
+            return Err(self.fault(format!(
+                "gives `{name}` the shape {saved:?}, but in the VarStore it has {shape:?}"
+            )));
+        }
+        let keys: Vec<_> = names_of(config).1.iter().map(|part| format!("{part}.{name}")).collect();
+        if !keys.iter().any(|key| self.entries.contains_key(key)) {
+            return Ok(Vec::new());
+        }
+        let mut state = vec![self.take(&keys[0], &[Kind::Int64], Some(&[]))?];
+        if i64::try_from(&state[0])? < 0 {
+            return Err(self.fault(format!("is damaged: `{}` is negative", keys[0])));
+        }
+        for key in &keys[1..] {
+            state.push(self.take(key, &[Kind::Float, Kind::Double], Some(shape))?);
+        }
+        Ok(state)
+    }
+}

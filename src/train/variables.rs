@@ -1,0 +1,68 @@
+//! Follows a `VarStore` as it grows, and finds its variables' names.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cxx::UniquePtr;
+use tch::{Tensor, nn};
+
+use crate::bridge::{ffi, raw};
+use crate::error::{InOp, Result};
+
+/// The C++ optimizer, and the variables that it has been given.
+pub(super) struct Variables {
+    optimizer: UniquePtr<ffi::Optimizer>,
+    store: Arc<Mutex<nn::Variables>>,
+    /// In the store's order, by which C++ numbers them too.
+    known: Vec<(String, Tensor)>,
+}
+
+impl Variables {
+    pub(super) fn new(optimizer: UniquePtr<ffi::Optimizer>, store: &nn::VarStore) -> Self {
+        Self { optimizer, store: store.variables_.clone(), known: Vec::new() }
+    }
+
+    pub(super) fn optimizer(&mut self) -> Pin<&mut ffi::Optimizer> {
+        self.optimizer.pin_mut()
+    }
+
+    pub(super) fn known(&self) -> &[(String, Tensor)] {
+        &self.known
+    }
+
+    pub(super) fn in_store(&self) -> Vec<Tensor> {
+        let store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        store.trainable_variables.iter().map(|variable| variable.tensor.shallow_clone()).collect()
+    }
+
+    /// Takes on the variables that the store has gained.
+    pub(super) fn catch_up(&mut self, op: &'static str) -> Result<()> {
+        let store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        // `VarStore::merge` empties the stores that it takes.
+        let gained = store.trainable_variables.get(self.known.len()..).unwrap_or_default();
+        if gained.is_empty() {
+            return Ok(());
+        }
+        let names = names_by_identity(&store);
+        for variable in gained {
+            let weight = raw(&variable.tensor);
+            // Code that edits the store's fields can leave a variable with no name.
+            let name = (names.get(&ffi::identity(weight)))
+                .map_or_else(|| format!("#{}", self.known.len()), |&name| name.to_owned());
+            ffi::add_variable(self.optimizer.pin_mut(), &name, weight, variable.group).in_op(op)?;
+            self.known.push((name, variable.tensor.shallow_clone()));
+        }
+        Ok(())
+    }
+}
+
+/// A tensor that has several names goes by the least, so that every run picks the same.
+fn names_by_identity(store: &nn::Variables) -> HashMap<usize, &str> {
+    let mut names = HashMap::new();
+    for (name, tensor) in &store.named_variables {
+        let least = names.entry(ffi::identity(raw(tensor))).or_insert(name.as_str());
+        *least = name.as_str().min(least);
+    }
+    names
+}

@@ -1,0 +1,15 @@
+//! The optimizer, and mixed precision.
+
+#[macro_use]
+#[path = "../common/mod.rs"]
+mod common;
+
+mod bad_input;
+mod clipping;
+mod graph_steps;
+mod launches;
+mod model;
+mod precision;
+mod rules;
+mod state_file;
+mod variables;
