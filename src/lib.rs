@@ -80,4 +80,5 @@ pub use crate::transfer::*;
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/moving-data.md")]
 #[doc = include_str!("../docs/syncs.md")]
+#[doc = include_str!("../docs/training.md")]
 struct Manual;

@@ -88,7 +88,8 @@ impl Graph {
     /// # Errors
     ///
     /// A captured tensor has been given other memory, by a resize for instance. Or a CPU tensor has
-    /// changed whose value a kernel was given.
+    /// changed whose value a kernel was given, or a gradient has been replaced that an
+    /// [`Optimizer`](crate::Optimizer) in the graph reads.
     pub fn replay(&mut self) -> Result<()> {
         self.last_replay = ffi::replay(self.raw.pin_mut()).in_op("Graph::replay")?;
         Ok(())

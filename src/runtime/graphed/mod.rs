@@ -42,8 +42,8 @@ const MOST_WARMING: usize = 256;
 /// results out. With no GPU, every call runs the function.
 ///
 /// **After that the function's CPU code no longer runs.** The last three runs must agree in every
-/// op and argument, or later calls are refused. But a change that first comes later, such as a new
-/// learning rate, cannot be seen: pass it as an input, or call [`clear`](Self::clear).
+/// op and argument, or later calls are refused. But a change that first comes later, such as a flag
+/// that is switched, cannot be seen: pass it as an input, or call [`clear`](Self::clear).
 ///
 /// The function may update its inputs and the tensors that it closes over in place, draw random
 /// numbers and run a backward pass. `docs/graphs.md` has the details.
