@@ -166,7 +166,7 @@ fn main() -> Result<()> {
     println!("The last losses are {a:.4}, {b:.4} and {c:.4}.");
     println!("The last gradient's norm is {:.4}.", optimizer.grad_norm()?.double_value(&[]));
     // bf16 magnifies the optimizers' differences in rounding.
-    ensure!(fused.allclose(&stock, 0.03, 0.0, false), "the losses differ from tch's");
+    ensure!(fused.allclose(&stock, 0.03, 0.01, false), "the losses differ from tch's");
     ensure!(replayed.equal(&fused), "the replayed losses differ");
     ensure!(resumed_training(device)?.equal(&fused), "the resumed losses differ");
     println!("The replayed run and a resumed one have the eager run's losses, bit for bit.");

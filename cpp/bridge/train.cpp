@@ -29,9 +29,10 @@ void add_variable(optim::Optimizer& optimizer, rust::Str name, const Tensor& wei
 
 void change_setting(optim::Optimizer& optimizer, optim::Setting setting, int64_t group,
                     double value) {
+  const Entry entry(TCHK_OP("Optimizer::set"), {&optimizer.settings()});
+  // Replays would keep to this value, whatever the schedule did later.
+  runtime::refuse_in_capture("changes a setting");
   if (setting == optim::Setting::kMomentum && value != 0) optimizer.use_momentum();
-  const Entry entry(TCHK_OP("Optimizer::set"), {&optimizer.settings()},
-                    static_cast<int64_t>(setting), group, value);
   optimizer.set(setting, group < 0 ? std::nullopt : std::optional<size_t>(group), value);
 }
 

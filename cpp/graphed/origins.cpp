@@ -110,10 +110,19 @@ Writes Origins::writes() const {
   return writes;
 }
 
-std::vector<WeakTensor> Origins::parameters() const {
-  std::vector<WeakTensor> parameters;
+std::vector<Trace::Handle> Origins::outside_handles() const {
+  std::vector<Trace::Handle> outside;
   for (const Handle& handle : handles_) {
     const Tensor live = is_outside(handle) ? locked(handle.tensor) : Tensor();
+    if (live.defined()) outside.push_back({handle.tensor, live.requires_grad()});
+  }
+  return outside;
+}
+
+std::vector<WeakTensor> Origins::parameters() const {
+  std::vector<WeakTensor> parameters;
+  for (const Trace::Handle& handle : outside_handles()) {
+    const Tensor live = locked(handle.tensor);
     if (live.defined() && is_parameter(live)) parameters.push_back(handle.tensor);
   }
   return parameters;

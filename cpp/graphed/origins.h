@@ -37,6 +37,7 @@ class Origins {
   // The rest are for when the run is over, and its results are dropped.
   std::string describe(size_t number) const;
   Writes writes() const;
+  std::vector<Trace::Handle> outside_handles() const;
   std::vector<WeakTensor> parameters() const;
   bool writes_parameters() const;
   // A tensor that the run made and someone still has, if any. New gradients do not count.

@@ -37,8 +37,13 @@ bool Writes::allow_copies_of(TensorPtrs inputs) const {
 }
 
 bool Trace::is_current() const {
-  return std::none_of(writes.outside.begin(), writes.outside.end(),
-                      [](const auto& entry) { return entry.second.storage.expired(); });
+  const auto is_dropped = [](const auto& entry) { return entry.second.storage.expired(); };
+  const auto is_switched = [](const Handle& handle) {
+    const Tensor live = locked(handle.tensor);
+    return live.defined() && live.requires_grad() != handle.requires_grad;
+  };
+  return std::none_of(writes.outside.begin(), writes.outside.end(), is_dropped) &&
+         std::none_of(handles.begin(), handles.end(), is_switched);
 }
 
 std::string Trace::objection(const Trace* earlier) const {

@@ -33,9 +33,16 @@ struct Trace {
     std::vector<std::string> arguments;
   };
 
+  // A tensor that the function reached by itself.
+  struct Handle {
+    WeakTensor tensor;
+    bool requires_grad;
+  };
+
   // Why no graph can stand in for this run, or for both it and `earlier`. Empty if one can.
   std::string objection(const Trace* earlier) const;
-  // Whether the tensors that the function reached by itself are all still there.
+  // Whether the tensors that the function reached by itself are all still there, and none has been
+  // frozen or unfrozen.
   bool is_current() const;
 
   std::vector<Step> steps;
@@ -45,7 +52,8 @@ struct Trace {
   // The first thing that it did that a graph cannot.
   std::string fault;
   Writes writes;
-  // Those that it used, if it ran a backward pass.
+  std::vector<Handle> handles;
+  // Those that it used, if it ran a backward pass or our optimizer.
   std::vector<WeakTensor> parameters;
 };
 

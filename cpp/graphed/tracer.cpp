@@ -34,6 +34,7 @@ void Tracer::before(const ObservedOp& op) {
 void Tracer::begin_outermost(const ObservedOp& op) {
   trace_.ran_script |= op.is_script();
   ran_backward_ |= is_in_backward();
+  read_gradients_ |= op.reads_gradients();
   is_in_our_function_ = c10::starts_with(op.name(), "tch_kernels::");
   add_step(std::string(op.name()), op.record.inputs());
   Origins::Op maker = {c10::str(op.name(), " (op ", trace_.steps.size(), ")")};
@@ -112,7 +113,8 @@ Trace Tracer::finish() {
   trace_.gpu = inspector_.gpu();
   trace_.fault = inspector_.fault();
   trace_.writes = origins_.writes();
-  if (ran_backward_) trace_.parameters = origins_.parameters();
+  trace_.handles = origins_.outside_handles();
+  if (ran_backward_ || read_gradients_) trace_.parameters = origins_.parameters();
   return std::move(trace_);
 }
 

@@ -49,6 +49,7 @@ class Tracer final : Observer {
   std::vector<Version> versions_;
   bool is_in_our_function_ = false;
   bool ran_backward_ = false;
+  bool read_gradients_ = false;
   // A backward pass is then seen, and its libraries are warmed up for the capture.
   BackwardOnThisThread one_thread_;
   std::optional<ThreadObserver> observing_;

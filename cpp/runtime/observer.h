@@ -22,6 +22,10 @@ struct ObservedOp {
   bool is_outermost() const { return outer_ops + outer_scripts == 0; }
   // Such an op touches no memory. An optimizer calls it on each gradient that it drops.
   bool only_detaches() const { return name() == "aten::detach_"; }
+  // Such an op takes all of our optimizer's weights, and looks up their gradients itself.
+  bool reads_gradients() const {
+    return name() == "tch_kernels::Optimizer::step" || name() == "tch_kernels::Optimizer::clip";
+  }
 
   // Inputs can be had only before the op runs, and outputs only after. Ours show no outputs.
   void for_each_input(c10::function_ref<void(const Tensor&)> visit) const;

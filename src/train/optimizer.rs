@@ -118,7 +118,8 @@ impl Optimizer {
 
     /// Sets the learning rate of every group, for the steps and replays that are queued after it.
     ///
-    /// Like each setter, it queues a write on the current stream, and does not wait.
+    /// Like each setter, it queues a write on the current stream, and does not wait. It cannot be
+    /// captured, since the graph would keep to that value.
     pub fn set_lr(&self, lr: f64) -> Result<()> {
         self.set("Optimizer::set_lr", Setting::Lr, None, lr)
     }
@@ -163,7 +164,8 @@ impl Optimizer {
     }
 
     /// Takes on the state and the settings that [`save`](Self::save) wrote, on any device. With the
-    /// same weights and configuration, training then goes on bit for bit. Graphs stay valid.
+    /// same weights and configuration, training then goes on bit for bit. The state is written
+    /// in place, so graphs go on from it.
     ///
     /// # Errors
     ///

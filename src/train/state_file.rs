@@ -33,11 +33,11 @@ fn names_of(config: &OptimizerConfig) -> (&'static str, &'static [&'static str])
 
 /// Each variable's number and the shape of its buffers. One that was added twice is here once.
 fn by_name(op: &'static str, variables: &Variables) -> Result<BTreeMap<String, (usize, Vec<i64>)>> {
-    let describe = |(index, (name, weight)): (usize, &(String, Tensor))| {
+    let describe = |(index, (name, weight)): (usize, (String, &Tensor))| {
         let pair = weight.f_is_complex().in_op(op)?.then_some(2);
-        Ok((name.clone(), (index, weight.size().into_iter().chain(pair).collect())))
+        Ok((name, (index, weight.size().into_iter().chain(pair).collect())))
     };
-    variables.known().iter().enumerate().map(describe).collect()
+    variables.named().into_iter().enumerate().map(describe).collect()
 }
 
 fn state_of(
@@ -77,7 +77,11 @@ fn replace_file(path: &Path, entries: &[(String, Tensor)]) -> io::Result<()> {
     let folder = tempfile::tempdir_in(path.parent().unwrap_or(path))?;
     let draft = folder.path().join("state");
     Tensor::write_safetensors(entries, &draft).map_err(io::Error::other)?;
-    File::open(&draft)?.sync_all()?;
+    let file = File::open(&draft)?;
+    if let Ok(earlier) = fs::metadata(path) {
+        file.set_permissions(earlier.permissions())?;
+    }
+    file.sync_all()?;
     fs::rename(draft, path)
 }
 

@@ -15,7 +15,7 @@ pub(super) struct Variables {
     optimizer: UniquePtr<ffi::Optimizer>,
     store: Arc<Mutex<nn::Variables>>,
     /// In the store's order, by which C++ numbers them too.
-    known: Vec<(String, Tensor)>,
+    known: Vec<Tensor>,
 }
 
 impl Variables {
@@ -27,8 +27,11 @@ impl Variables {
         self.optimizer.pin_mut()
     }
 
-    pub(super) fn known(&self) -> &[(String, Tensor)] {
-        &self.known
+    /// The variables in order, with the names that they have now.
+    pub(super) fn named(&self) -> Vec<(String, &Tensor)> {
+        let store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let names = Names::of(&store);
+        self.known.iter().enumerate().map(|(at, weight)| (names.get(weight, at), weight)).collect()
     }
 
     pub(super) fn in_store(&self) -> Vec<Tensor> {
@@ -44,25 +47,33 @@ impl Variables {
         if gained.is_empty() {
             return Ok(());
         }
-        let names = names_by_identity(&store);
-        for variable in gained {
-            let weight = raw(&variable.tensor);
-            // Code that edits the store's fields can leave a variable with no name.
-            let name = (names.get(&ffi::identity(weight)))
-                .map_or_else(|| format!("#{}", self.known.len()), |&name| name.to_owned());
-            ffi::add_variable(self.optimizer.pin_mut(), &name, weight, variable.group).in_op(op)?;
-            self.known.push((name, variable.tensor.shallow_clone()));
+        let names = Names::of(&store);
+        for (tensor, group) in gained.iter().map(|variable| (&variable.tensor, variable.group)) {
+            let name = names.get(tensor, self.known.len());
+            ffi::add_variable(self.optimizer.pin_mut(), &name, raw(tensor), group).in_op(op)?;
+            self.known.push(tensor.shallow_clone());
         }
         Ok(())
     }
 }
 
-/// A tensor that has several names goes by the least, so that every run picks the same.
-fn names_by_identity(store: &nn::Variables) -> HashMap<usize, &str> {
-    let mut names = HashMap::new();
-    for (name, tensor) in &store.named_variables {
-        let least = names.entry(ffi::identity(raw(tensor))).or_insert(name.as_str());
-        *least = name.as_str().min(least);
+/// By each tensor's identity.
+struct Names<'a>(HashMap<usize, &'a str>);
+
+impl<'a> Names<'a> {
+    /// A tensor that has several names goes by the least, so that every run picks the same.
+    fn of(store: &'a nn::Variables) -> Self {
+        let mut names = HashMap::new();
+        for (name, tensor) in &store.named_variables {
+            let least = names.entry(ffi::identity(raw(tensor))).or_insert(name.as_str());
+            *least = name.as_str().min(least);
+        }
+        Self(names)
     }
-    names
+
+    /// Code that edits the store's fields can leave a variable with no name but its `position`.
+    fn get(&self, weight: &Tensor, position: usize) -> String {
+        let name = self.0.get(&ffi::identity(raw(weight)));
+        name.map_or_else(|| format!("#{position}"), |&name| name.to_owned())
+    }
 }

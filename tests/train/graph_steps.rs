@@ -9,6 +9,8 @@ on_each_device!(
     graphed_follows_a_schedule,
     graphed_leaves_no_gradient_of_another_branch,
     graphed_steps_on_gradients_from_outside,
+    graphed_steps_on_new_gradients,
+    graphed_takes_a_change_while_it_warms_up,
     graphed_trains_in_mixed_precision,
 );
 on_gpu!(
@@ -17,7 +19,9 @@ on_gpu!(
     refuses_to_make_state_in_a_capture,
     refuses_to_replay_on_other_gradients,
     refuses_to_replay_without_a_new_momentum,
-    graphed_refuses_a_schedule_inside,
+    refuses_to_replay_after_a_freeze,
+    refuses_to_replay_past_outside_gradients,
+    refuses_a_setter_in_a_graph,
 );
 
 const ADAMW: fn() -> Config = || Config::AdamW(nn::AdamW::default());
@@ -114,7 +118,7 @@ fn graphed_steps_on_gradients_from_outside(device: Device) {
             model.loss_of(step, |at| at == 0 || step > 15).backward();
             target(device, step)
         },
-        1,
+        2,
     );
     // One micro-batch is outside, and leaves new gradients for the function to add to.
     assert_graphed_alike(
@@ -130,6 +134,44 @@ fn graphed_steps_on_gradients_from_outside(device: Device) {
         },
         1,
     );
+}
+
+fn graphed_steps_on_new_gradients(device: Device) {
+    for drops_inside in [false, true] {
+        assert_graphed_alike(
+            (ADAMW(), &|| Model::with_shapes(device, &[&[3], &[5]])),
+            |_, optimizer, _| {
+                optimizer.step_clip_norm(1.0)?;
+                if drops_inside { optimizer.zero_grad() } else { Ok(()) }
+            },
+            |model, optimizer, step| {
+                if !drops_inside {
+                    optimizer.zero_grad().unwrap();
+                }
+                model.loss(step).backward();
+                target(device, step)
+            },
+            1,
+        );
+    }
+}
+
+fn graphed_takes_a_change_while_it_warms_up(device: Device) {
+    for unfreezes_at in 1..6 {
+        assert_graphed_alike(
+            (ADAMW(), &|| Model::with_shapes(device, &[&[3], &[5]])),
+            |model, optimizer, x| {
+                loss_of(&model.weights(), x).backward();
+                optimizer.step()?;
+                optimizer.zero_grad()
+            },
+            |model, _, step| {
+                drop(model.weights()[1].set_requires_grad(step >= unfreezes_at));
+                target(device, step)
+            },
+            1,
+        );
+    }
 }
 
 fn graphed_trains_in_mixed_precision(device: Device) {
@@ -242,15 +284,40 @@ fn refuses_to_replay_without_a_new_momentum() {
     assert_invalid(graph.replay(), &["capture again"]);
 }
 
-fn graphed_refuses_a_schedule_inside() {
+fn refuses_to_replay_after_a_freeze() {
+    let x = target(GPU, 0);
+    let (mut model, optimizer) = warmed_up(ADAMW(), &x);
+    let mut graph = capture_step(&model, &optimizer, &x);
+    model.0.freeze();
+    assert_invalid(graph.replay(), &["frozen"]);
+    model.0.unfreeze();
+    graph.replay().unwrap();
+}
+
+fn refuses_to_replay_past_outside_gradients() {
     let x = target(GPU, 0);
     let (model, optimizer) = warmed_up(ADAMW(), &x);
-    let mut lr = 1.0;
+    optimizer.zero_grad().unwrap();
+    let last_micro_batch = || {
+        loss_of(&model.weights(), &x).backward();
+        optimizer.step()?;
+        optimizer.zero_grad()
+    };
+    let (mut graph, ()) = Graph::capture(GPU, last_micro_batch).unwrap();
+    graph.replay().unwrap();
+    model.loss(1).backward();
+    assert_invalid(graph.replay(), &["gradients"]);
+}
+
+/// A schedule that is flat during the warm-up would stay flat.
+fn refuses_a_setter_in_a_graph() {
+    let x = target(GPU, 0);
+    let (model, optimizer) = warmed_up(ADAMW(), &x);
     let mut graphed = Graphed::new(|inputs| {
-        lr /= 2.0;
-        optimizer.set_lr(lr)?;
+        optimizer.set_lr(0.1)?;
         optimizer.backward_step(&loss_of(&model.weights(), &inputs[0])).map(|()| vec![])
     });
     let calls = (0..8).try_for_each(|_| graphed.call(&[&x]).map(drop));
-    assert_not_capturable(calls, &["Optimizer::set", "would freeze it"]);
+    assert_not_capturable(calls, &["Optimizer::set", "before or after the replay"]);
+    assert_not_capturable(Graph::capture(GPU, || optimizer.set_lr(0.1)), &["changes a setting"]);
 }

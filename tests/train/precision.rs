@@ -100,10 +100,11 @@ fn switches_tf32() {
         for is_allowed in [true, false, true] {
             tk::set_tf32(is_allowed);
             for results in (0..6).map(|_| graphed.call(&[&x]).unwrap()) {
-                for (result, exact) in results.iter().zip(&exact) {
-                    let error = (result - exact).abs().max().double_value(&[]);
-                    assert_eq!(error > 2e-3, is_allowed && has_tf32, "{error}");
-                }
+                let is_rounded =
+                    |at: usize| (&results[at] - &exact[at]).abs().max().double_value(&[]) > 2e-3;
+                assert_eq!(is_rounded(0), is_allowed && has_tf32);
+                // cuDNN need not use what it is allowed to.
+                assert!(is_allowed || !is_rounded(1));
             }
         }
     };

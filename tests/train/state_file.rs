@@ -14,6 +14,7 @@ use crate::model::*;
 on_each_device!(
     resumes_bit_for_bit,
     goes_back_to_an_earlier_state,
+    names_a_tied_weight_alike_in_every_run,
     loads_format_version_1,
     refuses_a_damaged_file,
     refuses_another_models_file,
@@ -77,6 +78,16 @@ fn goes_back_to_an_earlier_state(device: Device) {
         train(&fresh_model, &config.ours(&fresh_model), 0..3);
         assert_same_bits(&model.all_weights(), &fresh_model.all_weights(), config);
     }
+}
+
+fn names_a_tied_weight_alike_in_every_run(device: Device) {
+    let model = Model::new(device);
+    let early = Config::Sgd(MOMENTUM).ours(&model);
+    drop(model.0.root().add("tied", model.weights().remove(0), true));
+    train(&model, &early, 0..2);
+    let late = Config::Sgd(MOMENTUM).ours(&model);
+    late.load(file_of(&early).path()).unwrap();
+    assert!(saved(&late) == saved(&early));
 }
 
 /// Users have files like these, so they stay as they are, and must load in every release. Each was
@@ -184,6 +195,9 @@ fn keeps_the_earlier_file_if_a_save_fails(device: Device) {
         optimizer.save("state").unwrap();
         let mode = |name| fs::metadata(name).unwrap().permissions().mode();
         assert_eq!(mode("state"), mode("plain"));
+        fs::set_permissions("state", fs::Permissions::from_mode(0o600)).unwrap();
+        optimizer.save("state").unwrap();
+        assert_eq!(mode("state") & 0o777, 0o600);
         fs::write("state", &bytes).unwrap();
 
         // As on a disk that fills up.

@@ -83,7 +83,6 @@ void Optimizer::set(Setting setting, std::optional<size_t> group, double value) 
 
 void Optimizer::use_momentum() {
   if (buffers_ > 0) return;
-  runtime::refuse_in_capture("gives SGD its first momentum");
   move_settings(settings_.clone());
   buffers_ = 1;
 }

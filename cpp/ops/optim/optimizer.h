@@ -27,7 +27,7 @@ class Optimizer {
 
   size_t groups() const { return settings_.size(0) - 1; }
   // A `kernels::Settings` for groups that are yet to come, and then one for each group. It is on
-  // the first variable's device. It has no copy on the host, which a replay would leave behind.
+  // the first variable's device.
   const Tensor& settings() const { return settings_; }
   // With no group, it sets all rows.
   void set(Setting setting, std::optional<size_t> group, double value) const;

@@ -62,18 +62,31 @@ void Footprint::note_scalars(const ObservedOp& op) {
 
 void Footprint::note_gradients(const ObservedOp& op) {
   ran_backward_ |= is_in_backward();
-  if (!c10::starts_with(op.name(), "tch_kernels::Optimizer::")) return;
+  if (!op.reads_gradients()) return;
+  watches_freezing_ = true;
   op.for_each_input([&](const Tensor& t) {
     if (is_parameter(t)) gradients_.push_back({weak(t), address_of_gradient(weak(t))});
   });
 }
 
+void Footprint::settle_gradients(const std::function<bool(const void*)>& is_in_pool) {
+  // A backward pass in the graph makes some gradients itself, and decides which weights get none.
+  const auto is_graphs_own = [&](const Gradient& gradient) {
+    return gradient.address ? is_in_pool(gradient.address) : ran_backward_;
+  };
+  const auto is_left = [](const Gradient& at) { return address_of_gradient(at.parameter); };
+  if (std::any_of(gradients_.begin(), gradients_.end(), is_left)) {
+    return erase_where(gradients_, is_graphs_own);
+  }
+  // Code that ends by dropping the gradients would add to any that it found.
+  for (Gradient& gradient : gradients_) {
+    if (is_graphs_own(gradient)) gradient.address = nullptr;
+  }
+}
+
 void Footprint::settle(const std::function<bool(const void*)>& is_in_pool) {
   seen_ = {};
-  // A backward pass in the graph makes some gradients itself, and decides which weights get none.
-  erase_where(gradients_, [&](const Gradient& gradient) {
-    return gradient.address ? is_in_pool(gradient.address) : ran_backward_;
-  });
+  settle_gradients(is_in_pool);
   erase_where(buffers_, [](const Buffer& buffer) {
     const auto storage = buffer.storage.lock();
     return !storage || storage->data() == nullptr;
@@ -116,8 +129,8 @@ std::optional<std::string> Footprint::find_change() const {
     if (tensor->storage().data() != handle.address) {
       return moved("the tensor that now has shape ", tensor->sizes());
     }
-    if (!owns_inputs_ && tensor->requires_grad() != handle.requires_grad) {
-      return "a tensor has been frozen or unfrozen";
+    if (watches_freezing_ && tensor->requires_grad() != handle.requires_grad) {
+      return "a tensor has been frozen or unfrozen; capture again";
     }
   }
   for (const Buffer& buffer : buffers_) {
@@ -151,9 +164,9 @@ void Footprint::disown_inputs() {
   // Host tensors that have now ended were only there to give kernels their values.
   erase_where(buffers_, [](const Buffer& at) { return !at.is_on_gpu && at.storage.expired(); });
   erase_where(handles_, [](const Handle& handle) { return handle.tensor.expired(); });
-  // `Graphed` itself brings the gradients of a function that trains to where the graph reads them.
-  if (ran_backward_) gradients_.clear();
-  owns_inputs_ = false;
+  // `Graphed` itself brings the gradients to where the graph reads them.
+  gradients_.clear();
+  watches_freezing_ = true;
 }
 
 void Footprint::keep_for(c10::cuda::CUDAStream stream) {

@@ -61,6 +61,7 @@ class Footprint {
   void note(const Tensor& t, bool may_be_new);
   void note_scalars(const ObservedOp& op);
   void note_gradients(const ObservedOp& op);
+  void settle_gradients(const std::function<bool(const void*)>& is_in_pool);
 
   std::unordered_set<const void*> seen_;
   std::vector<Buffer> buffers_;
@@ -71,7 +72,7 @@ class Footprint {
   std::vector<c10::Storage> owned_;
   // Sparse tensors and the like, which own their buffers indirectly.
   std::vector<Tensor> owned_opaque_;
-  bool owns_inputs_ = true;
+  bool watches_freezing_ = false;
   std::unordered_set<c10::cuda::CUDAStream> replay_streams_;
 };
 
