@@ -36,7 +36,7 @@ fn main() -> Result<()> {
         for weights in versions() {
             loop {
                 let delta = tch_kernels::changes(weights, &mut base, length / 64)?.wait()?;
-                let _ = replica.f_index_copy_(0, &delta.indices, &delta.values)?;
+                delta.apply(&mut replica)?;
                 if delta.remaining == 0 {
                     break;
                 }

@@ -24,7 +24,7 @@
 //! | call a faster aten op directly | [`fill_`], [`where_self`], [`masked_fill`], [`nonzero`], [`masked_select`] and their kin |
 //! | filter without stalling the CPU | [`nonzero_padded`], [`masked_select_padded`] |
 //! | move part of a tensor across PCIe | [`masked_copy_`], [`copy_rows_`], [`changes`] |
-//! | overlap copies with other work | [`to_host`], [`to_device`], [`HostTensor`] |
+//! | overlap copies with other work | [`to_host`], [`to_device`], [`HostTensor`], [`VarStoreSnapshot`] |
 //! | train with a fused optimizer, in mixed precision | [`Optimizer`], [`autocast`], [`set_tf32`] |
 //! | run a small-batch model or a training step as one launch | [`Graphed`] |
 //! | order, time and replay GPU work | [`Stream`], [`Event`], [`Graph`] |
@@ -55,6 +55,7 @@
 
 mod bridge;
 mod error;
+mod file;
 mod install;
 mod ops;
 mod profile;

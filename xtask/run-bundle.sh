@@ -82,7 +82,7 @@ run_sanitizer() {
     # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
     # block. But a capture can allocate only from the cache.
     wrapper=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1)
-    case $file in dispatch | graph* | queueing | stats | stress | verify) wrapper=() ;; esac
+    case $file in dispatch | graph* | precision | queueing | stats | stress | verify) wrapper=() ;; esac
     wrapper+=(compute-sanitizer "${options[@]}")
     run_listed "$file" --ignored "${@:2}" < <(grep "^[^ ]* $file " <<<"$listed")
   done

@@ -166,6 +166,10 @@ impl Plan {
         self
     }
 
+    pub fn share_of_link(&self, bytes_a_second: f64) -> f64 {
+        bytes_a_second / self.rates.pcie
+    }
+
     /// Adds to the name what is known only once the inputs are made.
     pub fn described(mut self, description: &str) -> Self {
         self.row.name += &format!(": {description}");

@@ -1,10 +1,12 @@
 //! Our ops against stock aten, in one process on one GPU. docs/benchmarks.md gives the method.
 
+mod beside;
 mod cliffs;
 mod compaction;
 mod harness;
 mod index;
 mod map;
+mod offload;
 mod recipes;
 mod report;
 mod scaling;
@@ -49,6 +51,8 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let mut bench = Bench::new(arguments.filters)?;
     transfer::run(&mut bench);
+    offload::run(&mut bench);
+    beside::run(&mut bench);
     select::run(&mut bench);
     compaction::run(&mut bench);
     map::run(&mut bench);

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use tch_kernels as tk;
 use tch_kernels::tch::{Device, Kind, Tensor};
-use tch_kernels::{self as tk, HostTensor, Stream};
 
 use crate::harness::{
     Bench, CALLS_PER_LOOP, GPU, Plan, assert_equal, bytes, mask, random, selected_bytes,
@@ -122,14 +122,14 @@ fn rows(bench: &mut Bench) {
     let memory = std::cell::LazyCell::new(|| {
         tk::pinned_zeros([TABLE_BYTES / 4], Kind::Float).expect("2 GiB of host memory")
     });
-    for (row_bytes, target) in [(64, 0.55), (512, 0.75), (4096, 0.85)] {
+    for (row_bytes, target) in [(64, 0.55), (96, 0.55), (400, 0.65), (512, 0.75), (4096, 0.85)] {
         for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
             bench.case(
                 "rows",
                 &format!("{row_bytes} B rows {direction}, against the link"),
                 |case| {
                     let (table, (indices, rows)) =
-                        (memory.view([-1, row_bytes / 4]), pick_rows(row_bytes));
+                        (memory.unfold(0, row_bytes / 4, row_bytes / 4), pick_rows(row_bytes));
                     let (fetched, staging, host_indices) =
                         (rows.zeros_like(), pinned_like(&rows)?, pinned_like(&indices)?);
                     let write =
@@ -168,42 +168,6 @@ fn rows(bench: &mut Bench) {
             );
         }
     }
-    drop(memory);
-    for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
-        bench.case(
-            "rows",
-            &format!("8192-cubed bf16 product beside 4 KiB rows {direction}"),
-            |case| beside_a_product(case, to_host),
-        );
-    }
-}
-
-/// The GPU's time for matrix products while rows move on a side stream, against their time alone.
-fn beside_a_product(case: Plan, to_host: bool) -> Result<Row> {
-    const PRODUCTS: u32 = 10;
-    let mut table = HostTensor::new(tk::pinned_zeros([TABLE_BYTES / 4096, 1024], Kind::Float)?)?;
-    let ((indices, mut rows), matrix) = (pick_rows(4096), random([8192, 8192], Kind::BFloat16));
-    let (main, side) = (Stream::current(GPU)?, Stream::with_priority(GPU, -1)?);
-    let mut milliseconds = |transfers: u32| -> Result<f64> {
-        tch_kernels::tch::Cuda::synchronize(0);
-        let mut transfer = |_| match to_host {
-            true => table.write_rows(&indices, &rows, ..),
-            false => table.read_rows(&indices, &mut rows, ..),
-        };
-        side.scope(|| (0..transfers).try_for_each(&mut transfer))?;
-        let start = main.record()?;
-        (0..PRODUCTS).for_each(|_| drop(matrix.matmul(&matrix)));
-        let elapsed = main.record()?.elapsed_since(&start)?;
-        anyhow::ensure!(
-            transfers == 0 || !side.is_done()?,
-            "the transfers ended before the products"
-        );
-        Ok(elapsed.as_secs_f64() * 1e3 / f64::from(PRODUCTS))
-    };
-    milliseconds(0)?;
-    let rounds = (0..7).map(|_| Ok((milliseconds(4 * PRODUCTS)?, milliseconds(0)?)));
-    let (beside, alone): (Vec<_>, Vec<_>) = rounds.collect::<Result<_>>()?;
-    Ok(case.measured(beside, "alone", alone))
 }
 
 fn changes(case: Plan) -> Result<Row> {

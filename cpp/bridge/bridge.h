@@ -64,17 +64,28 @@ Queued queue_write_rows(const Tensor& host, const RowsArg& rows, const Tensor& s
                         const RowsArg& src_rows, const EventPtr& after);
 Queued queue_read_rows(const Tensor& host, const RowsArg& rows, const Tensor& dst,
                        const RowsArg& dst_rows, const EventPtr& after);
+Queued queue_write_rows_all(const Tensor& host, const RowsArg& rows, TensorsArg srcs,
+                            const RowsArg& src_rows, const EventPtr& after);
+Queued queue_read_rows_all(const Tensor& host, const RowsArg& rows, TensorsArg dsts,
+                           const RowsArg& dst_rows, const EventPtr& after);
+EventPtr queue_download(const Tensor& host, const Tensor& src, const EventPtr& after);
+Queued queue_upload(const Tensor& host, int64_t device, const EventPtr& after);
 Queued changes(const Tensor& current, const Tensor& base, int64_t capacity);
+Queued changes_all(TensorsArg currents, TensorsArg bases, int64_t capacity);
+void apply_changes(const Tensor& target, const Tensor& indices, const Tensor& values);
 Queued to_host(const Tensor& t);
 Queued to_host_all(TensorsArg ts);
 BoxedTensor to_device(const Tensor& t, int64_t device);
+BoxedTensors to_device_all(TensorsArg ts, int64_t device);
 int64_t read_count(const Tensor& values, const Tensor& count);
 Queued padded_to_host(const Tensor& values, const Tensor& count);
 BoxedTensor pinned_zeros(SizeArg size, int32_t kind);
 void pin_(const Tensor& t);
 void adopt_host_tensor(const Tensor& t);
+void prepare_to_queue(const Tensor& host);
 void prepare_to_drop(const Tensor& host, const EventPtr& last);
 const uint8_t* lend_elements(const Tensor& host, int32_t kind);
+uint8_t* lend_elements_to_write(const Tensor& host, int32_t kind);
 
 // runtime.cpp
 std::shared_ptr<Stream> new_stream(int64_t device, int32_t priority);

@@ -12,6 +12,7 @@
 #include "cpp/ops/transfer/padded_download.h"
 #include "cpp/ops/transfer/pinned.h"
 #include "cpp/ops/transfer/rows.h"
+#include "cpp/ops/transfer/stacked_rows.h"
 #include "cpp/ops/transfer/whole.h"
 
 namespace tchk::bridge {
@@ -19,8 +20,8 @@ namespace {
 
 Rows to_rows(const RowsArg& rows) {
   switch (rows.kind) {
-    case RowsKind::All:
-      return {Rows::kAll};
+    case RowsKind::From:
+      return {Rows::kFrom, rows.start};
     case RowsKind::Range:
       return {Rows::kRange, rows.start, rows.end};
     case RowsKind::Slice:
@@ -66,9 +67,48 @@ Queued queue_read_rows(const Tensor& host, const RowsArg& rows, const Tensor& ds
   return queued(tchk::queue_read_rows(host, to_rows(rows), dst, to_rows(dst_rows), after));
 }
 
+Queued queue_write_rows_all(const Tensor& host, const RowsArg& rows, TensorsArg srcs_arg,
+                            const RowsArg& src_rows, const EventPtr& after) {
+  const auto srcs = to_pointers(srcs_arg);
+  const Entry entry(TCHK_OP("HostTensor::write_rows_all"), srcs);
+  return queued(queue_stacked_rows(host, to_rows(rows), srcs, to_rows(src_rows),
+                                   RowMode::kQueuedWrite, after));
+}
+
+Queued queue_read_rows_all(const Tensor& host, const RowsArg& rows, TensorsArg dsts_arg,
+                           const RowsArg& dst_rows, const EventPtr& after) {
+  const auto dsts = to_pointers(dsts_arg);
+  const Entry entry(TCHK_OP("HostTensor::read_rows_all"), dsts);
+  return queued(queue_stacked_rows(host, to_rows(rows), dsts, to_rows(dst_rows),
+                                   RowMode::kQueuedRead, after));
+}
+
+EventPtr queue_download(const Tensor& host, const Tensor& src, const EventPtr& after) {
+  const Entry entry(TCHK_OP("HostTensor::copy_"), {&src});
+  return tchk::queue_download(host, src, after);
+}
+
+Queued queue_upload(const Tensor& host, int64_t device, const EventPtr& after) {
+  const Entry entry(TCHK_OP("HostTensor::to_device"), {});
+  return queued(tchk::queue_upload(host, device_of(device), after));
+}
+
 Queued changes(const Tensor& current, const Tensor& base, int64_t capacity) {
   const Entry entry(TCHK_OP("changes"), {&current, &base});
-  return queued(find_changes(current, base, capacity));
+  return queued(find_changes({&current}, {&base}, capacity, /*is_list=*/false));
+}
+
+Queued changes_all(TensorsArg currents_arg, TensorsArg bases_arg, int64_t capacity) {
+  const auto currents = to_pointers(currents_arg), bases = to_pointers(bases_arg);
+  auto operands = currents;
+  operands.append(bases);
+  const Entry entry(TCHK_OP("changes_all"), operands);
+  return queued(find_changes(currents, bases, capacity, /*is_list=*/true));
+}
+
+void apply_changes(const Tensor& target, const Tensor& indices, const Tensor& values) {
+  const Entry entry(TCHK_OP("Changes::apply"), {&target});
+  tchk::apply_changes(target, indices, values);
 }
 
 Queued to_host(const Tensor& t) {
@@ -86,6 +126,12 @@ BoxedTensor to_device(const Tensor& t, int64_t device) {
   const Entry entry(TCHK_OP("to_device"), {&t});
   require_data(t, "t");
   return boxed(copy_to_device(t, device_of(device)));
+}
+
+BoxedTensors to_device_all(TensorsArg ts_arg, int64_t device) {
+  const auto ts = to_pointers(ts_arg);
+  const Entry entry(TCHK_OP("to_device_all"), ts);
+  return boxed(copy_all_to_device(ts, device_of(device)));
 }
 
 int64_t read_count(const Tensor& values, const Tensor& count) {
@@ -117,12 +163,18 @@ void adopt_host_tensor(const Tensor& t) {
   pin_in_place(t);
 }
 
+void prepare_to_queue(const Tensor& host) { tchk::prepare_to_queue(host); }
+
 void prepare_to_drop(const Tensor& host, const EventPtr& last) {
   tchk::prepare_to_drop(host, last);
 }
 
 const uint8_t* lend_elements(const Tensor& host, int32_t kind) {
   return tchk::lend_elements(host, static_cast<at::ScalarType>(kind));
+}
+
+uint8_t* lend_elements_to_write(const Tensor& host, int32_t kind) {
+  return tchk::lend_elements_to_write(host, static_cast<at::ScalarType>(kind));
 }
 
 }  // namespace tchk::bridge

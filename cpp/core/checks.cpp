@@ -11,6 +11,10 @@
 
 namespace tchk {
 
+std::string element_name(const char* list, size_t position) {
+  return list + ("[" + std::to_string(position) + "]");
+}
+
 void require_strided(const Tensor& t, const char* name) {
   if (!t.defined()) invalid("`", name, "` must be a tensor, but is undefined");
   if (t.is_nested()) invalid("`", name, "` must be a dense tensor, but is nested");
@@ -69,6 +73,14 @@ void require_same_device(const Tensor& t, const char* name, const Tensor& like,
   }
 }
 
+void require_same_shape(const Tensor& t, const char* name, const Tensor& like,
+                        const char* like_name) {
+  if (t.sizes() != like.sizes()) {
+    invalid("`", name, "` must have the shape of `", like_name, "`, ", like.sizes(), ", but has ",
+            t.sizes());
+  }
+}
+
 void require_no_grad(const Tensor& t, const char* name) {
   if (autograd_would_record(t)) {
     invalid("`", name, "` requires grad, but autograd cannot record this copy; detach it or use ",
@@ -80,6 +92,16 @@ void require_apart(const Tensor& target, const char* name, const Tensor& other,
                    const char* other_name) {
   if (may_overlap(target, other)) {
     invalid("`", name, "` must not overlap `", other_name, "`, but they share memory");
+  }
+}
+
+void require_all_apart(TensorPtrs targets, const char* name) {
+  const std::vector<Span> spans = sorted_spans(targets);
+  for (auto a = spans.begin(); a != spans.end(); ++a) {
+    for (auto b = a + 1; b != spans.end() && b->start < a->end; ++b) {
+      require_apart(*targets[a->position], element_name(name, a->position).c_str(),
+                    *targets[b->position], element_name(name, b->position).c_str());
+    }
   }
 }
 

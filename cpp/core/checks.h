@@ -10,6 +10,9 @@
 
 namespace tchk {
 
+// Such as "srcs[3]".
+std::string element_name(const char* list, size_t position);
+
 // Defined, neither sparse nor nested, and within its storage.
 void require_strided(const Tensor& t, const char* name);
 // Strided, of a bool or numeric dtype, and backed by CPU or CUDA memory.
@@ -21,9 +24,13 @@ void require_same_dtype(const Tensor& t, const char* name, const Tensor& like,
                         const char* like_name);
 void require_same_device(const Tensor& t, const char* name, const Tensor& like,
                          const char* like_name);
+void require_same_shape(const Tensor& t, const char* name, const Tensor& like,
+                        const char* like_name);
 void require_no_grad(const Tensor& t, const char* name);
 void require_apart(const Tensor& target, const char* name, const Tensor& other,
                    const char* other_name);
+// `name` is the list's.
+void require_all_apart(TensorPtrs targets, const char* name);
 // All that a copy needs of its two ends, but for their shapes.
 void require_copyable(const Tensor& dst, const char* dst_name, const Tensor& src,
                       const char* src_name);

@@ -1,5 +1,6 @@
 #include "cpp/core/views.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
@@ -27,6 +28,18 @@ at::ScalarType bits_dtype(int width) {
 }
 
 }  // namespace
+
+std::vector<Span> sorted_spans(TensorPtrs tensors) {
+  std::vector<Span> spans;
+  for (const Tensor* t : tensors) {
+    const uintptr_t start = kernels::address_of(t->const_data_ptr());
+    const size_t bytes = at::detail::computeStorageNbytes(t->sizes(), t->strides(), width_of(*t));
+    spans.push_back({start, start + bytes, spans.size()});
+  }
+  std::sort(spans.begin(), spans.end(),
+            [](const Span& a, const Span& b) { return a.start < b.start; });
+  return spans;
+}
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
   return search_overlap(a, b, kernels::BoundedSum::kThorough);

@@ -42,6 +42,16 @@ inline bool wrap_dim(int64_t& dim, int64_t ndim) {
 // aten passes such a tensor to a GPU kernel by value.
 inline bool is_cpu_scalar(const Tensor& t) { return t.is_cpu() && t.dim() == 0; }
 
+// The addresses from the first byte of a tensor in a list to one past its last.
+struct Span {
+  uintptr_t start;
+  uintptr_t end;
+  size_t position;
+};
+
+// In the order of their starts.
+std::vector<Span> sorted_spans(TensorPtrs tensors);
+
 bool may_overlap(const Tensor& a, const Tensor& b);
 // False too for views that interleave in a way that takes long to work out.
 bool is_plainly_apart(const Tensor& a, const Tensor& b);

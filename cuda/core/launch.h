@@ -2,6 +2,7 @@
 // CUDA toolkit, so the layer above compiles without one.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -57,6 +58,8 @@ constexpr size_t kMostArgumentBytes = 4096;
 
 // The bytes of one element, repeated to fill a chunk.
 struct Pattern {
+  bool operator!=(const Pattern& other) const { return !std::equal(words, words + 4, other.words); }
+
   uint32_t words[4] = {};
 };
 

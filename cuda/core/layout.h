@@ -23,6 +23,13 @@ class Layout {
   int ndim() const { return ndim_; }
   const Dim& operator[](int dim) const { return dims_[dim]; }
 
+  bool operator==(const Layout& other) const {
+    const auto is_same = [](const Dim& a, const Dim& b) {
+      return a.size == b.size && a.strides == b.strides;
+    };
+    return std::equal(dims_, dims_ + ndim_, other.dims_, other.dims_ + other.ndim_, is_same);
+  }
+
   // Appends an outer dimension, merging it into the last where every operand allows.
   void push(int64_t size, const Offsets& strides) {
     if (size == 1 || numel_ == 0) return;

@@ -249,9 +249,11 @@ constexpr int kPcieSlotsAtOnce = 2;    // H200
 // The fewest blocks that fill PCIe with 16-byte accesses.
 constexpr int kBlocksToReadHost = 8;   // H200
 constexpr int kBlocksToWriteHost = 6;  // H200
-// Writes that fill PCIe queue up inside the GPU and slow every other kernel by half. This many
-// blocks stay just short of that.
-constexpr int kBlocksToWriteHostInBackground = 3;  // Hopper
+// Rows that split host lines leave some lanes idle.
+constexpr int kBlocksToWriteSplitLines = 16;  // H200
+// Accesses that fill PCIe queue up inside the GPU, and slow every other kernel. So a copy in the
+// background keeps to about 85% of the link, in bytes a nanosecond. Before Hopper that is PCIe 4.
+inline int background_pcie_rate(const Gpu& gpu) { return gpu.major >= 9 ? 45 : 22; }  // H200
 
 // ---- optim ----
 
@@ -263,12 +265,22 @@ constexpr int kStepThreads = 256;        // H100
 
 // ---- transfer: on the GPU ----
 
-constexpr int kDownloadThreads = 256;  // H200
+constexpr int kArrayThreads = 256;  // H200
 // Enough to fill PCIe.
-constexpr int kMostBlocksPerDownload = 32;  // H200
+constexpr int kMostBlocksPerArray = 32;  // H200
 // The copy engine is the quickest way for one array, and leaves the multiprocessors free. But it
 // takes a call for each, so several smaller than this share a launch.
 constexpr int64_t kCopyEngineBytes = 128 << 10;  // H200
+
+// The copy engines reach 83% of PCIe's speed with copies of the first length, and 98% with the
+// second.
+constexpr int64_t kShortestDmaBytes = 128 << 10;  // H200
+constexpr int64_t kFullSpeedDmaBytes = 1 << 20;   // H200
+// PCIe idles while the kernel that packs this waits for its turn among other kernels.
+constexpr int64_t kMostGpuStagingBytes = 64 << 20;  // H200
+// Shorter rows cross PCIe sooner than the CPU can look at their numbers, or sort those.
+constexpr int64_t kShortestPlannedRowBytes = 256;      // H200
+constexpr int64_t kShortestSortedRowBytes = 16 << 10;  // H200
 
 constexpr int kPairThreads = 256;  // H200
 // Scattered accesses to host memory are limited by address translation, not by PCIe. From this

@@ -2,7 +2,9 @@
 #include "cuda/index/row_move.h"
 
 #include <numeric>
+#include <optional>
 
+#include "cuda/index/pace.cuh"
 #include "cuda/index/picker.cuh"
 #include "cuda/index/row_slot.cuh"
 
@@ -30,6 +32,37 @@ struct ListedFinder {
 
   TrustedPairs pairs;
   int64_t strides[RowTensors::kOperands];
+};
+
+// Takes each listed row from all the tensors of a stack in turn, which is the order of the host's.
+struct StackedFinder {
+  static constexpr size_t kMostTensors = 192;
+
+  // `joint` stands for all of `tensors`, as `joined` makes it.
+  StackedFinder(const RowTensors& joint, const RowTensors* tensors, size_t count,
+                const TrustedPairs& pairs)
+      : listed(joint, pairs), per_pair(count) {
+    for (size_t i = 0; i < count; ++i) {
+      for (const int operand : {kTarget, kSource}) {
+        shifts[i].of[operand] = tensors[i].row_address(operand, 0) - joint.row_address(operand, 0);
+      }
+    }
+  }
+
+  __device__ __forceinline__ int64_t length() const { return listed.length() * per_pair.divisor(); }
+
+  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
+    uint64_t pair = i;
+    const RowAddresses shift = shifts[per_pair.divide(pair)];
+    const bool moves = listed.find(move, pair, row);
+    row.of[kTarget] += shift.of[kTarget];
+    row.of[kSource] += shift.of[kSource];
+    return moves;
+  }
+
+  ListedFinder listed;
+  Divider<uint64_t> per_pair;
+  RowAddresses shifts[kMostTensors];
 };
 
 struct MaskedFinder {
@@ -72,6 +105,20 @@ struct IndexedFinder {
   int64_t rows;
   WholeIndexer<IndexedCopy::kOperands> indexer;
 };
+
+// Calls `visit` with the slot that `slots` was planned for. Indexed rows come here only to be moved
+// in chunks, and stacked ones only in units of a chunk, so their other kernels need not be built.
+template <class Finder, class Visit>
+Status with_slot_for(const RowSlots& slots, const Visit& visit) {
+  if constexpr (std::is_same_v<Finder, IndexedFinder>) {
+    return with_bits_among<1, 2, 4>(slots.unit,
+                                    [&](auto bits) { return visit(ChunkSlot<decltype(bits)>()); });
+  } else if constexpr (std::is_same_v<Finder, StackedFinder>) {
+    return visit(UnitSlot<Bits<kChunkBytes>>());
+  } else {
+    return with_slot(slots, visit);
+  }
+}
 
 // Within the GPU, or under a mask, each block takes a tile of rows and slots.
 namespace tiled {
@@ -142,18 +189,11 @@ template <class Finder>
 Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Stream stream) {
   const RowMove move(tensors);
   const RowTiles tiles(tensors, move.slots, rows, current_gpu());
-  const auto launch_with = [&](auto slot) {
+  return with_slot_for<Finder>(move.slots, [&](auto slot) {
     move_tiles<decltype(slot)>
         <<<blocks_for(tiles.blocks, 1), kThreads, 0, stream>>>(move, finder, tiles);
     return launched();
-  };
-  // Indexed rows come here only to be moved in chunks, so the other kernels need not be built.
-  if constexpr (std::is_same_v<Finder, IndexedFinder>) {
-    return with_bits_among<1, 2, 4>(
-        move.slots.unit, [&](auto bits) { return launch_with(ChunkSlot<decltype(bits)>()); });
-  } else {
-    return with_slot(move.slots, launch_with);
-  }
+  });
 }
 
 }  // namespace tiled
@@ -163,13 +203,14 @@ namespace over_pcie {
 
 constexpr int kThreads = tuning::kPcieRowThreads;
 constexpr int kAtOnce = tuning::kPcieSlotsAtOnce;
+constexpr uint64_t kPerBlock = kThreads * kAtOnce;
 
-template <class Slot>
+template <class Slot, class Finder>
 __global__ void __launch_bounds__(kThreads)
-    move_in_order(const __grid_constant__ RowMove move, const __grid_constant__ ListedFinder finder,
-                  const Divider<uint64_t> per_row) {
+    move_in_order(const __grid_constant__ RowMove move, const __grid_constant__ Finder finder,
+                  const Divider<uint64_t> per_row, const Pace pace) {
   const uint64_t items = finder.length() * per_row.divisor();
-  constexpr uint64_t kPerBlock = kThreads * kAtOnce;
+  uint32_t due = pace.start();
   for (uint64_t first = blockIdx.x * kPerBlock + threadIdx.x; first < items;
        first += gridDim.x * kPerBlock) {
     RowAddresses rows[kAtOnce];
@@ -182,6 +223,7 @@ __global__ void __launch_bounds__(kThreads)
       in_row[k] = static_cast<uint32_t>(per_row.divide(pair));
       moves[k] = finder.find(move, pair, rows[k]) && exists;
     }
+    pace.begin_round(due);
     Slot slots[kAtOnce];
 #pragma unroll
     for (int k = 0; k < kAtOnce; ++k) {
@@ -189,23 +231,33 @@ __global__ void __launch_bounds__(kThreads)
     }
 #pragma unroll
     for (Slot& slot : slots) slot.store(move);
+    pace.end_round();
   }
 }
 
-Status launch(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream) {
+template <class Finder>
+Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Stream stream) {
   const RowMove move(tensors);
-  const int writers =
-      tensors.in_background ? tuning::kBlocksToWriteHostInBackground : tuning::kBlocksToWriteHost;
+  const int writers = move.slots.splits_host_lines && !tensors.in_background
+                          ? tuning::kBlocksToWriteSplitLines
+                          : tuning::kBlocksToWriteHost;
   // Narrower accesses need more threads for the same bytes a second.
   const int narrowness = kChunkBytes / move.slots.unit;
   const int64_t most_blocks =
       (tensors.host_side == HostSide::kTarget ? writers : tuning::kBlocksToReadHost) *
       (tensors.in_background ? std::min(narrowness, 4) : narrowness);
   const auto blocks = static_cast<unsigned>(
-      std::min(most_blocks, ceil_div(pairs.length * move.slots.per_row, kThreads * kAtOnce)));
-  return with_slot(move.slots, [&](auto slot) {
+      std::min(most_blocks, ceil_div(rows * move.slots.per_row, kThreads * kAtOnce)));
+  Pace pace;
+  if (tensors.in_background) {
+    const int64_t round_bytes =
+        blocks * kPerBlock * tensors.row.numel() * tensors.width / move.slots.per_row;
+    pace.nanoseconds = round_bytes / tuning::background_pcie_rate(current_gpu());
+    pace.drains = move.slots.splits_host_lines;
+  }
+  return with_slot_for<Finder>(move.slots, [&](auto slot) {
     move_in_order<decltype(slot)><<<blocks, kThreads, 0, stream>>>(
-        move, ListedFinder(tensors, pairs), Divider<uint64_t>(move.slots.per_row));
+        move, finder, Divider<uint64_t>(move.slots.per_row), pace);
     return launched();
   });
 }
@@ -225,14 +277,52 @@ Status for_each_row_piece(const RowTensors& tensors, const Launch& launch) {
   return for_each_piece(tensors.row.ordered_by(leader_of(tensors)), kPieceLimits, visit);
 }
 
+template <class Finder>
+Status move_listed(const RowTensors& tensors, const Finder& finder, int64_t rows, Stream stream) {
+  return tensors.host_side == HostSide::kNeither ? tiled::launch(tensors, finder, rows, stream)
+                                                 : over_pcie::launch(tensors, finder, rows, stream);
+}
+
+// Tensors that one plan can move the whole stack by: each address has the bits of all of theirs.
+// Nothing unless they are laid out alike, in units of a chunk.
+std::optional<RowTensors> joined(const RowStack& stack) {
+  RowTensors joint = stack.front();
+  for (const RowTensors& tensors : stack) {
+    if (!(tensors.row == joint.row) || tensors.flip != joint.flip) return std::nullopt;
+    for (const int operand : {kTarget, kSource}) {
+      if (tensors.row_strides[operand] != joint.row_strides[operand]) return std::nullopt;
+      joint.move_to(operand, joint.row_address(operand, 0) | tensors.row_address(operand, 0));
+    }
+  }
+  const auto& row = joint.row = joint.row.ordered_by(leader_of(joint));
+  const bool is_one_piece =
+      row.numel() > 0 && row.ndim() <= kPieceLimits.ndim &&
+      std::max({row.numel(), row.reach(0), row.reach(1)}) < kPieceLimits.elements;
+  if (!is_one_piece || RowSlots(joint).unit != kChunkBytes) return std::nullopt;
+  return joint;
+}
+
 }  // namespace
 
 Status move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream) {
   if (pairs.length == 0) return {};
   return for_each_row_piece(tensors, [&](const RowTensors& piece) {
-    if (piece.host_side != HostSide::kNeither) return over_pcie::launch(piece, pairs, stream);
-    return tiled::launch(piece, ListedFinder(piece, pairs), pairs.length, stream);
+    return move_listed(piece, ListedFinder(piece, pairs), pairs.length, stream);
   });
+}
+
+Status move_rows(const RowStack& stack, const TrustedPairs& pairs, Stream stream) {
+  static_assert(sizeof(RowMove) + sizeof(StackedFinder) + sizeof(RowTiles) <= kMostArgumentBytes);
+  const auto joint = stack.size() > 1 && pairs.length > 0 ? joined(stack) : std::nullopt;
+  const size_t at_once = joint ? StackedFinder::kMostTensors : 1;
+  Status status;
+  for (size_t first = 0; first < stack.size() && status.ok(); first += at_once) {
+    const size_t count = std::min(at_once, stack.size() - first);
+    status = joint ? move_listed(*joint, StackedFinder(*joint, &stack[first], count, pairs),
+                                 pairs.length * count, stream)
+                   : move_rows(stack[first], pairs, stream);
+  }
+  return status;
 }
 
 Status move_masked_rows(const RowTensors& tensors, const MaskedRows& rows, Stream stream) {

@@ -2,6 +2,8 @@
 // host memory.
 #pragma once
 
+#include <vector>
+
 #include "cuda/core/indexer.h"
 #include "cuda/index/indexed_copy.h"
 
@@ -15,7 +17,20 @@ struct RowTensors {
   uint64_t address_bits(int operand) const {
     uint64_t strides = row_strides[operand];
     for (int d = 1; d < row.ndim(); ++d) strides |= row[d].strides[operand];
-    return address_of(operand == kTarget ? target : source) | strides * width;
+    return row_address(operand, 0) | strides * width;
+  }
+
+  uintptr_t row_address(int operand, int64_t number) const {
+    return address_of(operand == kTarget ? target : source) + number * row_strides[operand] * width;
+  }
+
+  // Has an operand start somewhere else.
+  void move_to(int operand, uintptr_t address) {
+    if (operand == kTarget) {
+      target = reinterpret_cast<void*>(address);
+    } else {
+      source = reinterpret_cast<const void*>(address);
+    }
   }
 
   void* target = nullptr;
@@ -31,6 +46,10 @@ struct RowTensors {
   // Nobody is waiting for the copy, so it should rather spare the kernels that run beside it.
   bool in_background = false;
 };
+
+// One or more such pairs, of which the same rows move. Their rows have one shape and width, and
+// their host sides, if any, are evenly spaced parts of one tensor.
+using RowStack = std::vector<RowTensors>;
 
 // Row numbers that are known to be valid, with no target repeated.
 struct TrustedPairs {
@@ -55,6 +74,7 @@ struct MaskedRows {
 
 // None writes anything outside the rows.
 TCHK_LAUNCHER(move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream));
+TCHK_LAUNCHER(move_rows(const RowStack& stack, const TrustedPairs& pairs, Stream stream));
 TCHK_LAUNCHER(move_masked_rows(const RowTensors& tensors, const MaskedRows& rows, Stream stream));
 // For a copy that `has_long_ragged_runs`. Each run is a row.
 TCHK_LAUNCHER(move_indexed_rows(const IndexedCopy& copy, Stream stream));

@@ -56,7 +56,12 @@ class RowSlots {
     const int origin = starts_at_gpu_line ? kGpuLineBytes : slot_bytes();
     origin_mask_ = origin - 1;
     const int longest_lead = origin - alignment_of(tensors.address_bits(leader_), origin);
-    per_run_ = Divider<uint32_t>(round_up(longest_lead + run_bytes, origin) / slot_bytes());
+    int64_t per_run = round_up(longest_lead + run_bytes, origin) / slot_bytes();
+    splits_host_lines = tensors.host_side == HostSide::kTarget &&
+                        (tensors.address_bits(leader_) | run_bytes) % kHostLineBytes != 0;
+    // A run that two warps share would split another line.
+    if (splits_host_lines && per_run < kWarpSize) per_run = int64_t{1} << ceil_log2(per_run);
+    per_run_ = Divider<uint32_t>(per_run);
     per_row = static_cast<uint32_t>(per_run_.divisor() * runs.numel());
   }
 
@@ -77,6 +82,8 @@ class RowSlots {
 
   int unit;
   bool is_chunked;
+  // Whether runs start or end within a host line that they write.
+  bool splits_host_lines;
   int run_length;
   uint32_t strides[kOperands];
   uint32_t per_row;

@@ -50,10 +50,13 @@ struct Report {
   int64_t* indices;
   T* values;
   int64_t* total;
+  // The state of the last tile of the tensor before, or null.
+  const uint64_t* earlier;
 };
 
 // Publishes this tile's count and returns the number of changes before it. One warp calls it.
-__device__ int64_t look_back(volatile uint64_t* states, int64_t tile, int count) {
+__device__ int64_t look_back(volatile uint64_t* states, const uint64_t* earlier, int64_t tile,
+                             int count) {
   if (lane_id() == 0) states[tile] = kOwnCount | count;
   int64_t before = 0;
   for (int64_t nearest = tile - 1;; nearest -= kWarpSize) {
@@ -61,6 +64,8 @@ __device__ int64_t look_back(volatile uint64_t* states, int64_t tile, int count)
     uint64_t state = kCountThroughTile;
     if (other >= 0) {
       while ((state = states[other]) == 0) __nanosleep(64);
+    } else if (earlier) {
+      state = *earlier;
     }
     const uint32_t complete = __ballot_sync(kAllLanes, state >= kCountThroughTile);
     const bool counts = complete == 0 || lane_id() < __ffs(complete);
@@ -96,7 +101,8 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   for (int w = 0; w < kWordsPerThread; ++w) mine += __popc(own_words[w]);
   const BlockSums sums = sum_over_threads(mine);
   if (warp_id() == 0) {
-    const int64_t before = look_back(reinterpret_cast<uint64_t*>(scratch + 1), tile, sums.total);
+    const int64_t before =
+        look_back(reinterpret_cast<uint64_t*>(scratch + 1), report.earlier, tile, sums.total);
     if (lane_id() == 0) tile_rank = before;
     if (lane_id() == 0 && tile + 1 == gridDim.x) *report.total = before + sums.total;
   }
@@ -132,9 +138,8 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   }
 }
 
-}  // namespace
-
-Status find_changes(const Changes& changes, Stream stream) {
+// Moves `earlier` on to this tensor's last state.
+Status launch(const Changes& changes, uint64_t* scratch, const uint64_t*& earlier, Stream stream) {
   const int lead = chunk_lead(changes.base, changes.width);
   const bool consecutive = changes.layout.numel() > 0 &&
                            changes.layout.is_consecutive(Changes::kCurrent) &&
@@ -142,22 +147,36 @@ Status find_changes(const Changes& changes, Stream stream) {
                            chunk_lead(changes.current, changes.width) == lead;
   const Extent extent = {changes.layout.numel(), consecutive ? lead : 0, consecutive};
 
-  const Status cleared = {cudaMemsetAsync(changes.scratch, 0, changes.scratch_bytes(), stream)};
-  if (!cleared.ok()) return cleared;
   return with_bits(changes.width, [&](auto bits) {
     using T = decltype(bits);
     const Differs<T> differs = {static_cast<const T*>(changes.current),
                                 static_cast<T*>(changes.base),
                                 WholeIndexer<Changes::kOperands>(changes.layout)};
     const Report<T> report = {changes.capacity, changes.indices, static_cast<T*>(changes.values),
-                              changes.total};
+                              changes.total, earlier};
     // Even an empty tensor gets a tile, which reports the total.
     const unsigned tiles =
         std::max(1u, blocks_for(extent.numel + extent.lead, Changes::kTileElements));
     report_changes<<<tiles, kTileThreads, 0, stream>>>(
-        differs, extent, report, static_cast<unsigned long long*>(changes.scratch));
+        differs, extent, report, reinterpret_cast<unsigned long long*>(scratch));
+    earlier = scratch + tiles;
     return launched();
   });
+}
+
+}  // namespace
+
+Status find_changes(const std::vector<Changes>& all, void* scratch, Stream stream) {
+  size_t bytes = 0;
+  for (const Changes& changes : all) bytes += changes.scratch_bytes();
+  Status status = {cudaMemsetAsync(scratch, 0, bytes, stream)};
+  auto* words = static_cast<uint64_t*>(scratch);
+  const uint64_t* earlier = nullptr;
+  for (const Changes& changes : all) {
+    if (status.ok()) status = launch(changes, words, earlier, stream);
+    words += changes.scratch_bytes() / sizeof(uint64_t);
+  }
+  return status;
 }
 
 }  // namespace tchk::kernels

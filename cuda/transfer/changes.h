@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "cuda/compact/compact.h"
 
@@ -21,7 +22,6 @@ struct Changes {
   // In logical order, and of up to kMaxWholeDims dimensions.
   Layout<kOperands> layout;
   int width = 0;
-  void* scratch = nullptr;
 
   // Only the first `capacity` changes are reported and applied, but `total` counts them all.
   int64_t capacity = 0;
@@ -30,6 +30,8 @@ struct Changes {
   int64_t* total = nullptr;
 };
 
-TCHK_LAUNCHER(find_changes(const Changes& changes, Stream stream));
+// Each tensor's ranks go on from those of the one before, so they share the capacity, and a `total`
+// counts the earlier tensors' changes too. `scratch` has the `scratch_bytes` of them all.
+TCHK_LAUNCHER(find_changes(const std::vector<Changes>& all, void* scratch, Stream stream));
 
 }  // namespace tchk::kernels

@@ -186,7 +186,7 @@ Status copy_rows(const RowCopy& copy, Stream stream) {
   }
   constexpr int kWordsPerPair = sizeof(Pair) / sizeof(int64_t);
   return move_rows(
-      copy.tensors,
+      copy.stack,
       {&pairs->target, &pairs->source, kWordsPerPair, plan.pairs, &work.header()->count}, stream);
 }
 

@@ -82,7 +82,7 @@ TCHK_HOST_DEVICE RowFault check_pair(const RowList& targets, int64_t target, con
 struct RowCopy {
   static constexpr int64_t kMaxPairs = int64_t{1} << 30;
 
-  RowTensors tensors;
+  RowStack stack;
   RowList target_rows;
   RowList source_rows;
   // `RowPlan::bytes` of GPU memory.
@@ -97,12 +97,12 @@ struct RowPlan {
 
   explicit RowPlan(const RowCopy& copy)
       : pairs(most_pairs(copy.target_rows, copy.source_rows)),
-        host_is_target(copy.tensors.host_side == HostSide::kTarget) {
+        host_is_target(copy.stack[0].host_side == HostSide::kTarget) {
     if (copy.target_rows.indices && pairs > 1) claim_bits = ceil_log2(2 * pairs);
 
     // Pairs that move at the same time need only be near each other, so a counting sort will do.
     const RowList& host = host_is_target ? copy.target_rows : copy.source_rows;
-    if (copy.tensors.host_side != HostSide::kNeither && host.indices &&
+    if (copy.stack[0].host_side != HostSide::kNeither && host.indices &&
         pairs >= tuning::kFewestPairsToOrder) {
       bucket_shift =
           std::max(0, ceil_log2(host.rows) - std::min(ceil_log2(pairs), tuning::kMaxBucketBits));

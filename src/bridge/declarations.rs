@@ -26,7 +26,7 @@ pub(crate) mod ffi {
     }
 
     enum RowsKind {
-        All,
+        From,
         Range,
         Slice,
         Tensor,
@@ -245,16 +245,46 @@ pub(crate) mod ffi {
             dst_rows: &RowsArg,
             after: &SharedPtr<Event>,
         ) -> Result<Queued>;
+        fn queue_write_rows_all(
+            host: &Tensor,
+            rows: &RowsArg,
+            srcs: &[TensorArg],
+            src_rows: &RowsArg,
+            after: &SharedPtr<Event>,
+        ) -> Result<Queued>;
+        fn queue_read_rows_all(
+            host: &Tensor,
+            rows: &RowsArg,
+            dsts: &[TensorArg],
+            dst_rows: &RowsArg,
+            after: &SharedPtr<Event>,
+        ) -> Result<Queued>;
+        fn queue_download(
+            host: &Tensor,
+            src: &Tensor,
+            after: &SharedPtr<Event>,
+        ) -> Result<SharedPtr<Event>>;
+        fn queue_upload(host: &Tensor, device: i64, after: &SharedPtr<Event>) -> Result<Queued>;
+
         fn changes(current: &Tensor, base: &Tensor, capacity: i64) -> Result<Queued>;
+        fn changes_all(
+            currents: &[TensorArg],
+            bases: &[TensorArg],
+            capacity: i64,
+        ) -> Result<Queued>;
+        fn apply_changes(target: &Tensor, indices: &Tensor, values: &Tensor) -> Result<()>;
 
         fn to_host(t: &Tensor) -> Result<Queued>;
         fn to_host_all(ts: &[TensorArg]) -> Result<Queued>;
         fn to_device(t: &Tensor, device: i64) -> Result<UniquePtr<Tensor>>;
+        fn to_device_all(ts: &[TensorArg], device: i64) -> Result<UniquePtr<CxxVector<Tensor>>>;
 
         fn pinned_zeros(size: &[i64], kind: i32) -> Result<UniquePtr<Tensor>>;
         fn pin_(t: &Tensor) -> Result<()>;
         fn adopt_host_tensor(t: &Tensor) -> Result<()>;
         fn lend_elements(host: &Tensor, kind: i32) -> Result<*const u8>;
+        fn lend_elements_to_write(host: &Tensor, kind: i32) -> Result<*mut u8>;
+        fn prepare_to_queue(host: &Tensor) -> Result<()>;
 
         #[namespace = "tchk"]
         type Event;

@@ -10,7 +10,7 @@ use crate::bridge::ffi;
 use crate::error::{Error, InOp, Result};
 
 /// The point that a stream had been filled to when [`Stream::record`](crate::Stream::record) was
-/// called. It can be awaited.
+/// called, or the end of a [`HostTensor`](crate::HostTensor)'s copy. It can be awaited.
 ///
 /// An event recorded during a graph capture serves only to order streams within that capture.
 #[derive(Clone)]
@@ -31,7 +31,7 @@ impl Event {
     ///
     /// # Errors
     ///
-    /// `start` is on another device, or came later.
+    /// `start` is on another device or came later, or either event is a `HostTensor`'s.
     pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
         const OP: &str = "Event::elapsed_since";
         let milliseconds = self.0.milliseconds_since(&start.0).in_op(OP)?;

@@ -1,8 +1,7 @@
 //! An optimizer's state as a safetensors file. docs/training.md gives the format.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::path::Path;
 
 use tch::{Device, Kind, Tensor};
@@ -12,6 +11,7 @@ use super::variables::Variables;
 use crate::bridge::ffi::{Algorithm, Setting};
 use crate::bridge::{ffi, owned, owned_all};
 use crate::error::{Error, InOp, Result};
+use crate::file;
 
 pub(super) const SAVE: &str = "Optimizer::save";
 pub(super) const LOAD: &str = "Optimizer::load";
@@ -69,20 +69,7 @@ pub(super) fn save(config: &OptimizerConfig, variables: &mut Variables, path: &P
             entries.push((format!("{part}.{name}"), t));
         }
     }
-    replace_file(path, &entries).map_err(|error| Error::io(SAVE, path, error))
-}
-
-fn replace_file(path: &Path, entries: &[(String, Tensor)]) -> io::Result<()> {
-    // A temporary file would be private to its owner. One in a temporary folder is not.
-    let folder = tempfile::tempdir_in(path.parent().unwrap_or(path))?;
-    let draft = folder.path().join("state");
-    Tensor::write_safetensors(entries, &draft).map_err(io::Error::other)?;
-    let file = File::open(&draft)?;
-    if let Ok(earlier) = fs::metadata(path) {
-        file.set_permissions(earlier.permissions())?;
-    }
-    file.sync_all()?;
-    fs::rename(draft, path)
+    file::replace(SAVE, path, |draft| Tensor::write_safetensors(&entries, draft))
 }
 
 pub(super) fn load(config: &OptimizerConfig, variables: &mut Variables, path: &Path) -> Result<()> {

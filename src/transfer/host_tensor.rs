@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::{fmt, mem, slice};
 
 use cxx::SharedPtr;
-use tch::Tensor;
+use tch::{Device, Kind, Tensor};
 
-use crate::bridge::{ffi, kind_code, owned_all, raw};
+use crate::bridge::{device_code, exactly, ffi, kind_code, owned_all, raw, raw_all};
 use crate::error::{Error, InOp, Refused, Result};
 use crate::runtime::watcher;
 use crate::transfer::rows::check_report;
-use crate::{Pending, Rows};
+use crate::{Event, Pending, Plain, Rows};
 
 /// A pinned host tensor on which copies are queued, and that can be read only once they are done.
 ///
@@ -81,6 +81,47 @@ impl HostTensor {
         }
     }
 
+    /// Its shape. Does not wait.
+    pub fn size(&self) -> Vec<i64> {
+        self.tensor.size()
+    }
+
+    /// Its dtype. Does not wait.
+    pub fn kind(&self) -> Kind {
+        self.tensor.kind()
+    }
+
+    /// Queues an upload to a new tensor, which is ready in the order of the current stream. Nothing
+    /// is copied on the host. If `device` is the CPU, this waits.
+    ///
+    /// ```
+    /// # use tch_kernels::{HostTensor, tch::{Device, Kind}};
+    /// let mut buffer = HostTensor::new(tch_kernels::pinned_zeros([2, 3], Kind::Float)?)?;
+    /// for step in 0..3 {
+    ///     buffer.as_mut_slice::<f32>()?.fill(step as f32); // waits for the last upload
+    ///     let batch = buffer.to_device(Device::cuda_if_available())?;
+    ///     assert_eq!(batch.int64_value(&[1, 2]), step);
+    /// }
+    /// # Ok::<(), tch_kernels::Error>(())
+    /// ```
+    pub fn to_device(&mut self, device: Device) -> Result<Tensor> {
+        const OP: &str = "HostTensor::to_device";
+        let queued =
+            ffi::queue_upload(raw(&self.tensor), device_code(OP, device)?, &self.last).in_op(OP)?;
+        self.last = queued.event;
+        let [copy] = exactly(owned_all(queued.tensors));
+        Ok(copy)
+    }
+
+    /// Queues a download of `src`, which has this tensor's shape and dtype and may require a
+    /// gradient. From a GPU it allocates nothing. As with [`to_host`](crate::to_host), only work on
+    /// the current stream may change `src` at once.
+    pub fn copy_(&mut self, src: &Tensor) -> Result<()> {
+        self.last = ffi::queue_download(raw(&self.tensor), raw(src), &self.last)
+            .in_op("HostTensor::copy_")?;
+        Ok(())
+    }
+
     /// Queues [`masked_copy_`](crate::masked_copy_) into this tensor.
     pub fn masked_copy_(&mut self, mask: &Tensor, src: &Tensor) -> Result<()> {
         self.last = ffi::queue_masked_copy(raw(&self.tensor), raw(mask), raw(src), &self.last)
@@ -89,6 +130,9 @@ impl HostTensor {
     }
 
     /// Queues `self[rows] = src[src_rows]`, as [`copy_rows_`](crate::copy_rows_) does it.
+    ///
+    /// With indices on the host, long runs of rows go by the copy engines, through up to 64 MiB of
+    /// GPU staging, and barely slow other work. `docs/moving-data.md` says when.
     ///
     /// A bad index, or a `Padded` that has overflowed or has the wrong count, writes no row and is
     /// reported by the next wait or [`check`](Self::check). If several copies fail before it, that
@@ -127,6 +171,65 @@ impl HostTensor {
             ffi::queue_read_rows(raw(&self.tensor), &rows, raw(dst), &dst_rows, &self.last);
         self.track_rows(OP, queued.in_op(OP)?);
         Ok(())
+    }
+
+    /// Queues `self[rows, i] = srcs[i][src_rows]` for every `i`, as one copy.
+    ///
+    /// The tensors have one shape, dtype and device, like the layers of a KV cache. The indices are
+    /// checked once, and faults are reported as for [`write_rows`](Self::write_rows): no row of any
+    /// tensor is then written. If `srcs` are on the CPU, this waits.
+    ///
+    /// ```
+    /// # use tch_kernels::{HostTensor, tch::{Device, Kind, Tensor}};
+    /// let options = (Kind::Float, Device::cuda_if_available());
+    /// let mut layers = [Tensor::rand([10, 16], options), Tensor::rand([10, 16], options)];
+    /// let mut swap = HostTensor::new(tch_kernels::pinned_zeros([100, 2, 16], Kind::Float)?)?;
+    /// swap.write_rows_all(40..42, &layers.each_ref(), &[7, 3])?;
+    /// swap.read_rows_all(40..42, &mut layers, &[0, 1])?;
+    /// assert!(layers[1].get(0).equal(&layers[1].get(7)));
+    /// # Ok::<(), tch_kernels::Error>(())
+    /// ```
+    pub fn write_rows_all<'a>(
+        &mut self,
+        rows: impl Into<Rows<'a>>,
+        srcs: &[&Tensor],
+        src_rows: impl Into<Rows<'a>>,
+    ) -> Result<()> {
+        const OP: &str = "HostTensor::write_rows_all";
+        let host = &self.tensor;
+        let (rows, src_rows) = (rows.into().to_bridge(host), src_rows.into().to_bridge(host));
+        let queued =
+            ffi::queue_write_rows_all(raw(host), &rows, &raw_all(srcs), &src_rows, &self.last);
+        self.track_rows(OP, queued.in_op(OP)?);
+        Ok(())
+    }
+
+    /// Queues `dsts[i][dst_rows] = self[rows, i]` for every `i`: the reverse of
+    /// [`write_rows_all`](Self::write_rows_all). No two of `dsts` may overlap.
+    ///
+    /// They are ready in the order of the current stream. If they are on the CPU, this waits.
+    pub fn read_rows_all<'a>(
+        &mut self,
+        rows: impl Into<Rows<'a>>,
+        dsts: &mut [Tensor],
+        dst_rows: impl Into<Rows<'a>>,
+    ) -> Result<()> {
+        const OP: &str = "HostTensor::read_rows_all";
+        let (host, dsts) = (&self.tensor, Vec::from_iter(dsts.iter()));
+        let (rows, dst_rows) = (rows.into().to_bridge(host), dst_rows.into().to_bridge(host));
+        let queued =
+            ffi::queue_read_rows_all(raw(host), &rows, &raw_all(&dsts), &dst_rows, &self.last);
+        self.track_rows(OP, queued.in_op(OP)?);
+        Ok(())
+    }
+
+    /// The end of the copy that was queued last, and so of all before it. `None` if they are known to
+    /// be done, as they always are with no GPU.
+    ///
+    /// Another stream can wait for it, or a task await it, while later copies are queued. It reports
+    /// no bad index, and keeps no time.
+    pub fn last_event(&self) -> Option<Event> {
+        (!self.last.is_null()).then(|| Event(self.last.clone()))
     }
 
     /// Reports the first fault among the copies that have finished. Does not wait.
@@ -173,6 +276,20 @@ impl HostTensor {
         })
     }
 
+    /// Like [`as_slice`](Self::as_slice), for filling the tensor.
+    pub fn as_mut_slice<T: Plain>(&mut self) -> Result<&mut [T]> {
+        const OP: &str = "HostTensor::as_mut_slice";
+        self.wait(OP)?;
+        let data =
+            ffi::lend_elements_to_write(raw(&self.tensor), kind_code(OP, T::KIND)?).in_op(OP)?;
+        Ok(match self.tensor.numel() {
+            0 => &mut [],
+            // SAFETY: as in `as_slice`. No other handle can read the elements either, and a storage
+            // that was copy-on-write now has its own.
+            length => unsafe { slice::from_raw_parts_mut(data.cast(), length) },
+        })
+    }
+
     /// Waits for the queued copies, and gives the tensor back, still pinned.
     pub fn into_tensor(mut self) -> Result<Tensor, Refused<Self>> {
         match self.wait("HostTensor::into_tensor") {
@@ -185,6 +302,11 @@ impl HostTensor {
     pub async fn ready(&mut self) -> Result<()> {
         Pending::after(self.last.clone()).await?;
         self.wait("HostTensor::ready")
+    }
+
+    /// Fails if no copy could be queued now.
+    pub(super) fn require_free(&self, op: &'static str) -> Result<()> {
+        ffi::prepare_to_queue(raw(&self.tensor)).in_op(op)
     }
 
     fn track_rows(&mut self, op: &'static str, queued: ffi::Queued) {
@@ -234,33 +356,3 @@ impl fmt::Debug for HostTensor {
             .finish_non_exhaustive()
     }
 }
-
-/// The element types that [`HostTensor::as_slice`] lends: those for which any bits are valid.
-///
-/// `bool` is not one, because a tensor can hold other bytes than 0 and 1.
-///
-/// ```compile_fail,E0277
-/// # fn bools(host: &mut tch_kernels::HostTensor) {
-/// host.as_slice::<bool>();
-/// # }
-/// ```
-pub trait Plain: Copy + sealed::HasKind {}
-
-mod sealed {
-    /// Not tch's `Element`, which gives `bf16` the kind of `f16`.
-    pub trait HasKind {
-        const KIND: tch::Kind;
-    }
-}
-
-macro_rules! plain {
-    ($($element:ty => $kind:ident),*) => {$(
-        impl sealed::HasKind for $element {
-            const KIND: tch::Kind = tch::Kind::$kind;
-        }
-        impl Plain for $element {}
-    )*};
-}
-
-plain!(u8 => Uint8, i8 => Int8, i16 => Int16, i32 => Int, i64 => Int64);
-plain!(half::f16 => Half, half::bf16 => BFloat16, f32 => Float, f64 => Double);

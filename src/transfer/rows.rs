@@ -1,6 +1,6 @@
 //! Indexed rows between any two devices.
 
-use std::ops::{Range, RangeFull};
+use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
 use tch::Tensor;
 
@@ -13,8 +13,8 @@ use crate::error::{Error, InOp, Result};
 ///
 /// | From | Rows |
 /// |---|---|
-/// | `..` | all of them, or opposite a `Padded` the first `count` |
-/// | `a..b` | that range |
+/// | `..`, `a..` | all from there on, or opposite a `Padded` the first `count` of those |
+/// | `a..b`, `..b` | that range |
 /// | `&[i64]` | those listed |
 /// | `&Tensor` | those listed: 1-D, `i32` or `i64`, on any device |
 /// | `&Padded` | the first `count` of its one column, with `count` read on the device |
@@ -23,7 +23,7 @@ pub struct Rows<'a>(Choice<'a>);
 
 #[derive(Clone, Debug)]
 enum Choice<'a> {
-    All,
+    From(i64),
     Range(Range<i64>),
     Slice(&'a [i64]),
     Tensor(&'a Tensor),
@@ -32,7 +32,19 @@ enum Choice<'a> {
 
 impl From<RangeFull> for Rows<'_> {
     fn from(_: RangeFull) -> Self {
-        Self(Choice::All)
+        Self(Choice::From(0))
+    }
+}
+
+impl From<RangeFrom<i64>> for Rows<'_> {
+    fn from(range: RangeFrom<i64>) -> Self {
+        Self(Choice::From(range.start))
+    }
+}
+
+impl From<RangeTo<i64>> for Rows<'_> {
+    fn from(range: RangeTo<i64>) -> Self {
+        (0..range.end).into()
     }
 }
 
@@ -76,9 +88,9 @@ impl<'a> Rows<'a> {
     /// `filler` is any tensor, for the fields that go unread.
     pub(crate) fn to_bridge(&self, filler: &'a Tensor) -> RowsArg<'a> {
         let (indices, count) = (raw(filler), raw(filler));
-        let all = RowsArg { kind: RowsKind::All, start: 0, end: 0, slice: &[], indices, count };
+        let all = RowsArg { kind: RowsKind::From, start: 0, end: 0, slice: &[], indices, count };
         match self.0 {
-            Choice::All => all,
+            Choice::From(start) => RowsArg { start, ..all },
             Choice::Range(Range { start, end }) => {
                 RowsArg { kind: RowsKind::Range, start, end, ..all }
             }
@@ -95,9 +107,9 @@ impl<'a> Rows<'a> {
 /// `dst[dst_rows] = src[src_rows]` along the first dimension, with each on any device.
 ///
 /// The kernel reads and writes [pinned](crate::pin_) tensors directly, in the order of their
-/// addresses, on a few multiprocessors. A pageable tensor passes through at most 24 MiB of pinned
-/// staging. Two ranges are a plain copy. A row that `dst_rows` repeats gets the last of its
-/// sources, whole.
+/// addresses, on a few multiprocessors. With indices on the host, runs of rows of 1 MiB or more go
+/// by the copy engines instead. A pageable tensor passes through at most 24 MiB of pinned staging.
+/// Two ranges are a plain copy. A row that `dst_rows` repeats gets the last of its sources, whole.
 ///
 /// Waits, so the host side is safe to use on return; [`HostTensor`](crate::HostTensor)'s
 /// `write_rows` and `read_rows` do not. Cannot be captured. GPU scratch is at most 56 bytes per

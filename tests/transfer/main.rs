@@ -6,7 +6,12 @@ mod common;
 
 mod changes;
 mod host_tensor;
+mod loader;
+mod long_rows;
 mod masked_copy;
 mod pinned;
+mod replica;
 mod rows;
+mod snapshot;
+mod stacked_rows;
 mod transfer;

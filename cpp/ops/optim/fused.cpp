@@ -1,8 +1,7 @@
 #include "cpp/ops/optim/fused.h"
 
-#include <ATen/EmptyTensor.h>
-
 #include "cpp/core/dispatcher.h"
+#include "cpp/core/views.h"
 #include "cpp/ops/map/engine.h"
 
 namespace tchk::optim {
@@ -22,26 +21,16 @@ Outcome<> covers(const Variable& variable, c10::Device device) {
 
 // Which variables share memory with another, as tied weights do. They must be updated in turn.
 std::vector<bool> find_overlaps(Variables variables) {
-  struct Span {
-    uintptr_t start, end;
-    size_t variable;
-  };
-  std::vector<Span> spans;
-  for (size_t i = 0; i < variables.size(); ++i) {
-    for (const Tensor* t : {&variables[i]->weight, &variables[i]->gradient()}) {
-      const uintptr_t start = kernels::address_of(t->const_data_ptr());
-      const size_t bytes =
-          at::detail::computeStorageNbytes(t->sizes(), t->strides(), t->element_size());
-      spans.push_back({start, start + bytes, i});
-    }
+  std::vector<const Tensor*> tensors;
+  for (const Variable* variable : variables) {
+    tensors.insert(tensors.end(), {&variable->weight, &variable->gradient()});
   }
-  std::sort(spans.begin(), spans.end(),
-            [](const Span& a, const Span& b) { return a.start < b.start; });
-
   std::vector<bool> overlaps(variables.size());
   Span furthest = {};
-  for (const Span& span : spans) {
-    if (span.start < furthest.end) overlaps[span.variable] = overlaps[furthest.variable] = true;
+  for (const Span& span : sorted_spans(tensors)) {
+    if (span.start < furthest.end) {
+      overlaps[span.position / 2] = overlaps[furthest.position / 2] = true;
+    }
     if (span.end > furthest.end) furthest = span;
   }
   return overlaps;

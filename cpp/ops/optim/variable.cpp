@@ -32,10 +32,7 @@ void check_variable(const Variable& variable, bool is_clipped) {
   require_data(weight, name);
   require_data(gradient, gradient_name);
   require_same_device(gradient, gradient_name, weight, name);
-  if (gradient.sizes() != weight.sizes()) {
-    invalid("`", gradient_name, "` must have the shape of `", name, "`, ", weight.sizes(),
-            ", but has ", gradient.sizes());
-  }
+  require_same_shape(gradient, gradient_name, weight, name);
   require_updatable(weight, name);
   if (is_clipped) require_updatable(gradient, gradient_name);
 }

@@ -1,8 +1,11 @@
 #include "cpp/ops/transfer/changes.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/nonzero.h>
-#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
+
+#include <map>
 
 #include "cpp/core/checks.h"
 #include "cpp/core/dispatcher.h"
@@ -13,70 +16,121 @@
 namespace tchk {
 namespace {
 
-Pending find_changes_with_aten(const Tensor& current, const Tensor& base, int64_t capacity) {
+struct Tracked {
+  kernels::Layout<kernels::Changes::kOperands> layout() const {
+    return layout_of(base.sizes(), {&current, &base});
+  }
+  Tensor shape() const { return at::empty({}, at::kByte).expand(base.sizes()); }
+
+  Tensor current;
+  const Tensor& base;
+};
+
+Tracked checked(const Tensor& tracked, const char* name, const Tensor& base,
+                const char* base_name) {
+  require_data(tracked, name);
+  // Weights that require grad are the usual input, and they are only read.
+  const Tensor current = tracked.detach().resolve_conj().resolve_neg();
+  require_copyable(base, base_name, current, name);
+  require_same_device(current, name, base, base_name);
+  require_same_shape(current, name, base, base_name);
+  if (base.is_conj() || base.is_neg()) {
+    invalid("`", base_name, "` must store its values, but is a lazily conjugated or negated view");
+  }
+  return {current, base};
+}
+
+Outcome<> covers_changes(const std::vector<Tracked>& all) {
+  for (const Tracked& one : all) {
+    TCHK_TRY(share_gpu({&one.base, &one.current}));
+    if (one.layout().ndim() > kernels::kMaxWholeDims) return Decline::kLayout;
+  }
+  return kOk;
+}
+
+Pending find_changes_with_aten(const std::vector<Tracked>& all, int64_t capacity) {
   const auto bytes_by_element = [](const Tensor& t) {
     const Tensor flat = stored_bits(t).clone(at::MemoryFormat::Contiguous).view({-1, 1});
     return flat.view(at::kByte);
   };
-  const Tensor differs = bytes_by_element(current).ne(bytes_by_element(base)).any(1);
-  const Tensor changed = at::nonzero(differs).select(1, 0);
-  const Tensor indices = changed.slice(0, 0, capacity);
-  const Tensor values = stored_bits(current).take(indices);
-  // Downloads come first: an error in them must leave `base` as it was.
-  std::vector<Tensor> results = {indices.cpu(), values.cpu().view(base.scalar_type()),
-                                 at::scalar_tensor(changed.size(0), at::kLong)};
-  // `put_` would do this by index, but deterministic mode refuses it.
-  if (changed.size(0) > capacity) differs.slice(0, changed[capacity].item<int64_t>()).zero_();
-  Tensor target = stored_bits(base);
-  at::where_out(target, differs.view(base.sizes()), stored_bits(current), target);
+  std::vector<Tensor> results, delivered;
+  for (const Tracked& one : all) {
+    const Tensor differs = bytes_by_element(one.current).ne(bytes_by_element(one.base)).any(1);
+    const Tensor changed = at::nonzero(differs).select(1, 0);
+    const Tensor indices = changed.slice(0, 0, capacity), ranks = at::zeros({2}, at::kLong);
+    const Tensor values = stored_bits(one.current).take(indices);
+    ranks[1].fill_(changed.size(0));
+    results.insert(results.end(),
+                   {indices.cpu(), values.cpu().view(one.base.scalar_type()), ranks, one.shape()});
+    if (changed.size(0) > capacity) differs.slice(0, changed[capacity].item<int64_t>()).zero_();
+    delivered.push_back(differs.view(one.base.sizes()));
+    capacity -= indices.size(0);
+  }
+  // This comes last, because an error before it must leave the bases as they were. `put_` would do
+  // it by index, but deterministic mode refuses that.
+  for (size_t i = 0; i < all.size(); ++i) {
+    Tensor target = stored_bits(all[i].base);
+    at::where_out(target, delivered[i], stored_bits(all[i].current), target);
+  }
   return {nullptr, std::move(results)};
 }
 
-Pending queue_changes(const Tensor& current, const Tensor& base, int64_t capacity,
-                      const kernels::Layout<kernels::Changes::kOperands>& layout) {
-  std::vector<Tensor> results = {pinned_empty({capacity}, at::kLong),
-                                 pinned_empty({capacity}, base.scalar_type()),
-                                 pinned_empty({}, at::kLong)};
-  Launch launch(base.device());
-  kernels::Changes changes;
-  changes.base = launch.write(base);
-  changes.current = launch.read(current);
-  changes.layout = layout;
-  changes.width = width_of(base);
-  changes.scratch = launch.scratch(changes.scratch_bytes());
-  changes.capacity = capacity;
-  changes.indices = launch.write_as<int64_t>(results[0]);
-  changes.values = launch.write(results[1]);
-  changes.total = launch.write_as<int64_t>(results[2]);
-  runtime::check(kernels::find_changes(changes, launch.stream()));
+Pending queue_changes(const std::vector<Tracked>& all, int64_t capacity) {
+  const Tensor indices = pinned_empty({capacity}, at::kLong);
+  const Tensor ranks = pinned_empty(all.size() + 1, at::kLong);
+  *ranks.mutable_data_ptr<int64_t>() = 0;
+  std::map<at::ScalarType, Tensor> values;
+  std::vector<Tensor> results;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const at::ScalarType dtype = all[i].base.scalar_type();
+    if (values.count(dtype) == 0) values[dtype] = pinned_empty({capacity}, dtype);
+    results.insert(results.end(), {indices, values[dtype], ranks.narrow(0, i, 2), all[i].shape()});
+  }
+
+  Launch launch(all.front().base.device());
+  std::vector<kernels::Changes> list(all.size());
+  size_t scratch_bytes = 0;
+  for (size_t i = 0; i < all.size(); ++i) {
+    kernels::Changes& changes = list[i];
+    changes.base = launch.write(all[i].base);
+    changes.current = launch.read(all[i].current);
+    changes.layout = all[i].layout();
+    changes.width = width_of(all[i].base);
+    changes.capacity = capacity;
+    changes.indices = launch.write_as<int64_t>(indices);
+    changes.values = launch.write(values[all[i].base.scalar_type()]);
+    changes.total = launch.write_as<int64_t>(ranks) + i + 1;
+    scratch_bytes += changes.scratch_bytes();
+  }
+  runtime::check(kernels::find_changes(list, launch.scratch(scratch_bytes), launch.stream()));
   return {launch.record(), std::move(results)};
 }
 
 }  // namespace
 
-Pending find_changes(const Tensor& tracked, const Tensor& base, int64_t capacity) {
-  require_data(tracked, "current");
-  // Weights that require grad are the usual input, and they are only read.
-  const Tensor current = tracked.detach().resolve_conj().resolve_neg();
-  require_copyable(base, "base", current, "current");
-  require_same_device(current, "current", base, "base");
-  if (current.sizes() != base.sizes()) {
-    invalid("`current` must have the shape of `base`, ", base.sizes(), ", but has ",
-            current.sizes());
+Pending find_changes(TensorPtrs currents, TensorPtrs bases, int64_t capacity, bool is_list) {
+  if (currents.size() != bases.size()) {
+    invalid("`bases` must have as many tensors as `currents`, ", currents.size(), ", but has ",
+            bases.size());
   }
-  if (base.is_conj() || base.is_neg()) {
-    invalid("`base` must store its values, but is a lazily conjugated or negated view");
+  std::vector<Tracked> all;
+  int64_t elements = 0;
+  for (size_t i = 0; i < bases.size(); ++i) {
+    const std::string name = is_list ? element_name("currents", i) : "current";
+    const std::string base_name = is_list ? element_name("bases", i) : "base";
+    all.push_back(checked(*currents[i], name.c_str(), *bases[i], base_name.c_str()));
+    require_same_device(*bases[i], base_name.c_str(), *bases[0], "bases[0]");
+    elements += bases[i]->numel();
   }
-  capacity = std::min(capacity, base.numel());
-  require_capacity(capacity, width_of(base));
+  require_all_apart(bases, "bases");
+  capacity = std::min(capacity, elements);
+  require_capacity(capacity, sizeof(int64_t));
   runtime::refuse_in_capture("touches host memory");
+  if (all.empty()) return {};
 
-  const auto layout = layout_of(base.sizes(), {&current, &base});
-  Outcome<> covered = share_gpu({&base, &current});
-  if (covered && layout.ndim() > kernels::kMaxWholeDims) covered = Decline::kLayout;
-  Pending pending = counted(covered) ? queue_changes(current, base, capacity, layout)
-                                     : find_changes_with_aten(current, base, capacity);
-  bump_version(base);
+  Pending pending = counted(covers_changes(all)) ? queue_changes(all, capacity)
+                                                 : find_changes_with_aten(all, capacity);
+  for (const Tensor* base : bases) bump_version(*base);
   return pending;
 }
 

@@ -5,8 +5,25 @@
 #include "cpp/core/elements.h"
 #include "cpp/ops/index/row_move.h"
 #include "cpp/ops/select/engine.h"
+#include "cpp/ops/transfer/dma_rows.h"
 
 namespace tchk {
+namespace {
+
+// They need no check, and so no scratch.
+void move_ranges(Launch& launch, kernels::RowStack stack, const RowJob& job) {
+  const int64_t starts[] = {job.targets.outline().start, job.sources.outline().start};
+  for (kernels::RowTensors& tensors : stack) {
+    for (const int operand : {0, 1}) {
+      tensors.move_to(operand, tensors.row_address(operand, starts[operand]));
+    }
+  }
+  kernels::TrustedPairs pairs;
+  pairs.length = job.most_pairs();
+  runtime::check(kernels::move_rows(stack, pairs, launch.stream()));
+}
+
+}  // namespace
 
 bool can_copy_directly(const RowJob& job, c10::Device device, RowMode mode) {
   // A few rows of a large table are not worth a copy of it all.
@@ -20,6 +37,28 @@ bool can_copy_directly(const RowJob& job, c10::Device device, RowMode mode) {
                                                             : is_reachable(job.src, device));
 }
 
+Report queue_stack(Launch& launch, kernels::RowStack stack, RowJob& job, RowMode mode) {
+  const bool is_queued = mode != RowMode::kBlocking;
+  // A copy that is waited for, or is on the default stream, is unlikely to have work beside it.
+  const bool in_background = is_queued && launch.stream() != nullptr;
+  for (kernels::RowTensors& tensors : stack) tensors.in_background = in_background;
+  if (job.dst.is_cpu() != job.src.is_cpu() && try_copy_by_dma(launch, stack, job, is_queued)) {
+    return {};
+  }
+  if (job.is_range_copy()) {
+    move_ranges(launch, std::move(stack), job);
+    return {};
+  }
+  const Tensor fault = pinned_empty({kFaultWords}, at::kLong);
+  std::memset(fault.mutable_data_ptr(), 0, sizeof(kernels::RowFault));
+  kernels::RowCopy copy = {std::move(stack), job.targets.on_device(launch),
+                           job.sources.on_device(launch)};
+  copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
+  copy.fault = launch.write_as<kernels::RowFault>(fault);
+  runtime::check(kernels::copy_rows(copy, launch.stream()));
+  return {fault};
+}
+
 Report queue_directly(Launch& launch, RowJob& job, RowMode mode) {
   if (job.is_source_a_snapshot) launch.adopt_snapshot(job.src);
   const bool takes_snapshot = mode == RowMode::kQueuedWrite && !job.is_source_a_snapshot;
@@ -29,15 +68,7 @@ Report queue_directly(Launch& launch, RowJob& job, RowMode mode) {
     launch_copy(launch, job.range_of(job.dst, job.targets), job.range_of(src, job.sources));
     return {};
   }
-  const Tensor fault = pinned_empty({kFaultWords}, at::kLong);
-  std::memset(fault.mutable_data_ptr(), 0, sizeof(kernels::RowFault));
-  kernels::RowCopy copy = {row_tensors(launch, job.dst, src), job.targets.on_device(launch),
-                           job.sources.on_device(launch)};
-  copy.tensors.in_background = mode != RowMode::kBlocking;
-  copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
-  copy.fault = launch.write_as<kernels::RowFault>(fault);
-  runtime::check(kernels::copy_rows(copy, launch.stream()));
-  return {fault};
+  return queue_stack(launch, {row_tensors(launch, job.dst, src)}, job, mode);
 }
 
 Report copy_directly(RowJob& job) {

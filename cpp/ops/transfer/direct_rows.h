@@ -1,4 +1,4 @@
-// Row copies that a kernel makes where the tensors lie, and whose indices it checks.
+// Row copies that the GPU makes where the tensors lie.
 #pragma once
 
 #include "cpp/ops/transfer/row_job.h"
@@ -13,6 +13,9 @@ enum class RowMode {
 };
 
 bool can_copy_directly(const RowJob& job, c10::Device device, RowMode mode);
+
+// Queues the copy of `job`'s rows in each of `stack`, by the copy engines or else by a kernel.
+Report queue_stack(Launch& launch, kernels::RowStack stack, RowJob& job, RowMode mode);
 
 // These two take a job that can be copied so.
 Report queue_directly(Launch& launch, RowJob& job, RowMode mode);

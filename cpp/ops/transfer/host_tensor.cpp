@@ -1,6 +1,7 @@
 #include "cpp/ops/transfer/host_tensor.h"
 
 #include "cpp/core/checks.h"
+#include "cpp/core/dispatcher.h"
 #include "cpp/ops/transfer/pinned.h"
 #include "cpp/runtime/runtime.h"
 
@@ -53,6 +54,14 @@ const uint8_t* lend_elements(const Tensor& host, at::ScalarType dtype) {
     invalid("the tensor's memory must be aligned to its elements, but is not");
   }
   return data;
+}
+
+uint8_t* lend_elements_to_write(const Tensor& host, at::ScalarType dtype) {
+  lend_elements(host, dtype);
+  require_writable(host, "self");
+  bump_version(host);
+  // This resolves copy-on-write, and so may move the storage.
+  return static_cast<uint8_t*>(host.mutable_data_ptr());
 }
 
 }  // namespace tchk

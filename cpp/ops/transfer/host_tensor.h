@@ -17,5 +17,7 @@ void prepare_to_drop(const Tensor& host, const EventPtr& last);
 
 // The elements of `host`, if Rust can read them as a slice of `dtype`.
 const uint8_t* lend_elements(const Tensor& host, at::ScalarType dtype);
+// The same, for Rust to write.
+uint8_t* lend_elements_to_write(const Tensor& host, at::ScalarType dtype);
 
 }  // namespace tchk

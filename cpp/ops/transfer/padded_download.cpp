@@ -1,12 +1,12 @@
 #include "cpp/ops/transfer/padded_download.h"
 
 #include "cpp/core/elements.h"
-#include "cuda/transfer/download.h"
+#include "cuda/transfer/arrays.h"
 
 namespace tchk {
 namespace {
 
-kernels::Download download_of_count(Launch& launch, const Tensor& count, const Tensor& host) {
+kernels::ArrayCopy download_of_count(Launch& launch, const Tensor& count, const Tensor& host) {
   return {launch.read(count), launch.write(host), 1, width_of(count), nullptr};
 }
 
@@ -17,8 +17,8 @@ int64_t read_count(const Tensor& count) {
   if (!share_gpu({&count})) return count.item<int64_t>();
   const Tensor host = pinned_empty({}, at::kLong);
   Launch launch(count.device());
-  const kernels::Download word = download_of_count(launch, count, host);
-  runtime::check(kernels::download(&word, 1, launch.stream()));
+  const kernels::ArrayCopy word = download_of_count(launch, count, host);
+  runtime::check(kernels::copy_arrays(&word, 1, launch.stream()));
   launch.wait();
   return *host.const_data_ptr<int64_t>();
 }
@@ -50,7 +50,7 @@ Pending download_padded(const Tensor& values, const Tensor& count) {
                       target + column * pitch * width, capacity, width, used});
   }
   runtime::check(
-      kernels::download(arrays.data(), static_cast<int>(arrays.size()), launch.stream()));
+      kernels::copy_arrays(arrays.data(), static_cast<int>(arrays.size()), launch.stream()));
   const Tensor rows = values.dim() == 2 ? host_values.as_strided(values.sizes(), {1, pitch})
                                         : host_values.narrow(0, 0, capacity);
   return {launch.record(), {rows, host_count}};

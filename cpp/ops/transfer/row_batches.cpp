@@ -29,7 +29,7 @@ Tensor pinned_list(HostRows rows, int64_t count) {
 // dst[targets] = staged, where the targets are valid but may repeat.
 void scatter_staged(Launch& launch, const Tensor& dst, const Tensor& targets,
                     const Tensor& staged) {
-  kernels::RowCopy copy = {row_tensors(launch, dst, staged), {}, {}};
+  kernels::RowCopy copy = {{row_tensors(launch, dst, staged)}, {}, {}};
   copy.target_rows.indices = launch.read(targets);
   copy.target_rows.index_width = sizeof(int64_t);
   copy.target_rows.stride = 1;

@@ -49,7 +49,7 @@ std::optional<kernels::RowFault> RowJob::range_fault() const {
 }
 
 Tensor RowJob::range_of(const Tensor& t, const RowChoice& range) const {
-  const int64_t length = std::min(most_pairs(), t.size(0));
+  const int64_t length = std::min(most_pairs(), range.outline().length);
   return length == t.size(0) ? t : t.narrow(0, length > 0 ? range.outline().start : 0, length);
 }
 

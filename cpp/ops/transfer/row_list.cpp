@@ -20,8 +20,13 @@ RowChoice::RowChoice(const Rows& rows, const char* name, int64_t tensor_rows, co
     : name_(name) {
   list_.rows = tensor_rows;
   switch (rows.kind) {
-    case Rows::kAll:
-      list_.length = tensor_rows;
+    case Rows::kFrom:
+      if (rows.start < 0 || rows.start > tensor_rows) {
+        invalid("`", name, "` must start within the ", tensor_rows, " rows, but is ", rows.start,
+                "..");
+      }
+      list_.start = rows.start;
+      list_.length = tensor_rows - rows.start;
       list_.follows = other.kind == Rows::kPadded;
       return;
     case Rows::kRange:

@@ -9,9 +9,10 @@ namespace tchk {
 
 // Rows as the user gave them.
 struct Rows {
-  enum Kind { kAll, kRange, kList, kPadded };
+  // kFrom runs from `start` to the end.
+  enum Kind { kFrom, kRange, kList, kPadded };
 
-  Kind kind = kAll;
+  Kind kind = kFrom;
   // Of a range.
   int64_t start = 0;
   int64_t end = 0;

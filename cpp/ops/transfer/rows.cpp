@@ -1,5 +1,8 @@
 #include "cpp/ops/transfer/rows.h"
 
+#include <ATen/ops/empty_like.h>
+
+#include "cpp/core/checks.h"
 #include "cpp/core/dispatcher.h"
 #include "cpp/ops/transfer/direct_rows.h"
 #include "cpp/ops/transfer/host_tensor.h"
@@ -34,6 +37,11 @@ Pending copy_rows_after(RowJob& job, const EventPtr& after, c10::Device device, 
   return {launch.record(), std::move(report)};
 }
 
+// As one row, so that a tensor of no dimensions will do.
+RowJob whole_job(const Tensor& dst, const char* dst_name, const Tensor& src, const char* src_name) {
+  return {{dst.unsqueeze(0), dst_name, {}, ""}, {src.unsqueeze(0), src_name, {}, ""}};
+}
+
 }  // namespace
 
 Pending copy_rows(const Tensor& dst, const Rows& dst_rows, const Tensor& src,
@@ -56,6 +64,22 @@ Pending queue_read_rows(const Tensor& host, const Rows& rows, const Tensor& dst,
   RowJob job({dst, "dst", dst_rows, "dst_rows"}, {host, "self", rows, "rows"});
   // A `dst` on the CPU can be read as soon as this returns, so that copy is never queued.
   return copy_rows_after(job, after, dst.device(), RowMode::kQueuedRead);
+}
+
+EventPtr queue_download(const Tensor& host, const Tensor& src, const EventPtr& after) {
+  prepare_to_queue(host);
+  require_data(src, "src");
+  require_same_shape(src, "src", host, "self");
+  RowJob job = whole_job(host, "self", src.detach(), "src");
+  return copy_rows_after(job, after, queue_device(src.device(), after), RowMode::kQueuedWrite)
+      .event;
+}
+
+Pending queue_upload(const Tensor& host, c10::Device device, const EventPtr& after) {
+  prepare_to_queue(host);
+  const Tensor copy = at::empty_like(host, device);
+  RowJob job = whole_job(copy, "the result", host, "self");
+  return {copy_rows_after(job, after, device, RowMode::kQueuedRead).event, {copy}};
 }
 
 }  // namespace tchk

@@ -5,17 +5,18 @@
 #include <forward_list>
 
 #include "cpp/core/checks.h"
+#include "cpp/core/dispatcher.h"
 #include "cpp/core/elements.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/select/engine.h"
-#include "cuda/transfer/download.h"
+#include "cuda/transfer/arrays.h"
 
 namespace tchk {
 namespace {
 
 // Queues the copies of those among `ts` that are on the launch's device.
 void queue_downloads(Launch& launch, TensorPtrs ts, std::vector<Tensor>& results) {
-  c10::SmallVector<kernels::Download, 16> arrays;
+  c10::SmallVector<kernels::ArrayCopy, 16> arrays;
   for (size_t i = 0; i < ts.size(); ++i) {
     const Tensor& t = *ts[i];
     if (results[i].defined() || t.device() != launch.device()) continue;
@@ -27,7 +28,48 @@ void queue_downloads(Launch& launch, TensorPtrs ts, std::vector<Tensor>& results
     }
   }
   runtime::check(
-      kernels::download(arrays.data(), static_cast<int>(arrays.size()), launch.stream()));
+      kernels::copy_arrays(arrays.data(), static_cast<int>(arrays.size()), launch.stream()));
+}
+
+void require_no_download(const Tensor& t, const std::string& name, c10::Device device) {
+  if (t.is_cuda() && device.is_cpu()) {
+    invalid("`device` must be a GPU when `", name,
+            "` is on one, but is the CPU: to_host downloads");
+  }
+}
+
+// Whether `t` is a block of host bytes that is too short for a transfer of its own.
+bool can_share_upload(const Tensor& t) {
+  return t.is_cpu() && t.numel() > 0 && t.nbytes() < tuning::kCopyEngineBytes &&
+         t.is_non_overlapping_and_dense() && can_skip_dispatcher({&t});
+}
+
+// Packs those among `ts` that can share an upload, and has a kernel deal them out on the GPU.
+void upload_together(TensorPtrs ts, c10::Device device, std::vector<Tensor>& results) {
+  const auto room_for = [](const Tensor* t) {
+    return can_share_upload(*t) ? kernels::round_up(t->nbytes(), kernels::kChunkBytes) : 0;
+  };
+  int64_t bytes = 0;
+  for (const Tensor* t : ts) bytes += room_for(t);
+  if (bytes == 0) return;
+
+  Launch launch(device);
+  const Tensor packed = pinned_empty({bytes}, at::kByte);
+  auto* on_host = static_cast<char*>(packed.mutable_data_ptr());
+  auto* on_gpu = static_cast<char*>(launch.scratch(bytes));
+  std::vector<kernels::ArrayCopy> arrays;
+  for (size_t i = 0, offset = 0; i < ts.size(); offset += room_for(ts[i++])) {
+    const Tensor& t = *ts[i];
+    if (!can_share_upload(t)) continue;
+    std::memcpy(on_host + offset, t.const_data_ptr(), t.nbytes());
+    results[i] = launch.empty(t.sizes(), t.strides(), t.scalar_type());
+    arrays.push_back({on_gpu + offset, launch.write(results[i]), t.numel(), width_of(t), nullptr});
+  }
+  launch.adopt_snapshot(packed);
+  runtime::check(kernels::copy_bytes(on_gpu, launch.read(packed), bytes, launch.stream()));
+  runtime::check(
+      kernels::copy_arrays(arrays.data(), static_cast<int>(arrays.size()), launch.stream()));
+  launch.record();
 }
 
 }  // namespace
@@ -61,14 +103,27 @@ Pending download_all(TensorPtrs ts, const char* name) {
 }
 
 Tensor copy_to_device(const Tensor& t, c10::Device device) {
-  if (t.is_cuda() && device.is_cpu()) {
-    invalid("`device` must be a GPU when `t` is on one, but is the CPU: to_host downloads");
-  }
+  require_no_download(t, "t", device);
   if (t.is_cpu()) runtime::refuse_in_capture("touches host memory");
   // aten keeps a cached pinned block until the upload ends, and records both copies for autograd.
   const bool uploads = t.is_cpu() && device.is_cuda();
   const Tensor source = uploads ? pinned_empty_like(t).copy_(t) : t;
   return source.to(device, t.scalar_type(), /*non_blocking=*/true, /*copy=*/true);
+}
+
+std::vector<Tensor> copy_all_to_device(TensorPtrs ts, c10::Device device) {
+  for (size_t i = 0; i < ts.size(); ++i) {
+    const std::string name = element_name("ts", i);
+    require_data(*ts[i], name.c_str());
+    require_no_download(*ts[i], name, device);
+    if (ts[i]->is_cpu()) runtime::refuse_in_capture("touches host memory");
+  }
+  std::vector<Tensor> results(ts.size());
+  if (counted(covers_device(device))) upload_together(ts, device, results);
+  for (size_t i = 0; i < ts.size(); ++i) {
+    if (!results[i].defined()) results[i] = copy_to_device(*ts[i], device);
+  }
+  return results;
 }
 
 }  // namespace tchk

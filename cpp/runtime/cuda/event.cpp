@@ -131,6 +131,9 @@ class CudaEvent final : public Event {
     if (start.device() != device()) {
       invalid("`start` must be on this event's device, ", device(), ", but is on ", start.device());
     }
+    if (!timed_ || !static_cast<const CudaEvent&>(start).timed_) {
+      invalid("both events must come from Stream::record, since a HostTensor's keep no time");
+    }
     runtime::refuse_in_capture("waits for the GPU");
     start.synchronize();
     synchronize();

@@ -1,4 +1,4 @@
-// Copies arrays from the GPU to pinned host memory, many small ones in a launch.
+// Copies arrays from the GPU, to pinned host memory or within it, many small ones in a launch.
 #pragma once
 
 #include "cuda/core/launch.h"
@@ -6,7 +6,7 @@
 namespace tchk::kernels {
 
 // An array of `length` items, each `width` bytes.
-struct Download {
+struct ArrayCopy {
   const void* source;
   void* target;
   int64_t length;
@@ -15,6 +15,6 @@ struct Download {
   const int64_t* count;
 };
 
-TCHK_LAUNCHER(download(const Download* arrays, int length, Stream stream));
+TCHK_LAUNCHER(copy_arrays(const ArrayCopy* arrays, int length, Stream stream));
 
 }  // namespace tchk::kernels

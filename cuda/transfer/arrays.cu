@@ -1,4 +1,4 @@
-#include "cuda/transfer/download.h"
+#include "cuda/transfer/arrays.h"
 
 #include <algorithm>
 
@@ -7,15 +7,15 @@
 namespace tchk::kernels {
 namespace {
 
-constexpr int kThreads = tuning::kDownloadThreads;
+constexpr int kThreads = tuning::kArrayThreads;
 
 struct Batch {
   static constexpr int kCapacity = 24;
-  Download arrays[kCapacity];
+  ArrayCopy arrays[kCapacity];
 };
 
-__global__ void __launch_bounds__(kThreads) copy_arrays(const __grid_constant__ Batch batch) {
-  const Download& array = batch.arrays[blockIdx.y];
+__global__ void __launch_bounds__(kThreads) copy_batch(const __grid_constant__ Batch batch) {
+  const ArrayCopy& array = batch.arrays[blockIdx.y];
   const int64_t items =
       array.count ? max(int64_t{0}, min(*array.count, array.length)) : array.length;
   const int64_t bytes = items * array.width;
@@ -33,24 +33,23 @@ __global__ void __launch_bounds__(kThreads) copy_arrays(const __grid_constant__ 
 
 }  // namespace
 
-Status download(const Download* arrays, int length, Stream stream) {
+Status copy_arrays(const ArrayCopy* arrays, int length, Stream stream) {
   Batch batch = {};
   unsigned batched = 0;
   int64_t longest = 0;
   const auto flush = [&] {
     const unsigned blocks = std::min<unsigned>(blocks_for(longest, kThreads * kChunkBytes),
-                                               tuning::kMostBlocksPerDownload);
-    copy_arrays<<<dim3(blocks, batched), kThreads, 0, stream>>>(batch);
+                                               tuning::kMostBlocksPerArray);
+    copy_batch<<<dim3(blocks, batched), kThreads, 0, stream>>>(batch);
     batched = 0, longest = 0;
     return launched();
   };
-  for (const Download* array = arrays; array != arrays + length; ++array) {
+  for (const ArrayCopy* array = arrays; array != arrays + length; ++array) {
     const int64_t bytes = array->length * array->width;
     Status status;
     if (bytes == 0) continue;
     if ((length == 1 || bytes >= tuning::kCopyEngineBytes) && array->count == nullptr) {
-      status = {
-          cudaMemcpyAsync(array->target, array->source, bytes, cudaMemcpyDeviceToHost, stream)};
+      status = {cudaMemcpyAsync(array->target, array->source, bytes, cudaMemcpyDefault, stream)};
     } else {
       batch.arrays[batched++] = *array;
       longest = std::max(longest, bytes);
