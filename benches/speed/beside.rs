@@ -12,7 +12,7 @@ use crate::report::Row;
 
 const GROUP: &str = "beside a copy";
 const TABLE_BYTES: i64 = 1 << 30;
-const MOVED_BYTES: i64 = 64 << 20;
+const MOVED_BYTES: i64 = 128 << 20;
 const ROUNDS: usize = 5;
 /// What is copied in each round.
 const ROUND_BYTES: f64 = 2e9;
@@ -24,10 +24,13 @@ type Transfer = Box<dyn FnMut() -> Result<f64>>;
 type Work = Box<dyn FnMut() -> Result<()>>;
 type MakeWork = fn() -> Result<Work>;
 
-const WORKS: [(&str, MakeWork); 3] = [
+/// This waits for a turn of the copy engine, and has no target.
+const READS_BACK: &str = "that graph and a read of one value";
+const WORKS: [(&str, MakeWork); 4] = [
     ("4096-square products", products),
     ("small kernels", small_kernels),
     ("a graph of them", replayed_small_kernels),
+    (READS_BACK, reads_back),
 ];
 
 fn products() -> Result<Work> {
@@ -48,10 +51,15 @@ fn replayed_small_kernels() -> Result<Work> {
     Ok(Box::new(move || Ok(graph.replay()?)))
 }
 
+fn reads_back() -> Result<Work> {
+    let (mut work, token) = (replayed_small_kernels()?, random([], Kind::Float));
+    Ok(Box::new(move || work().and_then(|()| Ok(token.f_double_value(&[]).map(drop)?))))
+}
+
 pub fn run(bench: &mut Bench) {
     let kinds = [
-        ("1 MiB rows", 1 << 20, Device::Cpu, Some(0.9)),
-        ("128 KiB rows", 128 << 10, Device::Cpu, Some(0.9)),
+        ("1 MiB rows", 1 << 20, Device::Cpu, Some((0.9, 0.65))),
+        ("128 KiB rows", 128 << 10, Device::Cpu, Some((0.9, 0.65))),
         ("4 KiB rows", 4 << 10, Device::Cpu, None),
         ("400 B rows", 400, GPU, None),
         ("128 KiB rows with GPU indices", 128 << 10, GPU, None),
@@ -75,15 +83,21 @@ pub fn run(bench: &mut Bench) {
                 }))
             });
         }
-        cases(bench, &format!("256 blocks of 64 tensors {direction}"), Some(0.85), || {
+        cases(bench, &format!("256 blocks of 64 tensors {direction}"), Some((0.85, 0.8)), || {
             let mut swap = Swap::new(256)?;
             Ok(Box::new(move || swap.queue(to_host).map(|()| swap.bytes())))
         });
     }
 }
 
-/// One for each kind of work. They share a copy, which takes long to set up.
-fn cases(bench: &mut Bench, name: &str, target: Option<f64>, make: impl Fn() -> Result<Transfer>) {
+/// One for each kind of work. They share a copy, which takes long to set up. `target` has the least
+/// speed of the work, and the least share of the link.
+fn cases(
+    bench: &mut Bench,
+    name: &str,
+    target: Option<(f64, f64)>,
+    make: impl Fn() -> Result<Transfer>,
+) {
     let mut copy = None;
     for (work_name, work) in WORKS {
         bench.case(GROUP, &format!("{work_name} beside {name}"), |case| {
@@ -91,8 +105,8 @@ fn cases(bench: &mut Bench, name: &str, target: Option<f64>, make: impl Fn() -> 
                 Some(copy) => copy,
                 None => copy.insert(make()?),
             };
-            let case = match target {
-                Some(target) => case.target(target),
+            let case = match target.filter(|_| work_name != READS_BACK) {
+                Some((ratio, share)) => case.target(ratio).target_of_floor(share),
                 None => case,
             };
             measure(case, &mut work()?, copy)
@@ -124,8 +138,10 @@ fn measure(case: Plan, work: &mut Work, copy: &mut Transfer) -> Result<Row> {
         side.synchronize()?;
     }
     rates.sort_by(f64::total_cmp);
-    let share = format!("{:.0}% of the link", 100.0 * case.share_of_link(rates[ROUNDS / 2]));
-    Ok(case.described(&share).measured(beside, "alone", alone))
+    // The report's share of the floor stands for the copy's share of the link.
+    let share = case.share_of_link(rates[ROUNDS / 2]);
+    let row = case.measured(beside, "alone", alone);
+    Ok(Row { floor_ms: Some(share * row.ours.ms), ..row })
 }
 
 /// Keeps two pieces of work queued, so that the GPU never runs dry.

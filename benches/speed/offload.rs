@@ -111,11 +111,14 @@ fn swap_blocks(case: Plan, count: i64, to_host: bool) -> Result<Row> {
         }
         Ok(())
     };
-    case.floor(0.0, swap.bytes())
-        .ours(|| side.scope(|| swap.queue(to_host)))
-        .baseline("one copy", at_once)
-        .baseline("a copy each", tensor_by_tensor)
-        .run()
+    let case = case.floor(0.0, swap.bytes()).ours(|| side.scope(|| swap.queue(to_host)));
+    let case = case.baseline("one copy", at_once).baseline("a copy each", tensor_by_tensor);
+    if !to_host || count > 1 {
+        return case.run();
+    }
+    // A single block needs no gather.
+    let views = || Vec::from_iter(cache.iter().map(|t| t.get(first)));
+    case.also("views stacked", || Ok(start_copy(&Tensor::stack(&views(), 0), Device::Cpu))).run()
 }
 
 /// The time that each call keeps the CPU, from an idle GPU.

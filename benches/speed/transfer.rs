@@ -25,6 +25,11 @@ pub fn run(bench: &mut Bench) {
     }
     downloads(bench);
     rows(bench);
+    for row_bytes in [96, 400] {
+        bench.case("rows", &format!("{row_bytes} B rows to a HostTensor"), |case| {
+            split_lines(case, row_bytes)
+        });
+    }
     bench.case("rows", "changes, 2^29 bf16, 1% changed", |case| changes(case.target(1.5)))
 }
 
@@ -122,7 +127,7 @@ fn rows(bench: &mut Bench) {
     let memory = std::cell::LazyCell::new(|| {
         tk::pinned_zeros([TABLE_BYTES / 4], Kind::Float).expect("2 GiB of host memory")
     });
-    for (row_bytes, target) in [(64, 0.55), (96, 0.55), (400, 0.65), (512, 0.75), (4096, 0.85)] {
+    for (row_bytes, target) in [(64, 0.55), (512, 0.75), (4096, 0.85)] {
         for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
             bench.case(
                 "rows",
@@ -168,6 +173,22 @@ fn rows(bench: &mut Bench) {
             );
         }
     }
+}
+
+/// Rows that share host lines with their neighbours. `copy_rows_` writes parts of those lines.
+fn split_lines(case: Plan, row_bytes: i64) -> Result<Row> {
+    let new_table = || tk::pinned_zeros([TABLE_BYTES / row_bytes, row_bytes / 4], Kind::Float);
+    let (mut table, mut plain) = (tk::HostTensor::new(new_table()?)?, new_table()?);
+    let (indices, rows) = pick_rows(row_bytes);
+    let mut packed = pinned_like(&rows)?;
+    table.write_rows(&indices, &rows, ..)?;
+    assert_equal(&table.tensor()?.index_select(0, &indices.to(Device::Cpu)), &rows)?;
+    let order = indices.argsort(0, false);
+    case.floor(0.0, bytes(&rows))
+        .ours(|| Ok(table.write_rows(&indices, &rows, ..)?))
+        .baseline("copy_rows_", || Ok(tk::copy_rows_(&mut plain, &indices, &rows, ..)?))
+        .also("to consecutive rows", || Ok(tk::copy_rows_(&mut packed, .., &rows, &order)?))
+        .run()
 }
 
 fn changes(case: Plan) -> Result<Row> {

@@ -95,12 +95,20 @@ void require_apart(const Tensor& target, const char* name, const Tensor& other,
   }
 }
 
-void require_all_apart(TensorPtrs targets, const char* name) {
-  const std::vector<Span> spans = sorted_spans(targets);
+void require_all_apart(TensorPtrs targets, const char* name, TensorPtrs inputs,
+                       const char* inputs_name) {
+  std::vector<const Tensor*> all = targets.vec();
+  all.insert(all.end(), inputs.begin(), inputs.end());
+  const auto name_of = [&](size_t at) {
+    return at < targets.size() ? element_name(name, at)
+                               : element_name(inputs_name, at - targets.size());
+  };
+  const std::vector<Span> spans = sorted_spans(all);
   for (auto a = spans.begin(); a != spans.end(); ++a) {
     for (auto b = a + 1; b != spans.end() && b->start < a->end; ++b) {
-      require_apart(*targets[a->position], element_name(name, a->position).c_str(),
-                    *targets[b->position], element_name(name, b->position).c_str());
+      const auto [first, second] = std::minmax(a->position, b->position);
+      if (first >= targets.size()) continue;
+      require_apart(*all[first], name_of(first).c_str(), *all[second], name_of(second).c_str());
     }
   }
 }

@@ -29,8 +29,9 @@ void require_same_shape(const Tensor& t, const char* name, const Tensor& like,
 void require_no_grad(const Tensor& t, const char* name);
 void require_apart(const Tensor& target, const char* name, const Tensor& other,
                    const char* other_name);
-// `name` is the list's.
-void require_all_apart(TensorPtrs targets, const char* name);
+// From each other, and from `inputs`. The names are those of the lists.
+void require_all_apart(TensorPtrs targets, const char* name, TensorPtrs inputs = {},
+                       const char* inputs_name = "");
 // All that a copy needs of its two ends, but for their shapes.
 void require_copyable(const Tensor& dst, const char* dst_name, const Tensor& src,
                       const char* src_name);

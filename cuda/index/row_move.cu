@@ -34,6 +34,20 @@ struct ListedFinder {
   int64_t strides[RowTensors::kOperands];
 };
 
+// For targets that carry marks, which it passes on as `LineSlot` takes them.
+struct MarkedFinder : ListedFinder {
+  using ListedFinder::ListedFinder;
+
+  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
+    const int64_t marked = pairs.targets[i * pairs.stride],
+                  source = pairs.sources[i * pairs.stride];
+    const int64_t target = marked & ((int64_t{1} << TrustedPairs::kMarkShift) - 1);
+    row = move.row_at(target * strides[kTarget], source * strides[kSource]);
+    row.of[kSource] |= marked >> TrustedPairs::kMarkShift;
+    return source >= 0;
+  }
+};
+
 // Takes each listed row from all the tensors of a stack in turn, which is the order of the host's.
 struct StackedFinder {
   static constexpr size_t kMostTensors = 192;
@@ -115,6 +129,8 @@ Status with_slot_for(const RowSlots& slots, const Visit& visit) {
                                     [&](auto bits) { return visit(ChunkSlot<decltype(bits)>()); });
   } else if constexpr (std::is_same_v<Finder, StackedFinder>) {
     return visit(UnitSlot<Bits<kChunkBytes>>());
+  } else if constexpr (std::is_same_v<Finder, MarkedFinder>) {
+    return visit(LineSlot());
   } else {
     return with_slot(slots, visit);
   }
@@ -238,14 +254,16 @@ __global__ void __launch_bounds__(kThreads)
 template <class Finder>
 Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Stream stream) {
   const RowMove move(tensors);
-  const int writers = move.slots.splits_host_lines && !tensors.in_background
-                          ? tuning::kBlocksToWriteSplitLines
-                          : tuning::kBlocksToWriteHost;
+  // A block that also reads the host, or waits for its writes, moves less.
+  const bool waits = tensors.host_side == HostSide::kSource || tensors.fills_lines ||
+                     (tensors.in_background && move.slots.splits_host_lines);
+  const int wide_blocks = waits                   ? tuning::kBlocksToReadHost
+                          : tensors.in_background ? tuning::kBlocksToWriteHostInBackground
+                                                  : tuning::kBlocksToWriteHost;
   // Narrower accesses need more threads for the same bytes a second.
   const int narrowness = kChunkBytes / move.slots.unit;
-  const int64_t most_blocks =
-      (tensors.host_side == HostSide::kTarget ? writers : tuning::kBlocksToReadHost) *
-      (tensors.in_background ? std::min(narrowness, 4) : narrowness);
+  const int64_t most_blocks = wide_blocks * (tensors.fills_lines ? 2 : 1) *
+                              (tensors.in_background ? std::min(narrowness, 4) : narrowness);
   const auto blocks = static_cast<unsigned>(
       std::min(most_blocks, ceil_div(rows * move.slots.per_row, kThreads * kAtOnce)));
   Pace pace;
@@ -253,7 +271,7 @@ Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Str
     const int64_t round_bytes =
         blocks * kPerBlock * tensors.row.numel() * tensors.width / move.slots.per_row;
     pace.nanoseconds = round_bytes / tuning::background_pcie_rate(current_gpu());
-    pace.drains = move.slots.splits_host_lines;
+    pace.drains = move.slots.splits_host_lines && !tensors.fills_lines;
   }
   return with_slot_for<Finder>(move.slots, [&](auto slot) {
     move_in_order<decltype(slot)><<<blocks, kThreads, 0, stream>>>(
@@ -306,6 +324,9 @@ std::optional<RowTensors> joined(const RowStack& stack) {
 
 Status move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream) {
   if (pairs.length == 0) return {};
+  if (tensors.fills_lines) {
+    return over_pcie::launch(tensors, MarkedFinder(tensors, pairs), pairs.length, stream);
+  }
   return for_each_row_piece(tensors, [&](const RowTensors& piece) {
     return move_listed(piece, ListedFinder(piece, pairs), pairs.length, stream);
   });

@@ -50,18 +50,21 @@ class RowSlots {
     const bool on_pcie = tensors.host_side != HostSide::kNeither;
     is_chunked = unit <= 4 && leader_ == RowTensors::kTarget && run.strides[0] == 1 &&
                  run_bytes >= tuning::shortest_chunked_run_bytes(on_pcie);
+    // Slots that count up through consecutive rows are in line already.
+    const bool is_stretch = on_pcie && tensors.has_consecutive_host_rows && is_consecutive &&
+                            tensors.row_strides[leader_] == run.size && !is_chunked;
     const bool starts_at_gpu_line =
-        run.strides[leader_] == 1 &&
+        run.strides[leader_] == 1 && !is_stretch &&
         run_bytes >= (on_pcie ? tuning::kLineAlignedHostRunBytes : tuning::kLineAlignedRowBytes);
-    const int origin = starts_at_gpu_line ? kGpuLineBytes : slot_bytes();
+    const int origin = starts_at_gpu_line    ? kGpuLineBytes
+                       : tensors.fills_lines ? kHostLineBytes
+                                             : slot_bytes();
     origin_mask_ = origin - 1;
     const int longest_lead = origin - alignment_of(tensors.address_bits(leader_), origin);
-    int64_t per_run = round_up(longest_lead + run_bytes, origin) / slot_bytes();
-    splits_host_lines = tensors.host_side == HostSide::kTarget &&
+    per_run_ = Divider<uint32_t>(round_up(longest_lead + run_bytes, origin) / slot_bytes());
+    splits_host_lines = tensors.host_side == HostSide::kTarget && !is_stretch &&
+                        run_bytes <= tuning::kLongestSplitRunBytes &&
                         (tensors.address_bits(leader_) | run_bytes) % kHostLineBytes != 0;
-    // A run that two warps share would split another line.
-    if (splits_host_lines && per_run < kWarpSize) per_run = int64_t{1} << ceil_log2(per_run);
-    per_run_ = Divider<uint32_t>(per_run);
     per_row = static_cast<uint32_t>(per_run_.divisor() * runs.numel());
   }
 
@@ -82,7 +85,7 @@ class RowSlots {
 
   int unit;
   bool is_chunked;
-  // Whether runs start or end within a host line that they write.
+  // Whether many of the host lines that are written hold only the start or the end of a run.
   bool splits_host_lines;
   int run_length;
   uint32_t strides[kOperands];
@@ -94,6 +97,20 @@ class RowSlots {
   Divider<uint32_t> per_run_;
   PieceIndexer<kOperands> runs_;
 };
+
+// Whether rows that split host lines could write them whole, with bytes of the rows on either side.
+// Each such line then holds parts of two rows, and nothing else.
+inline bool can_fill_lines(const RowTensors& tensors) {
+  const int64_t length = tensors.row.numel();
+  if (tensors.row.ndim() != 1 || length * tensors.width <= kHostLineBytes ||
+      length * tensors.width > tuning::kLongestSplitRunBytes) {
+    return false;
+  }
+  const RowSlots slots(tensors);
+  return slots.splits_host_lines && slots.unit == kChunkBytes &&
+         tensors.row.is_consecutive(RowTensors::kTarget) &&
+         tensors.row_strides[RowTensors::kTarget] == length;
+}
 
 // Gives each block a tile: the same segment of slots in several rows. The block first lists those
 // of its rows that move, so a row that does not costs one look at the mask.

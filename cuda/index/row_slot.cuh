@@ -106,6 +106,40 @@ class ChunkSlot {
   Chunk value_ = {};
 };
 
+// A chunk of a row, or of the free row beside it in the same host line. The host takes a whole line
+// sooner than a part of one. The row's marks are in the low bits of its source address.
+class LineSlot {
+ public:
+  __device__ __forceinline__ void load(const RowMove& move, const RowAddresses& row,
+                                       uint32_t slot) {
+    constexpr int kSource = RowTensors::kSource;
+    const int marks = row.of[kSource] % kChunkBytes, length = move.slots.run_length;
+    const int at = move.slots.locate<kChunkBytes, false>(slot, row.of).start;
+    uint4* target = row.as<uint4>(RowTensors::kTarget) + at;
+    if (at >= 0 && at < length) {
+      const RowAddresses unmarked = {{0, row.of[kSource] - marks}};
+      target_ = target;
+      value_ = unmarked.as<uint4>(kSource)[int64_t{at} * move.slots.strides[kSource]] ^
+               from_pattern<uint4>(move.flip);
+      return;
+    }
+    const int line_start =
+        at - static_cast<int>(address_of(target) / kChunkBytes % kHostLineChunks);
+    if (line_start + kHostLineChunks <= 0 || line_start >= length) return;
+    if (marks & (at < 0 ? TrustedPairs::kIsFreeBefore : TrustedPairs::kIsFreeAfter)) {
+      value_ = __ldcv(target_ = target);
+    }
+  }
+
+  __device__ __forceinline__ void store(const RowMove&) const {
+    if (target_) *target_ = value_;
+  }
+
+ private:
+  uint4* target_ = nullptr;
+  uint4 value_ = {};
+};
+
 // Calls `visit` with a slot of the type that `slots` was planned for.
 template <class Visit>
 Status with_slot(const RowSlots& slots, const Visit& visit) {

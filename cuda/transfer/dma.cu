@@ -5,21 +5,41 @@
 namespace tchk::kernels {
 namespace {
 
-Status queue(const DmaCopies& copies, Stream stream) {
-  const size_t count = copies.sizes.size();
+__global__ void end_turn() {}
+
+// The copies from `first` to `end`.
+Status queue(const DmaCopies& copies, size_t first, size_t end, Stream stream) {
 #if CUDART_VERSION >= 13000
   // The batched call refuses the default stream.
-  if (count > 1 && stream != nullptr) {
+  if (end - first > 1 && stream != nullptr) {
     cudaMemcpyAttributes attributes = {};
     attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
-    size_t first = 0;
-    return {cudaMemcpyBatchAsync(copies.targets.data(), copies.sources.data(), copies.sizes.data(),
-                                 count, &attributes, &first, 1, stream)};
+    size_t from = 0;
+    return {cudaMemcpyBatchAsync(&copies.targets[first], &copies.sources[first],
+                                 &copies.sizes[first], end - first, &attributes, &from, 1, stream)};
   }
 #endif
   Status status;
-  for (size_t i = 0; i < count && status.ok(); ++i) {
+  for (size_t i = first; i < end && status.ok(); ++i) {
     status = copy_bytes(copies.targets[i], copies.sources[i], copies.sizes[i], stream);
+  }
+  return status;
+}
+
+Status queue(const DmaCopies& copies, Stream stream) {
+  return queue(copies, 0, copies.sizes.size(), stream);
+}
+
+// A copy engine serves one stream until that has other work. With no kernel between the turns, a
+// decoder that reads its token would wait for all of these copies.
+Status queue_in_turns(const DmaCopies& copies, Stream stream) {
+  Status status;
+  for (size_t first = 0, end = 0; first < copies.sizes.size() && status.ok(); first = end) {
+    for (int64_t bytes = 0; end < copies.sizes.size() && bytes < tuning::kDmaTurnBytes;) {
+      bytes += copies.sizes[end++];
+    }
+    if (first > 0) end_turn<<<1, 1, 0, stream>>>();
+    if (status = launched(); status.ok()) status = queue(copies, first, end, stream);
   }
   return status;
 }
@@ -28,7 +48,10 @@ Status queue(const DmaCopies& copies, Stream stream) {
 
 Status copy_rows_by_dma(const DmaPlan& plan, void* staging, const int64_t* gpu_rows,
                         Stream stream) {
-  if (plan.staged_rows() == 0) return queue(plan.direct_copies(), stream);
+  if (plan.staged_rows() == 0) {
+    const DmaCopies copies = plan.direct_copies();
+    return plan.in_background() ? queue_in_turns(copies, stream) : queue(copies, stream);
+  }
   Status status;
   for (int64_t first = 0; first < plan.count() && status.ok(); first += plan.staged_rows()) {
     TrustedPairs pairs;

@@ -17,9 +17,11 @@ namespace tchk::kernels {
 
 // In the three lists that CUDA's batched copy takes.
 struct DmaCopies {
-  void add(uintptr_t target, uintptr_t source, size_t bytes) {
-    if (!sizes.empty() && address_of(targets.back()) + sizes.back() == target &&
-        address_of(sources.back()) + sizes.back() == source) {
+  // CUDA refuses a copy that spans two allocations, so only one in the `same_tensors` is merged.
+  void add(uintptr_t target, uintptr_t source, size_t bytes, bool same_tensors = true) {
+    if (same_tensors && !sizes.empty() && address_of(targets.back()) + sizes.back() == target &&
+        address_of(sources.back()) + sizes.back() == source &&
+        sizes.back() + bytes <= tuning::kDmaTurnBytes) {
       sizes.back() += bytes;
       return;
     }
@@ -68,6 +70,7 @@ class DmaPlan {
   int64_t count() const { return static_cast<int64_t>(pairs_.size()); }
   int64_t gpu_row(int64_t position) const { return pairs_[position].rows[gpu_]; }
   bool are_gpu_rows_consecutive() const { return runs({gpu_}) == 1; }
+  bool in_background() const { return stack_->front().in_background; }
   bool writes_host() const { return host_ == RowTensors::kTarget; }
 
   // How many rows are staged at a time, or 0 if the copies are direct.
@@ -80,7 +83,7 @@ class DmaPlan {
     for (const RowTensors& tensors : *stack_) {
       for (const Pair& pair : pairs_) {
         copies.add(tensors.row_address(0, pair.rows[0]), tensors.row_address(1, pair.rows[1]),
-                   bytes);
+                   bytes, /*same_tensors=*/&pair != &pairs_.front());
       }
     }
     return copies;

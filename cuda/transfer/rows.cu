@@ -81,14 +81,20 @@ __device__ __forceinline__ void check_position(const Workspace& work, uint32_t p
   }
 }
 
-// Claims a target in a hash table that holds positions plus one. Whenever two claims meet, the
-// earlier position is skipped, so only the last one survives.
-__device__ void claim_target(const Workspace& work, uint32_t position, int64_t target) {
+// The slots of the hash table, which hold positions plus one, that a target's search goes through.
+__device__ __forceinline__ uint32_t first_slot(const Workspace& work, int64_t target) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  return static_cast<uint32_t>(target * kGoldenRatio >> (64 - work.plan.claim_bits));
+}
+
+__device__ __forceinline__ uint32_t next_slot(const Workspace& work, uint32_t slot) {
+  return (slot + 1) & ((1u << work.plan.claim_bits) - 1);
+}
+
+// Whenever two claims meet, the earlier position is skipped, so only the last one survives.
+__device__ void claim_target(const Workspace& work, uint32_t position, int64_t target) {
   uint32_t* claims = work.at<uint32_t>(work.plan.claims_at);
-  const uint32_t wrap = (1u << work.plan.claim_bits) - 1;
-  for (auto slot = static_cast<uint32_t>(target * kGoldenRatio >> (64 - work.plan.claim_bits));;
-       slot = (slot + 1) & wrap) {
+  for (uint32_t slot = first_slot(work, target);; slot = next_slot(work, slot)) {
     const uint32_t holder = atomicCAS(claims + slot, 0, position + 1);
     if (holder == 0) return;
     if (work.checked()[holder - 1].target != target) continue;
@@ -96,6 +102,16 @@ __device__ void claim_target(const Workspace& work, uint32_t position, int64_t t
     work.checked()[min(rival, position)].source = kSkipped;
     return;
   }
+}
+
+// Whether the row exists and nothing has claimed it, once all claims are made.
+__device__ bool is_free(const Workspace& work, int64_t row) {
+  if (!work.target_rows.admits(row)) return false;
+  const uint32_t* claims = work.at<uint32_t>(work.plan.claims_at);
+  for (uint32_t slot = first_slot(work, row); claims[slot] != 0; slot = next_slot(work, slot)) {
+    if (work.checked()[claims[slot] - 1].target == row) return false;
+  }
+  return true;
 }
 
 // Reports a fault and cancels the move, or else drops all but the last pair of each target.
@@ -146,8 +162,13 @@ __global__ void __launch_bounds__(kThreads) order_pairs(const __grid_constant__ 
   if (header.fault.kind != RowFault::kNone) return;
   // Taken from the buckets, since another stream could change a count while it is being read.
   if (position == 0) header.count = work.buckets()[work.plan.buckets];
-  const Pair pair = work.checked()[position];
+  Pair pair = work.checked()[position];
   if (pair.target == kSkipped) return;
+  if (work.plan.marks_targets) {
+    const int64_t marks = is_free(work, pair.target - 1) * TrustedPairs::kIsFreeBefore |
+                          is_free(work, pair.target + 1) * TrustedPairs::kIsFreeAfter;
+    pair.target |= marks << TrustedPairs::kMarkShift;
+  }
   const Place place = work.places()[position];
   work.ordered()[work.buckets()[place.bucket] + place.within] = pair;
 }
@@ -185,9 +206,12 @@ Status copy_rows(const RowCopy& copy, Stream stream) {
     pairs = work.ordered();
   }
   constexpr int kWordsPerPair = sizeof(Pair) / sizeof(int64_t);
-  return move_rows(
-      copy.stack,
-      {&pairs->target, &pairs->source, kWordsPerPair, plan.pairs, &work.header()->count}, stream);
+  const TrustedPairs trusted = {&pairs->target, &pairs->source, kWordsPerPair, plan.pairs,
+                                &work.header()->count};
+  if (!plan.marks_targets) return move_rows(copy.stack, trusted, stream);
+  RowTensors filling = copy.stack[0];
+  filling.fills_lines = true;
+  return move_rows(filling, trusted, stream);
 }
 
 }  // namespace tchk::kernels

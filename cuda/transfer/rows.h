@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "cuda/core/tuning.h"
-#include "cuda/index/row_move.h"
+#include "cuda/index/row_plan.h"
 
 namespace tchk::kernels {
 
@@ -89,6 +89,8 @@ struct RowCopy {
   void* scratch = nullptr;
   // In pinned host memory. Written only on a fault, and so may be null for valid lists.
   RowFault* fault = nullptr;
+  // Nothing else uses the target meanwhile, so other rows of it may be written back unchanged.
+  bool owns_target = false;
 };
 
 // The passes that a copy needs, and where each keeps its data in the scratch.
@@ -107,6 +109,7 @@ struct RowPlan {
       bucket_shift =
           std::max(0, ceil_log2(host.rows) - std::min(ceil_log2(pairs), tuning::kMaxBucketBits));
       buckets = (host.rows >> bucket_shift) + 1;
+      marks_targets = copy.owns_target && copy.stack.size() == 1 && can_fill_lines(copy.stack[0]);
     }
 
     const auto reserve = [this](int64_t size) {
@@ -128,6 +131,8 @@ struct RowPlan {
   // 0 if the pairs stay in the order given.
   int64_t buckets = 0;
   int bucket_shift = 0;
+  // Whether ordering them also gives the targets their marks.
+  bool marks_targets = false;
   size_t bytes = kHeaderBytes;
   size_t zeroed_bytes, claims_at, buckets_at, checked_at, places_at, ordered_at;
 };

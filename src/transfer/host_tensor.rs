@@ -132,7 +132,7 @@ impl HostTensor {
     /// Queues `self[rows] = src[src_rows]`, as [`copy_rows_`](crate::copy_rows_) does it.
     ///
     /// With indices on the host, long runs of rows go by the copy engines, through up to 64 MiB of
-    /// GPU staging, and barely slow other work. `docs/moving-data.md` says when.
+    /// GPU staging, and leave the multiprocessors to other work. `docs/moving-data.md` says when.
     ///
     /// A bad index, or a `Padded` that has overflowed or has the wrong count, writes no row and is
     /// reported by the next wait or [`check`](Self::check). If several copies fail before it, that
@@ -155,7 +155,7 @@ impl HostTensor {
         Ok(())
     }
 
-    /// Queues `dst[dst_rows] = self[rows]`, with faults reported as for
+    /// Queues `dst[dst_rows] = self[rows]`, with staging and faults as for
     /// [`write_rows`](Self::write_rows).
     ///
     /// `dst` is ready in the order of the current stream. If it is on the CPU, this waits.
@@ -176,7 +176,7 @@ impl HostTensor {
     /// Queues `self[rows, i] = srcs[i][src_rows]` for every `i`, as one copy.
     ///
     /// The tensors have one shape, dtype and device, like the layers of a KV cache. The indices are
-    /// checked once, and faults are reported as for [`write_rows`](Self::write_rows): no row of any
+    /// checked once. Staging and faults are as for [`write_rows`](Self::write_rows): no row of any
     /// tensor is then written. If `srcs` are on the CPU, this waits.
     ///
     /// ```
@@ -205,7 +205,7 @@ impl HostTensor {
     }
 
     /// Queues `dsts[i][dst_rows] = self[rows, i]` for every `i`: the reverse of
-    /// [`write_rows_all`](Self::write_rows_all). No two of `dsts` may overlap.
+    /// [`write_rows_all`](Self::write_rows_all), with the same staging. No two of `dsts` may overlap.
     ///
     /// They are ready in the order of the current stream. If they are on the CPU, this waits.
     pub fn read_rows_all<'a>(

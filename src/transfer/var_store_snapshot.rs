@@ -61,7 +61,8 @@ impl VarStoreSnapshot {
     /// The stream copies each variable within the GPU, and another stream downloads the copy and
     /// frees it. One for which there is no room is downloaded directly, which holds the current
     /// stream up for longer. Only a variable that is new, or has a new shape or dtype, has memory
-    /// pinned for it. Otherwise this does not wait. Cannot be captured.
+    /// pinned for it. Otherwise this does not wait, unless libtorch has to empty its cache to
+    /// look for room. Cannot be captured.
     ///
     /// # Errors
     ///
@@ -78,13 +79,17 @@ impl VarStoreSnapshot {
         let mut copies = Vec::new();
         for (name, buffer) in &mut self.buffers {
             let variable = &variables[name];
-            let bytes = bytes_of(variable);
-            match (bytes <= room).then(|| copy_within_gpu(variable)).flatten() {
-                Some(copy) => {
-                    room -= bytes;
+            let fits = variable.device().is_cuda() && bytes_of(variable) <= room;
+            match fits.then(|| copy_within_gpu(variable)) {
+                Some(Ok(copy)) => {
+                    room -= bytes_of(variable);
                     copies.push((buffer, copy));
                 }
-                None => buffer.copy_(variable)?,
+                // The download reports any other error than a full GPU, which is slow to ask again.
+                failed => {
+                    room = if failed.is_some() { 0 } else { room };
+                    buffer.copy_(variable)?;
+                }
             }
         }
         for (&device, side) in &self.side_streams {
@@ -172,20 +177,20 @@ fn download(buffer: &mut HostTensor, copy: &Tensor, in_turn: &mut u64) -> Result
         buffer.write_rows(start..end, copy, start..end)?;
         *in_turn += (end - start) as u64 * row_bytes;
         if *in_turn > TURN_BYTES / 2 {
-            drop(Tensor::f_ones([1], (Kind::Float, copy.device()))?);
+            // The snapshot is whole without it.
+            drop(Tensor::f_ones([1], (Kind::Float, copy.device())));
             *in_turn = 0;
         }
     }
     Ok(())
 }
 
-/// A contiguous copy. `None` for a tensor on the CPU, or if the GPU has no room for it.
-fn copy_within_gpu(t: &Tensor) -> Option<Tensor> {
-    let device = Some(t.device()).filter(|device| device.is_cuda())?;
-    let mut copy = Tensor::f_empty(t.size(), (t.kind(), device)).ok()?;
-    // The download that takes this one's place reports any other error.
-    copy.f_copy_(&t.f_detach().ok()?).ok()?;
-    Some(copy)
+/// The copy is contiguous.
+fn copy_within_gpu(t: &Tensor) -> Result<Tensor> {
+    Stream::current(t.device())?.keep_alive(t)?;
+    let mut copy = Tensor::f_empty(t.size(), (t.kind(), t.device()))?;
+    copy.f_copy_(&t.f_detach()?)?;
+    Ok(copy)
 }
 
 impl fmt::Debug for VarStoreSnapshot {

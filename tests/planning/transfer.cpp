@@ -141,6 +141,24 @@ void neighbours_are_merged() {
   CHECK(!plan_for(2 << 14, 0) && !plan_for(3 << 14, 1 << 20));
 }
 
+void tensors_that_adjoin_are_not_merged() {
+  RowStack stack(2);
+  for (int i = 0; i < 2; ++i) {
+    stack[i] = {const_cast<void*>(address((8 + i) << 20)),
+                address((1 + i) << 20),
+                {2 << 20, 1 << 20},
+                {},
+                1,
+                {},
+                HostSide::kTarget};
+    stack[i].row.push(1 << 20, {1, 1});
+  }
+  CHECK(DmaPlan::find(stack, {}, {}, 1, {1, 0})->direct_copies().sizes.size() == 2);
+}
+
 }  // namespace
 
-int main() { run("transfer", {plans_move_the_same_bytes, neighbours_are_merged}); }
+int main() {
+  run("transfer",
+      {plans_move_the_same_bytes, neighbours_are_merged, tensors_that_adjoin_are_not_merged});
+}

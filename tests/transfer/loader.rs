@@ -58,7 +58,7 @@ fn lends_no_slice_to_write_beside_an_alias(_: Device) {
 }
 
 fn takes_open_ranges(device: Device) {
-    let padded = tk::nonzero_padded(&on(device, &[true, false, true]), 4).unwrap();
+    let padded = tk::nonzero_padded(&on(device, &[true, false, true]), 3).unwrap();
     for place in Place::all(device) {
         let src = place.copy(&on(CPU, &[1, 2, 3, 4]));
         let mut host = HostTensor::new(Tensor::zeros([6], (Kind::Int, CPU))).unwrap();
@@ -67,7 +67,10 @@ fn takes_open_ranges(device: Device) {
         host.write_rows(&padded, &src, 2..).unwrap();
         assert_eq!(host.as_slice::<i32>().unwrap(), [3, 0, 4, 0, 1, 2]);
         host.write_rows(&padded, &src, 3..).unwrap();
-        assert!(matches!(host.tensor(), Err(Error::IndexOutOfRange { position: 1, .. })));
+        assert!(matches!(
+            host.tensor(),
+            Err(Error::IndexOutOfRange { position: 1, index: 4, rows: 4 })
+        ));
         assert_invalid(host.write_rows(-1.., &src, ..), &["`rows`", "-1.."]);
         assert_invalid(host.write_rows(..-1, &src, ..), &["`rows`", "0..-1"]);
 

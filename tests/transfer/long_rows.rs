@@ -5,6 +5,7 @@ use crate::common::*;
 on_each_device!(moves_long_rows_as_short_ones, writes_no_long_row_after_a_bad_index);
 on_gpu!(
     paces_short_rows,
+    fills_lines_and_changes_no_other_row,
     takes_bounded_scratch_and_only_to_pack,
     queues_long_rows_while_stalled,
     moves_long_rows_out_of_a_huge_full_gpu,
@@ -96,14 +97,42 @@ fn paces_short_rows() {
             random(&[2 * count, length], Kind::Uint8, CPU),
         );
         let rows = Tensor::randperm(2 * count, (Kind::Int64, CPU)).narrow(0, 0, count);
-        let expected = table.index_copy(0, &rows, &src.to(CPU));
         on_each_stream(GPU, || {
+            let expected = table.index_copy(0, &rows, &src.to(CPU));
             let (mut host, mut dst) = (HostTensor::new(table.copy()).unwrap(), src.zeros_like());
             host.write_rows(&rows, &src, ..).unwrap();
             host.read_rows(&rows, &mut dst, ..).unwrap();
             assert_same_bits(&dst, &src, length);
             assert_same_bits(host.tensor().unwrap(), &expected, length);
+            let backwards = Tensor::arange(count, (Kind::Int64, GPU)).flip(0);
+            host.write_rows(3..count + 3, &src, &backwards).unwrap();
+            expected.narrow(0, 3, count).copy_(&src.flip(0));
+            assert_same_bits(host.tensor().unwrap(), &expected, length);
         });
+    }
+}
+
+/// Rows that share host lines with rows that are written too, with others, and with what lies
+/// outside the tensor.
+fn fills_lines_and_changes_no_other_row() {
+    const ROWS: i64 = 6000;
+    for (length, offset) in [(80, 16), (96, 0), (128, 48), (208, 32), (400, 0), (2032, 16)] {
+        let buffer = tk::pinned_zeros([ROWS * length + 128], Kind::Uint8).unwrap();
+        let expected = random(&buffer.size(), Kind::Uint8, CPU);
+        let table_in = |t: &Tensor| t.narrow(0, offset, ROWS * length).view([ROWS, length]);
+        buffer.shallow_clone().copy_(&expected);
+        let picked = Tensor::randperm(ROWS - 2, (Kind::Int64, CPU)).narrow(0, 0, 2500) + 1;
+        let ends = on(CPU, &[0, ROWS - 1]);
+        let rows = Tensor::cat(&[&picked.narrow(0, 0, 99), &ends, &picked], 0);
+        let src = random(&[2601, length], Kind::Uint8, GPU);
+        let last = |t: &Tensor| t.narrow(0, 99, 2502).to(CPU);
+        drop(table_in(&expected).index_copy_(0, &last(&rows), &last(&src)));
+
+        let mut host = HostTensor::new(table_in(&buffer)).unwrap();
+        drop(buffer);
+        host.write_rows(&rows.to(GPU), &src, ..).unwrap();
+        let buffer = host.tensor().unwrap().as_strided(expected.size(), [1], 0);
+        assert_same_bits(&buffer, &expected, length);
     }
 }
 

@@ -105,6 +105,7 @@ fn refuses_lists_that_do_not_match(device: Device) {
     refuses(&[&ones], zeros.copy(), &["as many tensors"]);
     refuses(&[&ones, &ones], on(device, &[0]), &["currents[1]", "shape of `bases[1]`"]);
     refuses(&[&ones, &ones], zeros.shallow_clone(), &["bases[0]", "bases[1]", "overlap"]);
+    refuses(&[&ones, &zeros], zeros.copy(), &["bases[0]", "currents[1]", "overlap"]);
     assert_eq!(values::<i32>(&zeros), [0, 0]);
 }
 

@@ -11,7 +11,7 @@ on_each_device!(
     refuses_tensors_that_differ,
     reads_indices_that_it_overwrites,
 );
-on_gpu!(swaps_while_stalled);
+on_gpu!(swaps_while_stalled, swaps_tensors_that_adjoin);
 
 fn layers(count: i64, size: &[i64], device: Device) -> Vec<Tensor> {
     (0..count).map(|_| random(size, Kind::Int16, device)).collect()
@@ -156,6 +156,20 @@ fn reads_indices_that_it_overwrites(device: Device) {
     let list = dsts[1].shallow_clone();
     host.read_rows_all(&list, &mut dsts, ..).unwrap();
     assert_eq!(dsts.each_ref().map(values::<i64>), [[103, 100], [104, 101], [105, 102]]);
+}
+
+/// Each is an allocation of its own, and CUDA tends to put those side by side.
+fn swaps_tensors_that_adjoin() {
+    tk::memory::empty_cache();
+    let make = || Vec::from_iter((0..6).map(|_| Tensor::empty([1, 8 << 20], (Kind::Int16, GPU))));
+    let (mut srcs, dsts) = (make(), make());
+    srcs.iter_mut().for_each(|t| drop(t.random_()));
+    srcs.sort_by_key(Tensor::data_ptr);
+    on_each_stream(GPU, || {
+        let host = Tensor::zeros([1, 6, 8 << 20], (Kind::Int16, CPU));
+        let tensors = (&srcs[..], dsts.iter().map(Tensor::shallow_clone).collect());
+        assert_swaps(host, ((..).into(), &[0]), tensors, ((..).into(), &[0]));
+    });
 }
 
 fn swaps_while_stalled() {

@@ -122,7 +122,7 @@ Pending find_changes(TensorPtrs currents, TensorPtrs bases, int64_t capacity, bo
     require_same_device(*bases[i], base_name.c_str(), *bases[0], "bases[0]");
     elements += bases[i]->numel();
   }
-  require_all_apart(bases, "bases");
+  if (is_list) require_all_apart(bases, "bases", currents, "currents");
   capacity = std::min(capacity, elements);
   require_capacity(capacity, sizeof(int64_t));
   runtime::refuse_in_capture("touches host memory");

@@ -38,11 +38,11 @@ bool can_copy_directly(const RowJob& job, c10::Device device, RowMode mode) {
 }
 
 Report queue_stack(Launch& launch, kernels::RowStack stack, RowJob& job, RowMode mode) {
-  const bool is_queued = mode != RowMode::kBlocking;
-  // A copy that is waited for, or is on the default stream, is unlikely to have work beside it.
-  const bool in_background = is_queued && launch.stream() != nullptr;
-  for (kernels::RowTensors& tensors : stack) tensors.in_background = in_background;
-  if (job.dst.is_cpu() != job.src.is_cpu() && try_copy_by_dma(launch, stack, job, is_queued)) {
+  for (kernels::RowTensors& tensors : stack) {
+    tensors.in_background = mode != RowMode::kBlocking;
+    tensors.has_consecutive_host_rows = stack.size() == 1 && job.host_rows().is_range();
+  }
+  if (job.dst.is_cpu() != job.src.is_cpu() && try_copy_by_dma(launch, stack, job)) {
     return {};
   }
   if (job.is_range_copy()) {
@@ -53,6 +53,8 @@ Report queue_stack(Launch& launch, kernels::RowStack stack, RowJob& job, RowMode
   std::memset(fault.mutable_data_ptr(), 0, sizeof(kernels::RowFault));
   kernels::RowCopy copy = {std::move(stack), job.targets.on_device(launch),
                            job.sources.on_device(launch)};
+  // Whoever lent a HostTensor its memory might still write other rows.
+  copy.owns_target = mode == RowMode::kQueuedWrite && !runtime::is_borrowed(job.dst.storage());
   copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
   copy.fault = launch.write_as<kernels::RowFault>(fault);
   runtime::check(kernels::copy_rows(copy, launch.stream()));

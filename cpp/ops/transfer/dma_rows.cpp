@@ -1,5 +1,7 @@
 #include "cpp/ops/transfer/dma_rows.h"
 
+#include <chrono>
+
 #include "cuda/transfer/dma_plan.h"
 
 namespace tchk {
@@ -14,13 +16,21 @@ const int64_t* upload_gpu_rows(Launch& launch, const kernels::DmaPlan& plan, voi
   return static_cast<const int64_t*>(list);
 }
 
+using Clock = std::chrono::steady_clock;
+// libtorch waits for the GPU and empties its cache before it fails, so a full GPU is not asked for
+// staging in every call.
+thread_local Clock::time_point no_staging_until;
+constexpr std::chrono::seconds kPauseAfterNoRoom(10);
+
 }  // namespace
 
-bool try_copy_by_dma(Launch& launch, const kernels::RowStack& stack, RowJob& job, bool may_stage) {
-  // A copy in the background gives up some speed to spare the work beside it.
+bool try_copy_by_dma(Launch& launch, const kernels::RowStack& stack, RowJob& job) {
+  // A copy in the background gives up some speed to spare the work beside it. On the default stream
+  // CUDA takes no batch, and short copies would cost too much.
+  const bool is_queued = stack[0].in_background;
   const kernels::DmaLimits limits = {
-      stack[0].in_background ? tuning::kShortestDmaBytes : tuning::kFullSpeedDmaBytes,
-      may_stage ? tuning::kMostGpuStagingBytes : 0};
+      is_queued && launch.stream() ? tuning::kShortestDmaBytes : tuning::kFullSpeedDmaBytes,
+      is_queued && Clock::now() >= no_staging_until ? tuning::kDmaTurnBytes : 0};
   const int64_t count = job.most_pairs();
   if (!kernels::DmaPlan::is_worth_finding(stack, count, limits)) return false;
   if (!job.targets.valid_rows(job.dst) || !job.sources.valid_rows(job.dst)) return false;
@@ -36,6 +46,7 @@ bool try_copy_by_dma(Launch& launch, const kernels::RowStack& stack, RowJob& job
     }
   } catch (const c10::OutOfMemoryError&) {
     // Rows are often moved out because the GPU is full, and the kernel needs no staging.
+    no_staging_until = Clock::now() + kPauseAfterNoRoom;
     return false;
   }
   const int64_t* gpu_rows = list ? upload_gpu_rows(launch, *plan, list) : nullptr;

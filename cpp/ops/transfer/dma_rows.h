@@ -6,6 +6,6 @@
 namespace tchk {
 
 // False, with nothing queued, if a kernel should move the rows or report their fault.
-bool try_copy_by_dma(Launch& launch, const kernels::RowStack& stack, RowJob& job, bool may_stage);
+bool try_copy_by_dma(Launch& launch, const kernels::RowStack& stack, RowJob& job);
 
 }  // namespace tchk

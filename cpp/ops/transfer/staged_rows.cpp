@@ -59,7 +59,9 @@ Report copy_staged(RowJob& job) {
 }
 
 void cut_source_down(RowJob& job) {
-  if (job.most_pairs() >= job.src.size(0)) return;
+  // A count on the GPU may overrun an open range, and its fault has to name the tensor's own rows.
+  if (job.most_pairs() >= job.src.size(0) || job.most_pairs() > job.sources.outline().length)
+    return;
   const auto rows = job.sources.valid_rows(job.dst);
   if (!rows) return;
   if (job.sources.is_range()) {
