@@ -184,7 +184,8 @@ fn split_lines(case: Plan, row_bytes: i64) -> Result<Row> {
     table.write_rows(&indices, &rows, ..)?;
     assert_equal(&table.tensor()?.index_select(0, &indices.to(Device::Cpu)), &rows)?;
     let order = indices.argsort(0, false);
-    case.floor(0.0, bytes(&rows))
+    case.target(1.0)
+        .floor(0.0, bytes(&rows))
         .ours(|| Ok(table.write_rows(&indices, &rows, ..)?))
         .baseline("copy_rows_", || Ok(tk::copy_rows_(&mut plain, &indices, &rows, ..)?))
         .also("to consecutive rows", || Ok(tk::copy_rows_(&mut packed, .., &rows, &order)?))

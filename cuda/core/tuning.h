@@ -249,6 +249,9 @@ constexpr int kPcieSlotsAtOnce = 2;    // H200
 // The fewest blocks that fill PCIe with 16-byte accesses.
 constexpr int kBlocksToReadHost = 8;   // H200
 constexpr int kBlocksToWriteHost = 6;  // H200
+// These spend time waiting: for their writes to land, and for the rest of each line.
+constexpr int kBlocksToDrainWrites = 8;  // H200
+constexpr int kBlocksToFillLines = 16;   // H200
 // The fewest that keep the pace below.
 constexpr int kBlocksToWriteHostInBackground = 4;  // H200
 // A part of a line takes a host 2 to 4 ns, where a whole one takes 1.2. In longer runs that is
@@ -279,8 +282,10 @@ constexpr int64_t kCopyEngineBytes = 128 << 10;  // H200
 // second.
 constexpr int64_t kShortestDmaBytes = 128 << 10;  // H200
 constexpr int64_t kFullSpeedDmaBytes = 1 << 20;   // H200
-// Other streams' copies wait for this much. PCIe idles after it, until a kernel of ours has run.
-constexpr int64_t kDmaTurnBytes = 64 << 20;  // H200
+// Other streams' downloads wait for this much. Each turn leaves PCIe idle for about 10 us.
+constexpr int64_t kDmaTurnBytes = 16 << 20;  // H200
+// PCIe idles while the kernel that packs this waits for room among other kernels.
+constexpr int64_t kMostGpuStagingBytes = 64 << 20;  // H200
 // Shorter rows cross PCIe sooner than the CPU can look at their numbers, or sort those.
 constexpr int64_t kShortestPlannedRowBytes = 256;      // H200
 constexpr int64_t kShortestSortedRowBytes = 16 << 10;  // H200

@@ -5,120 +5,10 @@
 #include <optional>
 
 #include "cuda/index/pace.cuh"
-#include "cuda/index/picker.cuh"
-#include "cuda/index/row_slot.cuh"
+#include "cuda/index/row_finders.cuh"
 
 namespace tchk::kernels {
 namespace {
-
-constexpr int kTarget = RowTensors::kTarget;
-constexpr int kSource = RowTensors::kSource;
-
-// A finder says how many rows there are to look at, and whether and where each moves.
-struct ListedFinder {
-  ListedFinder(const RowTensors& tensors, const TrustedPairs& pairs)
-      : pairs(pairs), strides{tensors.row_strides[kTarget], tensors.row_strides[kSource]} {}
-
-  __device__ __forceinline__ int64_t length() const {
-    return pairs.count ? *pairs.count : pairs.length;
-  }
-
-  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
-    const int64_t target = pairs.targets ? pairs.targets[i * pairs.stride] : i;
-    const int64_t source = pairs.sources ? pairs.sources[i * pairs.stride] : i;
-    row = move.row_at(target * strides[kTarget], source * strides[kSource]);
-    return source >= 0;
-  }
-
-  TrustedPairs pairs;
-  int64_t strides[RowTensors::kOperands];
-};
-
-// For targets that carry marks, which it passes on as `LineSlot` takes them.
-struct MarkedFinder : ListedFinder {
-  using ListedFinder::ListedFinder;
-
-  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
-    const int64_t marked = pairs.targets[i * pairs.stride],
-                  source = pairs.sources[i * pairs.stride];
-    const int64_t target = marked & ((int64_t{1} << TrustedPairs::kMarkShift) - 1);
-    row = move.row_at(target * strides[kTarget], source * strides[kSource]);
-    row.of[kSource] |= marked >> TrustedPairs::kMarkShift;
-    return source >= 0;
-  }
-};
-
-// Takes each listed row from all the tensors of a stack in turn, which is the order of the host's.
-struct StackedFinder {
-  static constexpr size_t kMostTensors = 192;
-
-  // `joint` stands for all of `tensors`, as `joined` makes it.
-  StackedFinder(const RowTensors& joint, const RowTensors* tensors, size_t count,
-                const TrustedPairs& pairs)
-      : listed(joint, pairs), per_pair(count) {
-    for (size_t i = 0; i < count; ++i) {
-      for (const int operand : {kTarget, kSource}) {
-        shifts[i].of[operand] = tensors[i].row_address(operand, 0) - joint.row_address(operand, 0);
-      }
-    }
-  }
-
-  __device__ __forceinline__ int64_t length() const { return listed.length() * per_pair.divisor(); }
-
-  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
-    uint64_t pair = i;
-    const RowAddresses shift = shifts[per_pair.divide(pair)];
-    const bool moves = listed.find(move, pair, row);
-    row.of[kTarget] += shift.of[kTarget];
-    row.of[kSource] += shift.of[kSource];
-    return moves;
-  }
-
-  ListedFinder listed;
-  Divider<uint64_t> per_pair;
-  RowAddresses shifts[kMostTensors];
-};
-
-struct MaskedFinder {
-  explicit MaskedFinder(const MaskedRows& rows)
-      : mask(rows.mask), rows(rows.layout.numel()), indexer(rows.layout) {}
-
-  __device__ __forceinline__ int64_t length() const { return rows; }
-
-  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
-    uint64_t at[MaskedRows::kOperands];
-    indexer.locate(i, at);
-    row = move.row_at(at[MaskedRows::kTarget], at[MaskedRows::kSource]);
-    return mask[at[MaskedRows::kMask]] != 0;
-  }
-
-  const uint8_t* mask;
-  int64_t rows;
-  WholeIndexer<MaskedRows::kOperands> indexer;
-};
-
-struct IndexedFinder {
-  explicit IndexedFinder(const IndexedCopy& copy)
-      : picker(copy),
-        rows(copy.layout.numel() / copy.layout[0].size),
-        indexer(copy.layout, /*first_dim=*/1) {}
-
-  __device__ __forceinline__ int64_t length() const { return rows; }
-
-  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
-    uint64_t at[IndexedCopy::kOperands];
-    indexer.locate(i, at);
-    const int64_t index = picker.read(at[IndexedCopy::kIndex]);
-    const auto offset = [&](int operand) { return at[operand] + picker.offset(operand, index); };
-    row = move.row_at(offset(IndexedCopy::kTarget), offset(IndexedCopy::kSource));
-    if (!picker.is_valid(index)) picker.reject(index);
-    return picker.is_valid(index);
-  }
-
-  Picker picker;
-  int64_t rows;
-  WholeIndexer<IndexedCopy::kOperands> indexer;
-};
 
 // Calls `visit` with the slot that `slots` was planned for. Indexed rows come here only to be moved
 // in chunks, and stacked ones only in units of a chunk, so their other kernels need not be built.
@@ -251,18 +141,21 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// How many blocks it takes with slots of a chunk.
+int wide_blocks(const RowTensors& tensors, const RowSlots& slots) {
+  if (tensors.host_side == HostSide::kSource) return tuning::kBlocksToReadHost;
+  if (tensors.fills_lines) return tuning::kBlocksToFillLines;
+  if (!tensors.in_background) return tuning::kBlocksToWriteHost;
+  return slots.splits_host_lines ? tuning::kBlocksToDrainWrites
+                                 : tuning::kBlocksToWriteHostInBackground;
+}
+
 template <class Finder>
 Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Stream stream) {
   const RowMove move(tensors);
-  // A block that also reads the host, or waits for its writes, moves less.
-  const bool waits = tensors.host_side == HostSide::kSource || tensors.fills_lines ||
-                     (tensors.in_background && move.slots.splits_host_lines);
-  const int wide_blocks = waits                   ? tuning::kBlocksToReadHost
-                          : tensors.in_background ? tuning::kBlocksToWriteHostInBackground
-                                                  : tuning::kBlocksToWriteHost;
   // Narrower accesses need more threads for the same bytes a second.
   const int narrowness = kChunkBytes / move.slots.unit;
-  const int64_t most_blocks = wide_blocks * (tensors.fills_lines ? 2 : 1) *
+  const int64_t most_blocks = wide_blocks(tensors, move.slots) *
                               (tensors.in_background ? std::min(narrowness, 4) : narrowness);
   const auto blocks = static_cast<unsigned>(
       std::min(most_blocks, ceil_div(rows * move.slots.per_row, kThreads * kAtOnce)));

@@ -5,7 +5,8 @@
 namespace tchk::kernels {
 namespace {
 
-__global__ void end_turn() {}
+// It is small enough to run beside a kernel that fills the GPU.
+__global__ void begin_turn() {}
 
 // The copies from `first` to `end`.
 Status queue(const DmaCopies& copies, size_t first, size_t end, Stream stream) {
@@ -26,32 +27,30 @@ Status queue(const DmaCopies& copies, size_t first, size_t end, Stream stream) {
   return status;
 }
 
-Status queue(const DmaCopies& copies, Stream stream) {
-  return queue(copies, 0, copies.sizes.size(), stream);
+Status queue(const DmaPlan& plan, const DmaCopies& copies, Stream stream) {
+  return plan.in_background() && plan.writes_host() ? download_in_turns(copies, stream)
+                                                    : queue(copies, 0, copies.sizes.size(), stream);
 }
 
+}  // namespace
+
 // A copy engine serves one stream until that has other work. With no kernel between the turns, a
-// decoder that reads its token would wait for all of these copies.
-Status queue_in_turns(const DmaCopies& copies, Stream stream) {
+// decoder that reads its token would wait for all that this stream has queued.
+Status download_in_turns(const DmaCopies& copies, Stream stream) {
   Status status;
   for (size_t first = 0, end = 0; first < copies.sizes.size() && status.ok(); first = end) {
     for (int64_t bytes = 0; end < copies.sizes.size() && bytes < tuning::kDmaTurnBytes;) {
       bytes += copies.sizes[end++];
     }
-    if (first > 0) end_turn<<<1, 1, 0, stream>>>();
+    begin_turn<<<1, 1, 0, stream>>>();
     if (status = launched(); status.ok()) status = queue(copies, first, end, stream);
   }
   return status;
 }
 
-}  // namespace
-
 Status copy_rows_by_dma(const DmaPlan& plan, void* staging, const int64_t* gpu_rows,
                         Stream stream) {
-  if (plan.staged_rows() == 0) {
-    const DmaCopies copies = plan.direct_copies();
-    return plan.in_background() ? queue_in_turns(copies, stream) : queue(copies, stream);
-  }
+  if (plan.staged_rows() == 0) return queue(plan, plan.direct_copies(), stream);
   Status status;
   for (int64_t first = 0; first < plan.count() && status.ok(); first += plan.staged_rows()) {
     TrustedPairs pairs;
@@ -59,7 +58,7 @@ Status copy_rows_by_dma(const DmaPlan& plan, void* staging, const int64_t* gpu_r
     if (gpu_rows) (plan.writes_host() ? pairs.sources : pairs.targets) = gpu_rows + first;
     const RowStack stack = plan.staged_stack(staging, gpu_rows ? 0 : plan.gpu_row(first));
     if (plan.writes_host()) status = move_rows(stack, pairs, stream);
-    if (status.ok()) status = queue(plan.staged_copies(first, staging), stream);
+    if (status.ok()) status = queue(plan, plan.staged_copies(first, staging), stream);
     if (status.ok() && !plan.writes_host()) status = move_rows(stack, pairs, stream);
   }
   return status;

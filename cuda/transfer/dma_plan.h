@@ -17,17 +17,20 @@ namespace tchk::kernels {
 
 // In the three lists that CUDA's batched copy takes.
 struct DmaCopies {
-  // CUDA refuses a copy that spans two allocations, so only one in the `same_tensors` is merged.
+  // No copy is longer than a turn. CUDA refuses one that spans two allocations, so these bytes are
+  // merged with the last only if they are in the `same_tensors`.
   void add(uintptr_t target, uintptr_t source, size_t bytes, bool same_tensors = true) {
+    constexpr size_t kLongest = tuning::kDmaTurnBytes;
     if (same_tensors && !sizes.empty() && address_of(targets.back()) + sizes.back() == target &&
-        address_of(sources.back()) + sizes.back() == source &&
-        sizes.back() + bytes <= tuning::kDmaTurnBytes) {
+        address_of(sources.back()) + sizes.back() == source && sizes.back() + bytes <= kLongest) {
       sizes.back() += bytes;
       return;
     }
-    targets.push_back(reinterpret_cast<void*>(target));
-    sources.push_back(reinterpret_cast<const void*>(source));
-    sizes.push_back(bytes);
+    for (size_t at = 0; at < bytes; at += kLongest) {
+      targets.push_back(reinterpret_cast<void*>(target + at));
+      sources.push_back(reinterpret_cast<const void*>(source + at));
+      sizes.push_back(std::min(kLongest, bytes - at));
+    }
   }
 
   std::vector<void*> targets;
@@ -202,5 +205,7 @@ class DmaPlan {
 // is null if the copies are direct, or those rows are consecutive.
 TCHK_LAUNCHER(copy_rows_by_dma(const DmaPlan& plan, void* staging, const int64_t* gpu_rows,
                                Stream stream));
+// Lets other streams' downloads in between these.
+TCHK_LAUNCHER(download_in_turns(const DmaCopies& copies, Stream stream));
 
 }  // namespace tchk::kernels

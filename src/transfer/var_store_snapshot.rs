@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::Path;
 
-use tch::{Device, Kind, Tensor, nn};
+use tch::{Device, Tensor, nn};
 
 use crate::error::{Error, InOp, Result};
 use crate::{HostTensor, Stream, file, pinned_zeros};
@@ -95,9 +95,8 @@ impl VarStoreSnapshot {
         for (&device, side) in &self.side_streams {
             side.wait(&Stream::current(device)?.record()?)?;
         }
-        let mut in_turn = 0;
         for (buffer, copy) in copies {
-            self.side_streams[&copy.device()].scope(|| download(buffer, &copy, &mut in_turn))?;
+            self.side_streams[&copy.device()].scope(|| buffer.copy_(&copy))?;
         }
         self.is_taken = true;
         Ok(())
@@ -163,26 +162,6 @@ impl VarStoreSnapshot {
 
 fn bytes_of(t: &Tensor) -> u64 {
     (t.numel() * t.kind().elt_size_in_bytes()) as u64
-}
-
-/// The copy engine serves one stream until that has other work, so a step that reads its loss would
-/// wait for the whole snapshot. A tiny kernel ends each turn. `in_turn` counts its bytes so far.
-fn download(buffer: &mut HostTensor, copy: &Tensor, in_turn: &mut u64) -> Result<()> {
-    const TURN_BYTES: u64 = 32 << 20;
-    let Some(&rows) = copy.size().first() else { return buffer.copy_(copy) };
-    let row_bytes = (bytes_of(copy) / rows.max(1) as u64).max(1);
-    let rows_in_turn = (TURN_BYTES / row_bytes).max(1);
-    for start in (0..rows).step_by(rows_in_turn as usize) {
-        let end = rows.min(start + rows_in_turn as i64);
-        buffer.write_rows(start..end, copy, start..end)?;
-        *in_turn += (end - start) as u64 * row_bytes;
-        if *in_turn > TURN_BYTES / 2 {
-            // The snapshot is whole without it.
-            drop(Tensor::f_ones([1], (Kind::Float, copy.device())));
-            *in_turn = 0;
-        }
-    }
-    Ok(())
 }
 
 /// The copy is contiguous.

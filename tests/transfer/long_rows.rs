@@ -4,6 +4,7 @@ use crate::common::*;
 
 on_each_device!(moves_long_rows_as_short_ones, writes_no_long_row_after_a_bad_index);
 on_gpu!(
+    copies_rows_longer_than_a_turn,
     paces_short_rows,
     fills_lines_and_changes_no_other_row,
     takes_bounded_scratch_and_only_to_pack,
@@ -86,6 +87,20 @@ fn writes_no_long_row_after_a_bad_index(device: Device) {
         host.write_rows(..3, &src, &[0, -1, 2]).unwrap();
         assert!(matches!(host.tensor(), Err(Error::IndexOutOfRange { index: -1, .. })));
         assert!(host.as_slice::<i32>().unwrap().iter().all(|&value| value == 0));
+    });
+}
+
+fn copies_rows_longer_than_a_turn() {
+    let src = random(&[2, (9 << 20) + 5], Kind::Int, GPU);
+    on_each_stream(GPU, || {
+        let mut host = HostTensor::new(tk::pinned_zeros(src.size(), Kind::Int).unwrap()).unwrap();
+        host.copy_(&src).unwrap();
+        assert_same_bits(&host.to_device(GPU).unwrap(), &src, "whole");
+        host.write_rows(&[1, 0], &src, ..).unwrap();
+        let mut dst = src.zeros_like();
+        host.read_rows(&[1, 0], &mut dst, ..).unwrap();
+        assert_same_bits(&dst, &src, "there and back");
+        assert_same_bits(host.tensor().unwrap(), &src.flip(0), "by rows");
     });
 }
 

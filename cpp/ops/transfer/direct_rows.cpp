@@ -67,7 +67,10 @@ Report queue_directly(Launch& launch, RowJob& job, RowMode mode) {
   const Tensor src = takes_snapshot ? launch.snapshot(job.src) : job.src;
   count_as_served();
   if (job.is_range_copy()) {
-    launch_copy(launch, job.range_of(job.dst, job.targets), job.range_of(src, job.sources));
+    const Tensor to = job.range_of(job.dst, job.targets), from = job.range_of(src, job.sources);
+    if (mode != RowMode::kQueuedWrite || !try_download_in_turns(launch, to, from)) {
+      launch_copy(launch, to, from);
+    }
     return {};
   }
   return queue_stack(launch, {row_tensors(launch, job.dst, src)}, job, mode);

@@ -2,6 +2,8 @@
 
 #include <chrono>
 
+#include "cpp/core/elements.h"
+#include "cpp/core/views.h"
 #include "cuda/transfer/dma_plan.h"
 
 namespace tchk {
@@ -30,7 +32,7 @@ bool try_copy_by_dma(Launch& launch, const kernels::RowStack& stack, RowJob& job
   const bool is_queued = stack[0].in_background;
   const kernels::DmaLimits limits = {
       is_queued && launch.stream() ? tuning::kShortestDmaBytes : tuning::kFullSpeedDmaBytes,
-      is_queued && Clock::now() >= no_staging_until ? tuning::kDmaTurnBytes : 0};
+      is_queued && Clock::now() >= no_staging_until ? tuning::kMostGpuStagingBytes : 0};
   const int64_t count = job.most_pairs();
   if (!kernels::DmaPlan::is_worth_finding(stack, count, limits)) return false;
   if (!job.targets.valid_rows(job.dst) || !job.sources.valid_rows(job.dst)) return false;
@@ -51,6 +53,19 @@ bool try_copy_by_dma(Launch& launch, const kernels::RowStack& stack, RowJob& job
   }
   const int64_t* gpu_rows = list ? upload_gpu_rows(launch, *plan, list) : nullptr;
   runtime::check(kernels::copy_rows_by_dma(*plan, staging, gpu_rows, launch.stream()));
+  return true;
+}
+
+bool try_download_in_turns(Launch& launch, const Tensor& dst, const Tensor& src) {
+  // On the default stream the work that would wait is most likely behind this copy anyway.
+  if (!src.is_cuda() || !launch.stream() || src.nbytes() < tuning::kFullSpeedDmaBytes ||
+      !have_same_signs(dst, src) || !are_dense_alike(dst, src)) {
+    return false;
+  }
+  kernels::DmaCopies copies;
+  copies.add(kernels::address_of(launch.write(dst)), kernels::address_of(launch.read(src)),
+             src.nbytes());
+  runtime::check(kernels::download_in_turns(copies, launch.stream()));
   return true;
 }
 
