@@ -263,7 +263,7 @@ void scratch_stays_within_its_documented_bounds() {
           flags.layout.numel() / 6 + (1 << 14));
 
     RowCopy copy;
-    copy.tensors.host_side = HostSide::kTarget;
+    copy.stack.emplace_back().host_side = HostSide::kTarget;
     copy.target_rows.indices = address(8);
     copy.target_rows.length = copy.source_rows.length = length;
     copy.target_rows.rows = 1 + below(int64_t{1} << below(40));

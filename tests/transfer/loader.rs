@@ -134,6 +134,8 @@ fn orders_streams_by_a_stalled_copy() {
     let mut host = HostTensor::new(Tensor::ones([1 << 20], (Kind::Int, CPU))).unwrap();
     assert!(host.last_event().is_none());
     let (main, side) = (Stream::current(GPU).unwrap(), Stream::new(GPU).unwrap());
+    // CUDA would wait for the stall while it loads the download's kernel.
+    side.scope(|| host.copy_(&Tensor::ones([1 << 20], (Kind::Int, GPU)))).unwrap();
     let mut batch = Tensor::zeros([1 << 20], (Kind::Int, GPU));
     assert_eq!(batch.sum(None).int64_value(&[]), 0);
     side.scope(|| {

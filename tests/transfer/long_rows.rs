@@ -190,8 +190,10 @@ fn moves_long_rows_out_of_a_huge_full_gpu() {
     let src = random(&[2048, 8192], Kind::Int, GPU);
     let (expected, backwards) = (src.flip(0).to(CPU), Vec::from_iter((0..2048).rev()));
     let mut host = HostTensor::new(tk::pinned_zeros([2048, 8192], Kind::Int).unwrap()).unwrap();
-    // This loads the kernels, and leaves a block for their scratch.
-    host.write_rows(.., &src, &on(GPU, &backwards)).unwrap();
+    // While this lives, libtorch keeps a segment with room for the kernels' scratch.
+    let gpu_rows = on(GPU, &backwards);
+    // A full GPU could not load the kernels.
+    host.write_rows(.., &src, &gpu_rows).unwrap();
     host.as_mut_slice::<i32>().unwrap().fill(0);
     let mut filler = Vec::new();
     for bytes in [1 << 32, 1 << 28, 48 << 20] {
