@@ -133,12 +133,21 @@ impl Calls {
     }
 }
 
+/// The number that CUDA's calls bear on the thread of `end`, which waits for the GPUs. It can be
+/// that of an earlier thread that was profiled and has ended.
+fn cuda_thread_of<'a>(end: &'a Event, events: &'a [Event]) -> &'a Value {
+    let during = end.start..=end.start + end.duration;
+    let waits = events.iter().filter(|event| event.name == "cudaDeviceSynchronize");
+    let own_waits = waits.filter(|wait| during.contains(&wait.start));
+    &own_waits.min_by(|a, b| a.start.total_cmp(&b.start)).unwrap_or(end).thread
+}
+
 /// The rows, the costliest first.
 pub(super) fn summarise(chrome_trace: &[u8]) -> serde_json::Result<Vec<OpProfile>> {
     let Trace { events } = serde_json::from_slice(chrome_trace)?;
     // What starts later is the profiler's own waiting. cpp/core/profiler.cpp marks the end.
     let end = events.iter().find(|event| event.name == "[end of profile]");
-    let own_thread = end.map(|end| &end.thread);
+    let own_thread = end.map(|end| cuda_thread_of(end, &events));
     let end = end.map_or(f64::INFINITY, |end| end.start);
     let events = events.iter().filter(|event| event.start < end || event.is_gpu_work());
     let (ops, others): (Vec<_>, Vec<_>) = events.partition(|event| event.is_op());
@@ -183,10 +192,10 @@ mod tests {
             ("cuda_runtime", "cudaStreamSynchronize", 2, 17, 3, 6),
             ("gpu_memcpy", "Memcpy DtoD (Device -> Device)", 7, 61, 1, 7),
             ("kernel", "another thread's", 8, 70, 1, 0),
-            ("cuda_runtime", "cudaEventSynchronize", 1, 80, 6, 0),
+            ("cuda_runtime", "cudaEventSynchronize", 9, 80, 6, 0),
             ("cuda_runtime", "cudaStreamSynchronize", 3, 80, 6, 0),
-            ("user_annotation", "[end of profile]", 1, 90, 1, 8),
-            ("cuda_runtime", "cudaDeviceSynchronize", 1, 92, 120, 0),
+            ("user_annotation", "[end of profile]", 1, 90, 125, 8),
+            ("cuda_runtime", "cudaDeviceSynchronize", 9, 92, 120, 0),
         ]
         .map(|(cat, name, tid, ts, dur, id)| {
             json!({"cat": cat, "name": name, "tid": tid, "ts": ts, "dur": dur, "args": {"External id": id}})

@@ -13,7 +13,12 @@ on_each_device!(
     survives_a_panic,
     lets_the_process_exit,
 );
-on_gpu!(marks_served_calls_syncs_and_copies, leaves_earlier_work_out_when_stalled, sees_a_replay);
+on_gpu!(
+    marks_served_calls_syncs_and_copies,
+    sees_the_waits_of_one_thread_after_another,
+    leaves_earlier_work_out_when_stalled,
+    sees_a_replay,
+);
 
 /// The calls of an op, and how many were served, waited and crossed PCIe.
 #[track_caller]
@@ -113,6 +118,15 @@ fn marks_served_calls_syncs_and_copies() {
     assert_eq!(counts(&profile, "aten::copy_")[2], 1, "{profile}");
     assert_eq!(profile.ops().iter().map(|op| op.pcie_copies).sum::<u64>(), 4, "{profile}");
     assert!(profile.op("aten::masked_fill").unwrap().gpu_time > Duration::ZERO, "{profile}");
+}
+
+/// Each thread takes the place of the one before it, whose number the profiler remembers.
+fn sees_the_waits_of_one_thread_after_another() {
+    let _starts_cuda = on(GPU, &[1]);
+    for _ in 0..3 {
+        let (_, profile) = std::thread::spawn(|| tk::profile(synchronize)).join().unwrap().unwrap();
+        assert_eq!(counts(&profile, "cudaDeviceSynchronize"), [1, 0, 1, 0], "{profile}");
+    }
 }
 
 fn leaves_earlier_work_out_when_stalled() {
