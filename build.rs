@@ -5,61 +5,80 @@ mod build {
     pub mod commands;
     pub mod incremental;
     pub mod libtorch;
+    pub mod linking;
     pub mod toolkit;
 }
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::env;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::build::libtorch::Libtorch;
+use crate::build::libtorch::{Backend, Libtorch, OLDEST};
 use crate::build::toolkit::Toolkit;
-use crate::build::{commands, incremental};
+use crate::build::{commands, incremental, linking};
 
 const OPT_OUT: &str = "TCH_KERNELS_NO_CUDA";
+const OLDEST_PATHS: &str = "TCH_KERNELS_OLDEST_PATHS";
 const BRIDGE: &str = "src/bridge/declarations.rs";
+const LIBRARY: &str = "tch_kernels";
+/// The libtorch of the tch that our own tests take by default.
+const IN_LOCK_FILE: (u32, u32) = (2, 11);
 
 fn main() -> Result<()> {
     for path in [BRIDGE, "cpp", "cuda"] {
         println!("cargo::rerun-if-changed={path}");
     }
-    if env::var_os("CARGO_FEATURE_DOC_ONLY").is_some() {
-        return Ok(());
-    }
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
-    let libtorch = Libtorch::find()?;
-    let toolkit = find_toolkit(&libtorch)?;
+    // The documentation needs no C++.
+    let is_for_docs = env::var_os("CARGO_FEATURE_DOC_ONLY").is_some() || is_on("DOCS_RS");
+    let libtorch = if is_for_docs { None } else { Libtorch::find(&out_dir)? };
+    tell_tests_the_version(libtorch.as_ref().map_or(IN_LOCK_FILE, |libtorch| libtorch.version));
+    let Some(libtorch) = libtorch else { return linking::expose_libraries(&[], &out_dir) };
 
-    let jobs = commands::all(&libtorch, toolkit.as_ref(), &out_dir)?;
-    cc::Build::new()
-        .cpp(true)
-        .objects(incremental::compile(jobs, &out_dir)?)
-        // Keeps the reference that holds libtorch_cuda in the program, whichever ops it calls.
-        .link_lib_modifier("+whole-archive")
-        .try_compile("tch_kernels")?;
-
-    let mut library_dirs = vec![libtorch.library_dir];
-    if let Some(toolkit) = toolkit {
-        // PyPI's runtime has only its versioned name.
-        link_to(&toolkit.runtime, &out_dir.join("libcudart.so"))?;
-        library_dirs.extend(toolkit.runtime.parent().map(Path::to_owned));
-        for library in ["torch_cuda", "c10_cuda", "cudart"] {
-            println!("cargo::rustc-link-lib=dylib={library}");
+    let mut library_dirs = vec![libtorch.library_dir.clone()];
+    match find_toolkit(&libtorch)? {
+        Some(toolkit) => {
+            let jobs = commands::with_kernels(&libtorch, &toolkit, &out_dir)?;
+            cc::Build::new()
+                .cpp(true)
+                .objects(incremental::compile(jobs, &out_dir)?)
+                // Keeps the reference that holds libtorch_cuda in the program, whichever ops it calls.
+                .link_lib_modifier("+whole-archive")
+                .try_compile(LIBRARY)?;
+            linking::link_cuda(&toolkit, &out_dir)?;
+            library_dirs.extend(toolkit.runtime.parent().map(PathBuf::from));
         }
+        None => commands::without_kernels(&libtorch, &out_dir)?.try_compile(LIBRARY)?,
     }
-    expose_libraries(&library_dirs, &out_dir)
+    linking::expose_libraries(&library_dirs, &out_dir)
 }
 
 /// `None` for a build with no kernels.
 fn find_toolkit(libtorch: &Libtorch) -> Result<Option<Toolkit>> {
-    let reason = match libtorch.cuda_major()? {
-        Some(major) if !is_on(OPT_OUT) => return Toolkit::find(libtorch, major).map(Some),
-        Some(_) => format!("{OPT_OUT} was set"),
-        None => "libtorch is a CPU-only build".to_owned(),
+    let reason = match libtorch.backend()? {
+        Backend::Cuda { .. } if is_on(OPT_OUT) => &format!("{OPT_OUT} was set"),
+        Backend::Cuda { major } => return Toolkit::find(libtorch, major).map(Some),
+        Backend::NotLinux => "the target is not Linux",
+        Backend::Static => "libtorch is linked statically",
+        Backend::Rocm => "libtorch is a ROCm build",
+        Backend::CpuOnly => "libtorch is a CPU-only build",
     };
     println!("cargo::rustc-env=TCH_KERNELS_WHY_NO_CUDA={reason}");
     Ok(None)
+}
+
+/// For `#[cfg(libtorch_from = "2.8")]`. The library's Rust is the same on every version.
+fn tell_tests_the_version(mut version: (u32, u32)) {
+    println!("cargo::rustc-check-cfg=cfg(libtorch_from, values(any()))");
+    println!("cargo::rustc-check-cfg=cfg(oldest_paths)");
+    if is_on(OLDEST_PATHS) {
+        println!("cargo::rustc-cfg=oldest_paths");
+        version = OLDEST;
+    }
+    for minor in OLDEST.1..=version.1 {
+        println!("cargo::rustc-cfg=libtorch_from=\"2.{minor}\"");
+    }
 }
 
 /// An environment variable whose change reruns this script. Empty counts as unset.
@@ -72,22 +91,6 @@ fn is_on(name: &str) -> bool {
     setting(name).is_some_and(|value| value != "0")
 }
 
-fn link_to(target: &Path, link: &Path) -> Result<()> {
-    if link.is_symlink() {
-        fs::remove_file(link)?;
-    }
-    std::os::unix::fs::symlink(target, link).with_context(|| format!("making {}", link.display()))
-}
-
-/// Cargo puts link-search folders on the loader's path, but only those under `target/`. A link to
-/// each library folder from there lets `cargo run` work with no `LD_LIBRARY_PATH`.
-fn expose_libraries(dirs: &[PathBuf], out_dir: &Path) -> Result<()> {
-    for (number, dir) in dirs.iter().enumerate() {
-        let link = out_dir.join(format!("libraries-{number}"));
-        link_to(dir, &link)?;
-        println!("cargo::rustc-link-search=native={}", link.display());
-    }
-    // A dependent's build script reads this as DEP_TCH_KERNELS_RPATH.
-    println!("cargo::metadata=rpath={}", env::join_paths(dirs)?.display());
-    Ok(())
+fn targets(os: &str) -> bool {
+    env::var("CARGO_CFG_TARGET_OS").is_ok_and(|target| target == os)
 }

@@ -12,46 +12,59 @@ use super::architectures::Architectures;
 use super::incremental::Job;
 use super::libtorch::Libtorch;
 use super::toolkit::Toolkit;
-use crate::{BRIDGE, is_on, setting};
+use crate::{BRIDGE, OLDEST_PATHS, is_on, setting};
 
-/// A job for each C++ folder and, if there is a toolkit, for each `.cu` file.
-pub fn all(libtorch: &Libtorch, toolkit: Option<&Toolkit>, out_dir: &Path) -> Result<Vec<Job>> {
-    let denies_warnings = is_on("TCH_KERNELS_DENY_WARNINGS");
-    let mut cpp = cpp_settings(libtorch, toolkit);
-    let compiler = cpp.warnings_into_errors(denies_warnings).try_get_compiler()?;
+/// A job for each `.cu` file and each C++ folder.
+pub fn with_kernels(libtorch: &Libtorch, toolkit: &Toolkit, out_dir: &Path) -> Result<Vec<Job>> {
+    let (mut cpp, units) = cpp_build(libtorch, "cpp/runtime/none", out_dir)?;
+    add_system_include(&mut cpp, &toolkit.include_dir)?;
+    let compiler = cpp.try_get_compiler()?;
 
-    let mut folders = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
-    // cxx's file comes first, because it specialises templates that ours use.
-    folders.insert("cpp/bridge".into(), cpp.get_files().map(Path::to_owned).collect());
-    for source in sources("cpp", "cpp")? {
-        folders.entry(source.with_file_name("")).or_default().push(source);
+    let list = setting("TORCH_CUDA_ARCH_LIST");
+    let architectures = Architectures::choose(list.as_deref(), &toolkit.known_architectures()?)?;
+    for left_out in &architectures.left_out {
+        println!(
+            "cargo::warning=TORCH_CUDA_ARCH_LIST has {left_out}, which is left out: nvcc {} cannot \
+             build the kernels for it",
+            toolkit.release
+        );
     }
-    let unused_runtime = if toolkit.is_some() { "cpp/runtime/none" } else { "cpp/runtime/cuda" };
-    folders.retain(|folder, _| !folder.starts_with(unused_runtime));
+    println!("cargo::rustc-env=TCH_KERNELS_ARCHITECTURES={architectures}");
+    println!("cargo::rustc-env=TCH_KERNELS_NVCC={}", toolkit.release);
 
     let mut jobs = Vec::new();
-    if let Some(toolkit) = toolkit {
-        let architectures = Architectures::parse(setting("TORCH_CUDA_ARCH_LIST").as_deref())?;
-        println!("cargo::rustc-env=TCH_KERNELS_ARCHITECTURES={architectures}");
-        println!("cargo::rustc-env=TCH_KERNELS_NVCC={}", toolkit.release);
-        for source in sources("cuda", "cu")? {
-            let command = nvcc(toolkit, &architectures, compiler.path(), denies_warnings);
-            jobs.push(Job { command, source });
-        }
+    for source in sources("cuda", "cu")? {
+        let mut command = nvcc(toolkit, &architectures, compiler.path());
+        // No other kernel file has an older path, so they need no second build.
+        command.args(oldest_paths_flag().filter(|_| source.ends_with("dma.cu")));
+        jobs.push(Job { command, source });
     }
-    for (folder, sources) in &folders {
-        jobs.push(Job { command: compiler.to_command(), source: join(folder, sources, out_dir)? });
-    }
+    jobs.extend(units.into_iter().map(|source| Job { command: compiler.to_command(), source }));
     Ok(jobs)
 }
 
-/// Also generates the C++ half of the bridge, which is the result's one file.
-fn cpp_settings(libtorch: &Libtorch, toolkit: Option<&Toolkit>) -> cc::Build {
-    let mut build = cxx_build::bridge(BRIDGE);
+/// This build is left to cc, which knows every system's compiler.
+pub fn without_kernels(libtorch: &Libtorch, out_dir: &Path) -> Result<cc::Build> {
+    let (mut cpp, units) = cpp_build(libtorch, "cpp/runtime/cuda", out_dir)?;
+    // The stand-ins for the kernel launchers use none of their parameters.
+    cpp.define("TCHK_NO_CUDA", None).flag_if_supported("-Wno-unused-parameter").files(units);
+    Ok(cpp)
+}
+
+/// The settings for the C++, and the files to compile: one for each folder but `unused`.
+fn cpp_build(
+    libtorch: &Libtorch,
+    unused: &str,
+    out_dir: &Path,
+) -> Result<(cc::Build, Vec<PathBuf>)> {
+    // This generates the C++ half of the bridge, and puts its headers in the folder below.
+    let generated = cxx_build::bridge(BRIDGE);
+    let mut build = cc::Build::new();
     build
+        .cpp(true)
         .std(libtorch.cpp_standard)
-        .include(".")
-        .define("_GLIBCXX_USE_CXX11_ABI", libtorch.cxx11_abi.as_str())
+        .includes([Path::new("."), &out_dir.join("cxxbridge/include")])
+        .define("_GLIBCXX_USE_CXX11_ABI", if libtorch.has_cxx11_abi() { "1" } else { "0" })
         // As libtorch is built. The debug checks in its headers rely on state that it does not keep.
         .define("NDEBUG", None)
         .define("GLOG_USE_GLOG_EXPORT", None)
@@ -59,34 +72,53 @@ fn cpp_settings(libtorch: &Libtorch, toolkit: Option<&Toolkit>) -> cc::Build {
         // Unoptimised, the planning of a small op costs more than its kernel.
         .opt_level(2)
         .debug(false)
+        .flags(oldest_paths_flag())
+        .warnings_into_errors(denies_warnings());
+    if build.try_get_compiler()?.is_like_msvc() {
+        build.define("NOMINMAX", None).flags([
+            "/EHsc",
+            "/bigobj",
+            "/Zc:preprocessor",
+            "/external:W0",
+        ]);
+    } else {
         // GCC raises this inside libtorch's SmallVector, system header or not.
-        .flag_if_supported("-Wno-maybe-uninitialized");
-    add_system_include(&mut build, &libtorch.include_dir);
-    match toolkit {
-        Some(toolkit) => add_system_include(&mut build, &toolkit.include_dir),
-        // The stand-ins for the kernel launchers use none of their parameters.
-        None => _ = build.define("TCHK_NO_CUDA", None).flag("-Wno-unused-parameter"),
+        build.flag_if_supported("-Wno-maybe-uninitialized");
     }
-    build
+    add_system_include(&mut build, &libtorch.include_dir)?;
+
+    let mut folders = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
+    // cxx's file comes first, because it specialises templates that ours use.
+    folders.insert("cpp/bridge".into(), generated.get_files().map(Path::to_owned).collect());
+    for source in sources("cpp", "cpp")?.into_iter().filter(|path| !path.starts_with(unused)) {
+        folders.entry(source.with_file_name("")).or_default().push(source);
+    }
+    let units = folders.iter().map(|(folder, sources)| join(folder, sources, out_dir));
+    Ok((build, units.collect::<Result<_>>()?))
+}
+
+fn oldest_paths_flag() -> Option<&'static str> {
+    is_on(OLDEST_PATHS).then_some("-DTCHK_OLDEST_PATHS")
+}
+
+fn denies_warnings() -> bool {
+    is_on("TCH_KERNELS_DENY_WARNINGS")
 }
 
 /// Warnings in a system header are not ours to fix, and are not shown.
-fn add_system_include(build: &mut cc::Build, dir: &Path) {
+fn add_system_include(build: &mut cc::Build, dir: &Path) -> Result<()> {
+    let flag = if build.try_get_compiler()?.is_like_msvc() { "/external:I" } else { "-isystem" };
     // Naming the compiler's own folder again breaks the order that its headers rely on.
     if dir != Path::new("/usr/include") {
-        build.flag(format!("-isystem{}", dir.display()));
+        build.flag(format!("{flag}{}", dir.display()));
     }
+    Ok(())
 }
 
 /// nvcc is run directly. cc would hand it `CFLAGS` that it rejects, or in its CUDA mode ask for
 /// relocatable device code, debug code and a second, static runtime.
-fn nvcc(
-    toolkit: &Toolkit,
-    architectures: &Architectures,
-    host_compiler: &Path,
-    denies_warnings: bool,
-) -> Command {
-    let strict = denies_warnings.then_some(["--Werror=all-warnings", "-Xcompiler=-Werror"]);
+fn nvcc(toolkit: &Toolkit, architectures: &Architectures, host_compiler: &Path) -> Command {
+    let strict = denies_warnings().then_some(["--Werror=all-warnings", "-Xcompiler=-Werror"]);
     let mut command = Command::new(&toolkit.nvcc);
     command
         .args(["-std=c++17", "-O3", "--expt-relaxed-constexpr", "-I."])

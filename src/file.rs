@@ -19,7 +19,8 @@ pub(crate) fn replace(
         let folder = tempfile::tempdir_in(path.parent().unwrap_or(path))?;
         let draft = folder.path().join("draft");
         write(&draft).map_err(io::Error::other)?;
-        let file = File::open(&draft)?;
+        // Windows syncs only a file that is open for writing.
+        let file = File::options().write(true).open(&draft)?;
         if let Ok(earlier) = fs::metadata(path) {
             file.set_permissions(earlier.permissions())?;
         }

@@ -156,7 +156,7 @@ fn upload_many(case: Plan) -> Result<Row> {
 /// From the call until a step that follows it has read its loss.
 fn snapshot(case: Plan) -> Result<Row> {
     let weights = nn::VarStore::new(GPU);
-    let add = |at| weights.root().add(&format!("{at:03}"), random([1 << 20], Kind::Float), false);
+    let add = |at| weights.root().zeros_no_train(&format!("{at:03}"), &[1 << 20]).normal_(0.0, 1.0);
     let variables = Vec::from_iter((0..200).map(add));
     let read_loss = || variables[0].double_value(&[0]);
     let mut snapshot = VarStoreSnapshot::new(&weights)?;

@@ -1,7 +1,8 @@
 #include "cpp/bridge/casts.h"
 
-#include <ATen/Context.h>
 #include <c10/util/safe_numerics.h>
+
+#include "cpp/compat.h"
 
 namespace tchk::bridge {
 
@@ -18,7 +19,7 @@ at::Scalar to_scalar(const ScalarArg& value) {
 
 c10::Device device_of(int64_t code) {
   if (code == -1) return at::kCPU;
-  const int64_t gpus = at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0;
+  const int64_t gpus = compat::gpu_count();
   if (code >= gpus) {
     fail(Fault::kCudaUnavailable, "`device` is Cuda(", code, "), but libtorch sees ", gpus,
          " CUDA device(s); tch_kernels::diagnose() says more");

@@ -22,4 +22,9 @@ inline Queued queued(Pending pending) {
   return {std::move(pending.event), boxed(std::move(pending.tensors))};
 }
 
+// No std::string may reach cxx's own C++, whose ABI for strings need not be libtorch's.
+inline rust::String to_rust(std::string_view text) {
+  return rust::String::lossy(text.data(), text.size());
+}
+
 }  // namespace tchk::bridge

@@ -17,7 +17,7 @@ template <class Try, class Fail>
 static void trycatch(Try&& call, Fail&& fail) noexcept try {
   call();
 } catch (...) {
-  fail(tchk::bridge::encode_current_exception());
+  fail(tchk::bridge::encode_current_exception().c_str());
 }
 
 }  // namespace rust::behavior

@@ -48,7 +48,7 @@ Finished finish_run(graphed::Run& run) {
 
 Verdict judge(const graphed::Trace& trace, const TracePtr& earlier) {
   return {trace.gpu.has_value(), trace.ran_script, !trace.parameters.empty(),
-          rust::String::lossy(trace.objection(earlier.get()))};
+          to_rust(trace.objection(earlier.get()))};
 }
 
 bool can_capture_with(const graphed::Trace& rehearsal, TensorsArg inputs) {

@@ -1,8 +1,7 @@
 // Streams, graphs, memory and the machine, as Rust asks about them.
-#include <torch/headeronly/version.h>
-
 #include "cpp/bridge/casts.h"
 #include "cpp/bridge/entry.h"
+#include "cpp/compat.h"
 #include "cpp/core/checks.h"
 
 namespace tchk::bridge {
@@ -44,11 +43,9 @@ void reset_peak(int64_t device) { runtime::reset_peak(device_of(device)); }
 
 CudaFacts cuda_facts() {
   const runtime::CudaFacts found = runtime::cuda_facts();
-  CudaFacts facts = {
-      found.runtime_version, found.driver_version, rust::String::lossy(found.failure), {}};
+  CudaFacts facts = {found.runtime_version, found.driver_version, to_rust(found.failure), {}};
   for (const runtime::GpuFacts& gpu : found.gpus) {
-    facts.gpus.push_back(
-        {rust::String::lossy(gpu.name), gpu.major, gpu.minor, gpu.bytes, gpu.refuses_kernels});
+    facts.gpus.push_back({to_rust(gpu.name), gpu.major, gpu.minor, gpu.bytes, gpu.refuses_kernels});
   }
   return facts;
 }

@@ -16,7 +16,7 @@ Tally process_tally() { return tally_of(process_totals()); }
 rust::Vec<OpCounts> op_counts() {
   rust::Vec<OpCounts> all;
   for (const Op* op : Op::all()) {
-    OpCounts counts = {op->name, op->served, op->verified, {}};
+    OpCounts counts = {to_rust(op->name), op->served, op->verified, {}};
     for (size_t reason = 0; reason < kDeclineReasons; ++reason) {
       const uint64_t calls = op->declined[reason];
       if (calls > 0) counts.declined.push_back({static_cast<Decline>(reason), calls});

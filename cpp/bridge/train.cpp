@@ -24,7 +24,7 @@ std::unique_ptr<optim::Optimizer> new_optimizer(const ConfigArg& config, double 
 }
 
 void add_variable(optim::Optimizer& optimizer, rust::Str name, const Tensor& weight, size_t group) {
-  optimizer.add(std::string(name), weight, group);
+  optimizer.add(std::string(name.data(), name.size()), weight, group);
 }
 
 void change_setting(optim::Optimizer& optimizer, optim::Setting setting, int64_t group,

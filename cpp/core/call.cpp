@@ -24,7 +24,7 @@ Call::Call(Op& op, TensorPtrs operands, AddArguments add_others) : op_(op), oute
       if (add_others) add_others(inputs);
     }
     const std::string label = "tch_kernels::" + op.name;
-    record_.before(std::string_view(label), &inputs);
+    record_.before(label.c_str(), &inputs);
   }
   // Last, because the destructor does not run if this constructor throws.
   open_call = this;

@@ -2,6 +2,9 @@
 
 #include <c10/core/GradMode.h>
 
+#include "cpp/compat.h"
+#include "cpp/core/elements.h"
+
 namespace tchk {
 
 Outcome<> store_their_values(TensorPtrs operands) {
@@ -14,13 +17,25 @@ Outcome<> store_their_values(TensorPtrs operands) {
   return kOk;
 }
 
+Outcome<> can_stand_in_for_aten(TensorPtrs operands) {
+  TCHK_TRY(store_their_values(operands));
+  for (const Tensor* t : operands) {
+    if (!compat::kHugeTensorsAreKnown && t->numel() >= INT32_MAX) return Decline::kShape;
+    if (!compat::kRareDtypesAreKnown &&
+        (is_float8(t->scalar_type()) || t->scalar_type() == at::kComplexHalf)) {
+      return Decline::kDtype;
+    }
+  }
+  return kOk;
+}
+
 Outcome<> can_skip_dispatcher(TensorPtrs operands) {
   const auto modes = c10::impl::tls_local_dispatch_key_set().included_ - c10::default_included_set;
   if (modes.highestFunctionalityKey() != c10::DispatchKey::Undefined) return Decline::kAutograd;
   for (const Tensor* t : operands) {
     if (autograd_would_record(*t)) return Decline::kAutograd;
   }
-  return store_their_values(operands);
+  return can_stand_in_for_aten(operands);
 }
 
 bool autograd_would_record(const Tensor& t) {

@@ -8,8 +8,10 @@ namespace tchk {
 // Declines lazy signs, symbolic zeros, wrappers and dimension names: all that is not a dense tensor
 // which stores its values as they read.
 Outcome<> store_their_values(TensorPtrs operands);
+// Also declines what some of the ops in this version of aten may refuse.
+Outcome<> can_stand_in_for_aten(TensorPtrs operands);
 // Whether calling a kernel directly loses nothing that the dispatcher would do for these operands.
-// They must store their values, and neither autograd nor a tracer may be recording.
+// We must be able to stand in for aten, and neither autograd nor a tracer may be recording.
 Outcome<> can_skip_dispatcher(TensorPtrs operands);
 bool autograd_would_record(const Tensor& t);
 // The dispatcher does this for the target of an in-place op.

@@ -1,9 +1,9 @@
 #include "cpp/graphed/signature.h"
 
-#include <ATen/Context.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include "cpp/compat.h"
 #include "cpp/core/checks.h"
 #include "cpp/install/install.h"
 #include "cpp/runtime/autocast.h"
@@ -16,11 +16,11 @@ std::vector<int64_t> signature_of(TensorPtrs inputs) {
   const auto add = [&](auto... values) { (numbers.push_back(static_cast<int64_t>(values)), ...); };
 
   const at::Context& context = at::globalContext();
+  const auto [products, convolutions] = compat::float32_precisions();
   add(c10::GradMode::is_enabled(), c10::InferenceMode::is_enabled(), install::is_on(),
       at::autocast::is_autocast_enabled(at::kCUDA), at::autocast::get_autocast_dtype(at::kCUDA),
       context.deterministicAlgorithms(), context.userEnabledCuDNN(), context.benchmarkCuDNN(),
-      context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL),
-      context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV));
+      products, convolutions);
   for (const Tensor* t : inputs) {
     require_strided(*t, "inputs");
     add(t->device().type(), t->device().index(), t->scalar_type(), t->requires_grad(), t->dim());

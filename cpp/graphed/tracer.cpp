@@ -2,6 +2,8 @@
 
 #include <iomanip>
 
+#include "cpp/compat.h"
+
 namespace tchk::graphed {
 namespace {
 
@@ -35,7 +37,7 @@ void Tracer::begin_outermost(const ObservedOp& op) {
   trace_.ran_script |= op.is_script();
   ran_backward_ |= is_in_backward();
   read_gradients_ |= op.reads_gradients();
-  is_in_our_function_ = c10::starts_with(op.name(), "tch_kernels::");
+  is_in_our_function_ = compat::starts_with(op.name(), "tch_kernels::");
   add_step(std::string(op.name()), op.record.inputs());
   Origins::Op maker = {c10::str(op.name(), " (op ", trace_.steps.size(), ")")};
   op.for_each_input([&](const Tensor& t) {

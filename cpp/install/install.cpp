@@ -16,6 +16,7 @@ namespace {
 template <class Signature>
 void register_row(torch::Library& aten, const char* op, const char* overload_name, size_t number,
                   const Row<Signature>& row) {
+  if (row.aten == nullptr) return;
   using Entries = std::vector<typename Route<Signature>::Entry>;
   // Never destroyed: other threads can run ops while the process exits.
   static auto* by_overload = new std::unordered_map<c10::OperatorName, Entries>;

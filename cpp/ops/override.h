@@ -27,7 +27,8 @@ struct Row<Result(Args...)> {
   // What users call the op when they choose ops or read counts. Overloads share it.
   const char* name;
   Ours ours;
-  // aten's own kernel, which the dispatcher no longer reaches.
+  // aten's own kernel, which the dispatcher no longer reaches. If this libtorch has none, it is
+  // null and the row is not registered.
   Aten aten;
   // For an op of which this row covers one use only. Calls that no row claims pass by as if there
   // were no override: they are not counted, and the ops that aten runs for them may still be ours.

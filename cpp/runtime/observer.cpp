@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "cpp/compat.h"
 #include "cpp/runtime/obstacle.h"
 
 namespace tchk {
@@ -16,7 +17,7 @@ Observer* find_following_observer() { return following_observer; }
 
 // Autograd reports these as if they were ops. The ops inside them are the real work.
 bool is_autograds_label(std::string_view name) {
-  return name == "detach_" || c10::starts_with(name, "autograd::engine");
+  return name == "detach_" || compat::starts_with(name, "autograd::engine");
 }
 
 template <class Values>

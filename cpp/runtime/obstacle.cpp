@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "cpp/compat.h"
+
 namespace tchk {
 namespace {
 
@@ -22,7 +24,7 @@ std::string_view bare(std::string_view op) { return op.substr(op.find("::") + 2)
 const char* usual_fix(std::string_view op) {
   if (op.empty()) return "do that before or after the replay";
   for (const std::string_view start : {"nonzero", "argwhere", "where", "masked_select", "index"}) {
-    if (c10::starts_with(bare(op), start)) return kFixSizes;
+    if (compat::starts_with(bare(op), start)) return kFixSizes;
   }
   if (bare(op) == "masked_scatter_") return "give it a source as large as its target";
   return "call it before or after the replay";
@@ -51,7 +53,8 @@ std::optional<Obstacle> obstacle_in(const ObservedOp& op) {
   }
   if (op.name() == "aten::_local_scalar_dense") return Obstacle{kWaits, kKeepOnGpu};
   if (op.name() == "aten::nonzero") return Obstacle{kWaits, kFixSizes};
-  if (c10::starts_with(op.name(), "aten::unique") || c10::starts_with(op.name(), "aten::_unique")) {
+  if (compat::starts_with(op.name(), "aten::unique") ||
+      compat::starts_with(op.name(), "aten::_unique")) {
     return Obstacle{kWaits, "sort, and compare each element with the one before it"};
   }
   return std::nullopt;

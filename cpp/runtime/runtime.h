@@ -75,6 +75,8 @@ struct RandomPosition {
 };
 RandomPosition random_position(c10::Device device);
 
+// Host memory that is all zeros, and fit to be pinned.
+c10::DataPtr allocate_zeros(size_t bytes);
 // Where the GPU sees a host tensor's first element, or null unless its whole storage is pinned
 // and writable.
 void* mapped_address(const Tensor& host);

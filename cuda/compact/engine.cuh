@@ -157,7 +157,7 @@ template <FlagWidth Width, class Sink>
 __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
     compact_in_one_block(const __grid_constant__ Flags<WholeIndexer<1>> flags, int64_t* total,
                          const __grid_constant__ Sink sink) {
-  __shared__ PositionList lists[kMaxSingleLaunchWarps];
+  [[maybe_unused]] __shared__ PositionList lists[kMaxSingleLaunchWarps];
   __shared__ uint32_t words[kMaxSingleLaunchWarps * kWarpSize];
   const int first_bit = warp_id() * kStepElements;
   const auto pack = [&](auto bits) {

@@ -70,7 +70,13 @@ TCHK_HOST_DEVICE constexpr int64_t ceil_div(int64_t n, int64_t d) { return (n + 
 TCHK_HOST_DEVICE constexpr int64_t round_up(int64_t n, int64_t d) { return ceil_div(n, d) * d; }
 
 // The smallest `bits` with 2^bits >= n.
-inline int ceil_log2(uint64_t n) { return n <= 1 ? 0 : 64 - __builtin_clzll(n - 1); }
+inline int ceil_log2(uint64_t n) {
+#ifdef __GNUC__
+  return n <= 1 ? 0 : 64 - __builtin_clzll(n - 1);
+#else
+  return n <= 1 ? 0 : 1 + ceil_log2(n - n / 2);
+#endif
+}
 
 TCHK_HOST_DEVICE uintptr_t address_of(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer);

@@ -42,7 +42,7 @@ struct Bf16Codec {
     return __uint_as_float(uint32_t{bits} << 16);
   }
   static __device__ __forceinline__ uint16_t encode(float number) {
-    return __bfloat16_as_ushort(__float2bfloat16(number));
+    return __nv_bfloat16_raw(__float2bfloat16(number)).x;
   }
 };
 

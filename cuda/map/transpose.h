@@ -29,7 +29,7 @@ class Swizzle {
  public:
   Swizzle() = default;
   explicit Swizzle(int64_t lane_stride_bytes)
-      : shift_(std::max(3, __builtin_ctzll(lane_stride_bytes) - 4)) {}
+      : shift_(std::max(3, ceil_log2(lane_stride_bytes & -lane_stride_bytes) - 4)) {}
 
   TCHK_HOST_DEVICE uint32_t operator()(uint32_t byte) const {
     return byte ^ (byte >> shift_ & (kGpuLineBytes - kChunkBytes));

@@ -10,7 +10,7 @@ __global__ void begin_turn() {}
 
 // The copies from `first` to `end`.
 Status queue(const DmaCopies& copies, size_t first, size_t end, Stream stream) {
-#if CUDART_VERSION >= 13000
+#if CUDART_VERSION >= 13000 && !defined(TCHK_OLDEST_PATHS)
   // The batched call refuses the default stream.
   if (end - first > 1 && stream != nullptr) {
     cudaMemcpyAttributes attributes = {};

@@ -4,7 +4,8 @@ use std::fmt::Debug;
 
 use super::{CPU, Device, Kind, Place, Tensor};
 
-pub const KINDS: [Kind; 17] = {
+/// Those that drop-ins serve. tch 0.17 has no names for float8.
+pub const KINDS: [Kind; if cfg!(libtorch_from = "2.11") { 17 } else { 12 }] = {
     use Kind::*;
     [
         Bool,
@@ -17,12 +18,17 @@ pub const KINDS: [Kind; 17] = {
         BFloat16,
         Float,
         Double,
-        ComplexHalf,
         ComplexFloat,
         ComplexDouble,
+        #[cfg(libtorch_from = "2.11")]
+        ComplexHalf,
+        #[cfg(libtorch_from = "2.11")]
         Float8e5m2,
+        #[cfg(libtorch_from = "2.11")]
         Float8e4m3fn,
+        #[cfg(libtorch_from = "2.11")]
         Float8e5m2fnuz,
+        #[cfg(libtorch_from = "2.11")]
         Float8e4m3fnuz,
     ]
 };

@@ -3,6 +3,7 @@
 //! and "huge" that it takes gigabytes: runs under a sanitizer leave both out.
 #![allow(dead_code, unused_imports, unused_macros, reason = "each test binary uses its own part")]
 
+mod any_tch;
 mod compare;
 mod data;
 mod process;
@@ -12,6 +13,7 @@ use std::fmt::Debug;
 use std::panic;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
+pub use any_tch::*;
 pub use compare::*;
 pub use data::*;
 pub use process::*;
@@ -48,9 +50,13 @@ pub fn set_deterministic(on: bool) {
     unsafe { set_mode(global_context(), on, false) }
 }
 
-/// Makes the tests `name::cpu` and `name::gpu` of each `fn name(device: Device)`.
+/// Makes the tests `name::cpu` and `name::gpu` of each `fn name(device: Device)`. A name may have a
+/// `#[cfg]`, such as `libtorch_from = "2.10"`, which the build script sets.
 macro_rules! on_each_device {
-    ($($name:ident),+ $(,)?) => {$(
+    ($($(#[$only:meta])? $name:ident),+ $(,)?) => {$(
+        // The function counts as used in a build that leaves its test out.
+        const _: () = _ = $name;
+        $(#[$only])?
         mod $name {
             use $crate::common::*;
             #[test]
@@ -70,7 +76,10 @@ macro_rules! on_each_device {
 
 /// Makes the test `name::gpu` of each `fn name()`.
 macro_rules! on_gpu {
-    ($($name:ident),+ $(,)?) => {$(
+    ($($(#[$only:meta])? $name:ident),+ $(,)?) => {$(
+        // The function counts as used in a build that leaves its test out.
+        const _: () = _ = $name;
+        $(#[$only])?
         mod $name {
             #[test]
             #[ignore = "needs a GPU"]

@@ -9,6 +9,7 @@ on_each_device!(
     serves_stock_calls,
     serves_out_forms,
     serves_indexing_by_a_mask,
+    #[cfg(libtorch_from = "2.11")]
     assigns_through_a_mask_in_dtypes_that_scatter_lacks,
     leaves_the_rest_and_the_errors_to_aten,
     assigns_through_a_mask_only_as_many_values_as_it_selects,
@@ -45,7 +46,9 @@ fn serves_stock_calls(device: Device) {
                 &|| fresh().f_masked_fill_(&mask, 1),
                 &|| fresh().f_masked_fill_tensor_(&mask, &value),
                 &|| flags.f_nonzero(),
+                #[cfg(libtorch_from = "2.6")]
                 &|| flags.f_nonzero_static(9, -3),
+                #[cfg(libtorch_from = "2.6")]
                 &|| flags.f_nonzero_static(70_000, -3),
                 &|| flags.f_count_nonzero(None),
                 &|| t.f_masked_select(&mask),
@@ -70,6 +73,7 @@ fn serves_out_forms(device: Device) {
             &|| mask.f_nonzero_out(&out(&[0], Kind::Int64)),
             &|| mask.f_nonzero_out(&out(&[count, 2], Kind::Int64)),
             &|| mask.f_nonzero_out(&out(&[2, count], Kind::Int64).tr()),
+            #[cfg(libtorch_from = "2.6")]
             &|| mask.f_nonzero_static_out(&out(&[500, 2], Kind::Int64), 500, -1),
             &|| t.f_masked_select_out(&out(&[0], Kind::Int), &mask),
             &|| t.f_index_tensor_out(&out(&[0], Kind::Int), &[Some(&mask)]),
@@ -105,7 +109,7 @@ fn serves_indexing_by_a_mask(device: Device) {
 
 fn assigns_through_a_mask_in_dtypes_that_scatter_lacks(device: Device) {
     let mask = on(device, &[true, false, true]);
-    for kind in [Kind::ComplexHalf, Kind::Float8e5m2, Kind::Float8e4m3fnuz] {
+    for kind in KINDS.into_iter().skip_while(|&kind| kind != Kind::ComplexHalf) {
         let (t, values) = (random(&[3], kind, device), random(&[2], kind, device));
         assert_all_served(
             device,
@@ -234,7 +238,9 @@ fn switches_while_other_threads_run(device: Device) {
 
 fn stock_calls_that_do_not_wait(t: &Tensor) -> Tensor {
     let mask = t.gt(0);
-    let _ = (mask.count_nonzero(None), mask.nonzero_static(4, -1), t.where_scalarother(&mask, 0));
+    let _ = (mask.count_nonzero(None), t.where_scalarother(&mask, 0));
+    #[cfg(libtorch_from = "2.6")]
+    let _ = mask.nonzero_static(4, -1);
     let mut result =
         t.zeros_like().masked_fill(&mask, 1).masked_scatter_(&mask, &t.narrow(0, 1, 2));
     result.index_put_(&[Some(&t.lt(0))], &Tensor::from(9), false)

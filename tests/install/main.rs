@@ -6,6 +6,8 @@ mod common;
 mod programs;
 
 mod dispatch;
+#[cfg(not(libtorch_from = "2.11"))]
+mod old_libtorch;
 mod options;
 mod stats;
 mod transparency;

@@ -66,6 +66,14 @@ fn rounds_every_mix_of_dtypes_as_aten(device: Device) {
 fn treats_scalars_as_aten(device: Device) {
     // The reciprocals of 1.1 and 0.001 differ by whether they are taken in f32 or in f64.
     let scalars = [0.1, 1.1, 0.001, 0.0, -0.0, 65520.0, 1e-40, 3e39, f64::NAN, f64::INFINITY];
+    let check = |name: &str, call: Call, case: &dyn std::fmt::Debug| {
+        // An older libtorch is left to divide by such numbers itself.
+        if name == "div" && cfg!(not(libtorch_from = "2.11")) {
+            compare(&[name], call, case);
+        } else {
+            assert_served(device, &[name], call, case);
+        }
+    };
     for t in FLOATS.map(|kind| floats(5000, kind, device)) {
         let fresh = || t.copy();
         for value in scalars {
@@ -89,15 +97,12 @@ fn treats_scalars_as_aten(device: Device) {
                 ("ge_", &|| fresh().f_ge_(value)),
             ];
             for (name, call) in calls {
-                assert_served(device, &[name], call, (name, t.kind(), value));
+                check(name, call, &(name, t.kind(), value));
             }
         }
         let large = (1_i64 << 24) + 1;
-        assert_all_served(
-            device,
-            &["map"],
-            &[&|| t.f_div_scalar(large), &|| t.f_sub_scalar(large)],
-        );
+        check("div", &|| t.f_div_scalar(large), &large);
+        check("sub", &|| t.f_sub_scalar(large), &large);
     }
 }
 
@@ -108,7 +113,8 @@ fn scales_and_adds_with_one_rounding(device: Device) {
         let [start, slope] = [(); 2].map(|()| Tensor::randn([70, 300], (kind, device)));
         let step = || {
             let store = VarStore::new(device);
-            let weights = store.root().add("weights", start.copy(), true);
+            let weights = start.copy();
+            add_variable(&store, "weights", weights.shallow_clone(), Some(0));
             Sgd::default().build(&store, 0.1)?.backward_step(&(&weights * &slope).sum(None));
             Ok(weights)
         };

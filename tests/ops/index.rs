@@ -49,7 +49,8 @@ fn check_each_op(view: &View, kind: Kind, dim: usize, device: Device) {
     let expanded = list.view(&column[..]).expand(&size, false);
     size[dim] = 1;
     let each = (Tensor::randint(length, &size, integers(device)) + &expanded).remainder(length);
-    let narrow_each = each.to_kind(Kind::Int);
+    let narrow_each =
+        each.to_kind(if cfg!(libtorch_from = "2.8") { Kind::Int } else { Kind::Int64 });
 
     let written = |write: &dyn Fn(&mut Tensor) -> Result<Tensor, tch::TchError>| {
         let buffer = buffer.f_repeat([1])?;

@@ -158,7 +158,7 @@ fn pads_and_reports_overflow(device: Device) {
         }
         for capacity in [length / 2, 3_000_000] {
             let padded = tk::nonzero_padded(&t, capacity).unwrap();
-            assert_same_bits(padded.values(), &t.nonzero_static(capacity, -1), capacity);
+            assert_same_bits(padded.values(), &t.to(CPU).nonzero_static(capacity, -1), capacity);
             assert_eq!(padded.trim().unwrap().data_ptr(), padded.values().data_ptr());
         }
     }

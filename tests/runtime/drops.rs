@@ -8,6 +8,7 @@ use crate::common::*;
 on_gpu!(
     holds_up_no_other_work_when_stalled,
     holds_up_no_other_memory_when_stalled,
+    #[cfg(not(oldest_paths))]
     frees_pinned_memory_once_the_gpu_rests_when_stalled,
     frees_pinned_memory_of_a_huge_size_before_pinning_more_when_stalled,
     is_not_held_up_by_emptying_the_cache_when_stalled,

@@ -12,6 +12,7 @@ on_gpu!(
     refuses_once_a_buffer_has_moved,
     refuses_ops_that_wait_or_touch_the_host,
     leaves_the_thread_usable_after_a_failure,
+    #[cfg(libtorch_from = "2.10")]
     follows_forks_and_backward_passes,
     lets_other_threads_work_and_free,
     is_dropped_on_many_threads_at_once,
@@ -95,7 +96,13 @@ fn replays_small_ops_in_every_layout() {
     let calls = |t: &Tensor, mask: &Tensor| {
         let (mut filled, mut scattered) = (t.copy(), t.copy());
         let _ = (filled.masked_fill_(mask, 3), scattered.masked_scatter_(mask, &t.flip([0])));
-        [filled, scattered, t.where_self(mask, &t.zeros_like()), mask.nonzero_static(50, -1)]
+        [
+            filled,
+            scattered,
+            t.where_self(mask, &t.zeros_like()),
+            #[cfg(libtorch_from = "2.6")]
+            mask.nonzero_static(50, -1),
+        ]
     };
     for view in View::awkward().iter().filter(|view| !view.size.is_empty()) {
         let (t, mask) = (view.random(Kind::Int16, GPU), view.random_mask(0.5, GPU));

@@ -22,6 +22,7 @@ on_gpu!(
     names_a_stock_op_that_waits,
     explains_a_warm_up_on_another_thread,
     explains_a_cold_fft,
+    #[cfg(libtorch_from = "2.10")]
     explains_a_fork_that_is_never_joined,
 );
 

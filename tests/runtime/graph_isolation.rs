@@ -11,11 +11,15 @@ on_gpu!(
     draws_anew_on_each_stream_when_stalled,
     replays_draws_while_another_thread_captures,
     lets_other_threads_draw,
+    #[cfg(libtorch_from = "2.10")]
     multiplies_side_by_side_after_one_fork,
+    #[cfg(libtorch_from = "2.10")]
     leaves_later_streams_out_of_a_fork,
     captures_on_no_stream_that_was_dropped,
     keeps_a_dropped_output_for_its_stream_when_stalled,
+    #[cfg(libtorch_from = "2.5")]
     is_dropped_with_no_replay,
+    #[cfg(libtorch_from = "2.10")]
     gives_all_its_memory_back_when_stalled,
 );
 

@@ -10,7 +10,11 @@ use crate::graphed::{CALLS, assert_graphs, assert_like_eager, floats};
 
 on_each_device!(runs_inside_another, runs_convolutions_attention_and_recurrence, runs_a_script,);
 
-on_gpu!(runs_our_ops_and_installed_ones, follows_a_fork,);
+on_gpu!(
+    runs_our_ops_and_installed_ones,
+    #[cfg(libtorch_from = "2.10")]
+    follows_a_fork,
+);
 
 fn runs_inside_another(device: Device) {
     let inner = RefCell::new(Graphed::new(|inputs| Ok(vec![inputs[0].sin()])));
@@ -27,16 +31,7 @@ fn runs_convolutions_attention_and_recurrence(device: Device) {
     let lstm = nn::lstm(&root / "lstm", 16, 8, Default::default());
     let f = |inputs: &[Tensor]| {
         let x = vision.forward_t(&inputs[0], false);
-        let x = Tensor::scaled_dot_product_attention(
-            &x,
-            &x,
-            &x,
-            None::<Tensor>,
-            0.0,
-            true,
-            None,
-            false,
-        );
+        let x = attention(&x, &x, 0.0, true);
         vec![lstm.seq(&x.flatten(1, 2)).0, x.fft_rfft(None, -1, "backward").conj()]
     };
     assert_like_eager(device, f, || vec![floats(&[2, 3, 18, 18], device)]);

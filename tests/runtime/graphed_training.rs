@@ -29,9 +29,7 @@ impl Trainer {
             .add(nn::batch_norm1d(&root / "norm", 32, Default::default()))
             .add_fn_t(|x, train| {
                 let x = x.view([-1, 1, 4, 8]).dropout(0.2, train);
-                let no_mask = None::<Tensor>;
-                Tensor::scaled_dot_product_attention(&x, &x, &x, no_mask, 0.1, true, None, false)
-                    .flatten(1, -1)
+                attention(&x, &x, 0.1, true).flatten(1, -1)
             })
             .add(nn::linear(&root / "out", 32, 1, Default::default()));
         Self { weights, model }
@@ -194,10 +192,7 @@ fn trains_every_common_layer(device: Device) {
         let mut step = Graphed::new(|inputs| {
             let loss = tch::autocast(autocasts, || {
                 let x = vision.forward_t(&inputs[0].apply(&embedding), true).to_kind(Kind::Float);
-                let (q, no_mask) = (&x * 0.5, None::<Tensor>);
-                let x = Tensor::scaled_dot_product_attention(
-                    &q, &x, &x, no_mask, 0.1, false, None, false,
-                );
+                let x = attention(&(&x * 0.5), &x, 0.1, false);
                 let logits = lstm.seq(&x.flatten(1, 2)).0.matmul(&embedding.ws.tr());
                 logits.flatten(0, 1).cross_entropy_for_logits(&inputs[0].view([-1]))
             });

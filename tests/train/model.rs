@@ -75,7 +75,7 @@ impl Model {
     }
 
     pub fn add(&self, weight: Tensor, group: usize) {
-        drop(self.0.root().set_group(group).add(&format!("w{}", self.0.len()), weight, true));
+        add_variable(&self.0, &format!("w{}", self.0.len()), weight, Some(group));
     }
 
     pub fn weights(&self) -> Vec<Tensor> {

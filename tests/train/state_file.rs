@@ -83,7 +83,7 @@ fn goes_back_to_an_earlier_state(device: Device) {
 fn names_a_tied_weight_alike_in_every_run(device: Device) {
     let model = Model::new(device);
     let early = Config::Sgd(MOMENTUM).ours(&model);
-    drop(model.0.root().add("tied", model.weights().remove(0), true));
+    add_variable(&model.0, "tied", model.weights().remove(0), Some(0));
     train(&model, &early, 0..2);
     let late = Config::Sgd(MOMENTUM).ours(&model);
     late.load(file_of(&early).path()).unwrap();

@@ -24,9 +24,12 @@ fn reports_every_layout(device: Device) {
     let mut density = densities();
     // More tiles than one look back reaches.
     let long = View::contiguous(&[2_200_001], 2);
-    for kind in
-        ONE_KIND_PER_WIDTH.into_iter().chain([Kind::Bool, Kind::Float8e5m2, Kind::ComplexFloat])
-    {
+    for kind in ONE_KIND_PER_WIDTH.into_iter().chain([
+        Kind::Bool,
+        #[cfg(libtorch_from = "2.11")]
+        Kind::Float8e5m2,
+        Kind::ComplexFloat,
+    ]) {
         for view in View::awkward().iter().chain((width(kind) <= 2).then_some(&long)) {
             let buffer = view.random_buffer(kind, device);
             let current_view = &view.partners()[(view.offset % 2) as usize];

@@ -104,11 +104,15 @@ fn is_pinned_for_stock_copies_when_stalled() {
 fn takes_its_exact_size() {
     const SIZE: i64 = 129 << 20;
     drop(tk::pinned_zeros([1], Kind::Uint8).unwrap());
+    tk::memory::empty_cache();
     let before = resident_bytes();
     let t = tk::pinned_zeros([SIZE], Kind::Uint8).unwrap();
     let grown = resident_bytes() - before;
     assert!((grown - SIZE).abs() < 8 << 20, "{grown}");
     drop(t);
+    if cfg!(oldest_paths) {
+        tk::memory::empty_cache();
+    }
     assert!(resident_bytes() - before < 8 << 20);
 }
 

@@ -24,9 +24,9 @@ fn store(device: Device) -> nn::VarStore {
         Tensor::randn([0], (Kind::Float, device)),
     ];
     for (at, weight) in weights.into_iter().enumerate() {
-        drop(store.root().add(&format!("w{at}"), weight, true));
+        add_variable(&store, &format!("w{at}"), weight, Some(0));
     }
-    drop(store.root().add("count", on(device, &[3_i64]), false));
+    add_variable(&store, "count", on(device, &[3_i64]), None);
     store
 }
 

@@ -87,14 +87,14 @@ Outcome<Tensor> try_nonzero_out(const Tensor& t, const Tensor& out) {
   return find_coordinates(t, t.sizes(), out);
 }
 
-Outcome<Tensor> try_nonzero_static(const Tensor& t, c10::SymInt size, int64_t padding) {
+Outcome<Tensor> try_nonzero_static(const Tensor& t, compat::StaticSize size, int64_t padding) {
   return try_nonzero_static_out(t, std::move(size), padding, {});
 }
 
-Outcome<Tensor> try_nonzero_static_out(const Tensor& t, c10::SymInt size, int64_t padding,
+Outcome<Tensor> try_nonzero_static_out(const Tensor& t, compat::StaticSize size, int64_t padding,
                                        const Tensor& out) {
   TCHK_TRY(covers_nonzero(t, out));
-  const int64_t capacity = size.expect_int();
+  const int64_t capacity = c10::SymInt(size).expect_int();
   if (capacity < 0) return Decline::kArgument;
   if (is_quicker_in_aten(t.numel(), t.device())) return Decline::kSlower;
   // aten's own treatment of an `out` of the wrong shape is not the same as for `nonzero`.

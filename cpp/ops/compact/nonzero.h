@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpp/compat.h"
 #include "cpp/core/outcome.h"
 #include "cpp/ops/compact/padded.h"
 
@@ -8,8 +9,8 @@ namespace tchk {
 // Each *_out allocates its result if `out` is undefined.
 Outcome<Tensor> try_nonzero(const Tensor& t);
 Outcome<Tensor> try_nonzero_out(const Tensor& t, const Tensor& out);
-Outcome<Tensor> try_nonzero_static(const Tensor& t, c10::SymInt size, int64_t padding);
-Outcome<Tensor> try_nonzero_static_out(const Tensor& t, c10::SymInt size, int64_t padding,
+Outcome<Tensor> try_nonzero_static(const Tensor& t, compat::StaticSize size, int64_t padding);
+Outcome<Tensor> try_nonzero_static_out(const Tensor& t, compat::StaticSize size, int64_t padding,
                                        const Tensor& out);
 // `t` has a bool or numeric dtype.
 Outcome<Padded> try_nonzero_padded(const Tensor& t, int64_t capacity, int64_t padding);

@@ -19,10 +19,12 @@
 #include <ATen/ops/masked_select_ops.h>
 #include <ATen/ops/nonzero_cuda_dispatch.h>
 #include <ATen/ops/nonzero_ops.h>
-#include <ATen/ops/nonzero_static_cuda_dispatch.h>
 #include <ATen/ops/nonzero_static_ops.h>
 #include <ATen/ops/sum_cuda_dispatch.h>
 #include <ATen/ops/sum_ops.h>
+#if __has_include(<ATen/ops/nonzero_static_cuda_dispatch.h>)
+#include <ATen/ops/nonzero_static_cuda_dispatch.h>
+#endif
 
 #include "cpp/ops/compact/counts.h"
 #include "cpp/ops/compact/mask_index.h"
@@ -50,9 +52,9 @@ constexpr auto kCompactFamily = family(
     Override<at::_ops::nonzero>{"nonzero", try_nonzero, at::cuda::nonzero},
     Override<at::_ops::nonzero_out>{"nonzero", try_nonzero_out, at::cuda::nonzero_outf},
     Override<at::_ops::nonzero_static>{"nonzero_static", try_nonzero_static,
-                                       at::cuda::nonzero_static_symint},
+                                       TCHK_ATEN_NONZERO_STATIC()},
     Override<at::_ops::nonzero_static_out>{"nonzero_static", try_nonzero_static_out,
-                                           at::cuda::nonzero_static_symint_outf},
+                                           TCHK_ATEN_NONZERO_STATIC(_outf)},
     Override<at::_ops::count_nonzero_dim_IntList>{"count_nonzero", try_count_nonzero,
                                                   at::cuda::count_nonzero},
     Override<at::_ops::sum_dim_IntList>{"sum", try_sum, at::cuda::sum, takes_a_mask},

@@ -1,9 +1,9 @@
 #include "cpp/ops/index/picks.h"
 
-#include <ATen/Context.h>
 #include <ATen/TensorUtils.h>
 #include <c10/util/safe_numerics.h>
 
+#include "cpp/compat.h"
 #include "cpp/core/elements.h"
 #include "cpp/core/output.h"
 #include "cpp/core/views.h"
@@ -83,6 +83,7 @@ Outcome<Picks> Picks::of_listed_slices(const Tensor& t, int64_t dim, const Tenso
 }
 
 Outcome<Picks> Picks::of_elements(const Tensor& t, int64_t dim, const Tensor& index) {
+  if (!compat::kGatherTakesInt32 && index.scalar_type() == at::kInt) return Decline::kDtype;
   Picks picks;
   TCHK_TRY(picks.take(t, dim, index));
   if (index.dim() != t.dim() || t.dim() > kernels::kMaxWholeDims) return Decline::kShape;

@@ -4,6 +4,7 @@
 #include <ATen/ops/result_type_native.h>
 #include <c10/core/DynamicCast.h>
 
+#include "cpp/compat.h"
 #include "cpp/core/elements.h"
 #include "cpp/core/output.h"
 #include "cpp/core/views.h"
@@ -34,16 +35,21 @@ T value_as(const Tensor& scalar) {
 }
 
 // Puts a CPU scalar into the formula, with the precision that aten gives it for this op.
-void set_constant(Formula& formula, Binary op, const Tensor& scalar, at::ScalarType common) {
+Outcome<> set_constant(Formula& formula, Binary op, const Tensor& scalar, at::ScalarType common) {
   formula.constant = value_as<float>(scalar);
   if (op == Binary::kDiv) {
     formula.op = Operator::kMul;
-    formula.constant = static_cast<float>(1 / value_as<double>(scalar));
+    const auto reciprocal = static_cast<float>(1 / value_as<double>(scalar));
+    if (!compat::kReciprocalIsInF64 && reciprocal != 1 / formula.constant) {
+      return Decline::kArgument;
+    }
+    formula.constant = reciprocal;
   } else if (compares(op) && common == at::kHalf) {
     formula.constant = value_as<at::Half>(scalar);
   } else if (compares(op) && common == at::kBFloat16) {
     formula.constant = value_as<at::BFloat16>(scalar);
   }
+  return kOk;
 }
 
 // Nothing if aten would reject it.
@@ -112,7 +118,7 @@ Outcome<Tensor> try_binary(Binary op, const Tensor& out, const Tensor& t, const 
     if (!factor) return Decline::kArgument;
     formula.alpha = *factor;
   }
-  if (is_constant) set_constant(formula, op, other, common);
+  if (is_constant) TCHK_TRY(set_constant(formula, op, other, common));
   return run_formula(formula, out, {&t, &other}, common, compares(op) ? at::kBool : common);
 }
 

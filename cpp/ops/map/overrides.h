@@ -87,8 +87,8 @@ constexpr auto kMapFamily =
            Override<at::_ops::constant_pad_nd>{
                "constant_pad_nd", try_constant_pad_nd,
                at::compositeexplicitautograd::constant_pad_nd_symint, pads_best_in_one_pass},
-           Override<at::_ops::triu>{"triu", try_triu, at::cuda::triu_symint},
-           Override<at::_ops::tril>{"tril", try_tril, at::cuda::tril_symint},
+           Override<at::_ops::triu>{"triu", try_triu, TCHK_ATEN_TRIANGLE(triu)},
+           Override<at::_ops::tril>{"tril", try_tril, TCHK_ATEN_TRIANGLE(tril)},
            TCHK_UPSAMPLE(upsample_nearest1d, kNearest),  //
            TCHK_UPSAMPLE(upsample_nearest2d, kNearest),  //
            TCHK_UPSAMPLE(upsample_nearest3d, kNearest),

@@ -114,12 +114,12 @@ Outcome<Tensor> try_flip(const Tensor& t, at::IntArrayRef along) {
   return run_remap(launch, out, out.strides(), t, dims, op);
 }
 
-Outcome<Tensor> try_triu(const Tensor& t, c10::SymInt diagonal) {
-  return try_triangle(t, diagonal.expect_int(), 1);
+Outcome<Tensor> try_triu(const Tensor& t, compat::Diagonal diagonal) {
+  return try_triangle(t, c10::SymInt(diagonal).expect_int(), 1);
 }
 
-Outcome<Tensor> try_tril(const Tensor& t, c10::SymInt diagonal) {
-  return try_triangle(t, diagonal.expect_int(), -1);
+Outcome<Tensor> try_tril(const Tensor& t, compat::Diagonal diagonal) {
+  return try_triangle(t, c10::SymInt(diagonal).expect_int(), -1);
 }
 
 bool pads_best_in_one_pass(const Tensor& t, c10::SymIntArrayRef padding, const at::Scalar&) {

@@ -1,6 +1,7 @@
 // The ops that copy each element from a place that its coordinates give.
 #pragma once
 
+#include "cpp/compat.h"
 #include "cpp/core/outcome.h"
 #include "cuda/map/remap.h"
 
@@ -8,8 +9,8 @@ namespace tchk {
 
 Outcome<Tensor> try_roll(const Tensor& t, c10::SymIntArrayRef shifts, at::IntArrayRef dims);
 Outcome<Tensor> try_flip(const Tensor& t, at::IntArrayRef dims);
-Outcome<Tensor> try_triu(const Tensor& t, c10::SymInt diagonal);
-Outcome<Tensor> try_tril(const Tensor& t, c10::SymInt diagonal);
+Outcome<Tensor> try_triu(const Tensor& t, compat::Diagonal diagonal);
+Outcome<Tensor> try_tril(const Tensor& t, compat::Diagonal diagonal);
 
 Outcome<Tensor> try_constant_pad_nd(const Tensor& t, c10::SymIntArrayRef padding,
                                     const at::Scalar& value);

@@ -31,9 +31,10 @@ RowChoice::RowChoice(const Rows& rows, const char* name, int64_t tensor_rows, co
       return;
     case Rows::kRange:
       list_.start = rows.start;
-      if (rows.end < rows.start || __builtin_sub_overflow(rows.end, rows.start, &list_.length)) {
+      if (rows.end < rows.start || (rows.start < 0 && rows.end > INT64_MAX + rows.start)) {
         invalid("`", name, "` must run forward over the rows, but is ", rows.start, "..", rows.end);
       }
+      list_.length = rows.end - rows.start;
       return;
     case Rows::kPadded:
       require_padded(rows.indices, rows.count);

@@ -4,6 +4,8 @@
 
 #include <mutex>
 
+#include "cpp/compat.h"
+
 namespace tchk::gpu {
 namespace {
 
@@ -18,11 +20,14 @@ void for_each_gpu_in_use(const Visit& visit) {
 }
 
 // CUDA has no query for a whole device, but an event can stand for all the work of a context.
+auto* context_recorder() {
+  static auto* const found = driver_function<CUresult(CUcontext, CUevent)>("cuCtxRecordEvent");
+  return found;
+}
+
 bool is_idle(c10::DeviceIndex device, cudaEvent_t& probe) {
   static auto* const current_context =
-      driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent", 12000);
-  static auto* const record_context =
-      driver_function<CUresult(CUcontext, CUevent)>("cuCtxRecordEvent", 12050);
+      driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
 
   // A new thread has no current context until this, even if `device` is its current GPU.
   cudaError_t state = cudaSetDevice(device);
@@ -33,7 +38,7 @@ bool is_idle(c10::DeviceIndex device, cudaEvent_t& probe) {
   if (state == cudaSuccess) {
     CUcontext context = nullptr;
     if (current_context(&context) != CUDA_SUCCESS ||
-        record_context(context, probe) != CUDA_SUCCESS) {
+        context_recorder()(context, probe) != CUDA_SUCCESS) {
       return false;
     }
     state = cudaEventQuery(probe);
@@ -46,7 +51,10 @@ bool is_idle(c10::DeviceIndex device, cudaEvent_t& probe) {
 
 }  // namespace
 
+bool can_tell_if_gpus_are_idle() { return !compat::kForcesOldestPaths && context_recorder(); }
+
 bool are_gpus_idle() {
+  if (!can_tell_if_gpus_are_idle()) return false;
   static std::mutex mutex;
   static cudaEvent_t probes[C10_COMPILE_TIME_MAX_GPUS];
   const std::lock_guard lock(mutex);

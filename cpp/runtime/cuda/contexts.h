@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/cuda/CUDAGuard.h>
+#include <dlfcn.h>
 
 namespace tchk::gpu {
 
@@ -17,19 +18,20 @@ class AnyContext {
   c10::cuda::OptionalCUDAGuard guard_;
 };
 
+// It takes a driver for CUDA 12.5 or later.
+bool can_tell_if_gpus_are_idle();
+
 // These two look at every stream of every GPU in use, which would invalidate any thread's capture.
-// A GPU that has faulted runs nothing, and so counts as idle.
+// A GPU that has faulted runs nothing, and so counts as idle. Where we cannot tell, none does.
 bool are_gpus_idle();
 void wait_for_gpus();
 
-// A function of the driver, which we do not link to, as it was in CUDA `version`.
+// A function of the driver, which we do not link to, or null if the driver is too old to have it.
+// The runtime's own lookup hides what is newer than the runtime.
 template <class Function>
-Function* driver_function(const char* name, unsigned version) {
-  void* found = nullptr;
-  C10_CUDA_CHECK(
-      cudaGetDriverEntryPointByVersion(name, &found, version, cudaEnableDefault, nullptr));
-  TORCH_CHECK(found != nullptr, "the NVIDIA driver lacks ", name);
-  return reinterpret_cast<Function*>(found);
+Function* driver_function(const char* name) {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  return driver ? reinterpret_cast<Function*>(dlsym(driver, name)) : nullptr;
 }
 
 }  // namespace tchk::gpu

@@ -7,6 +7,7 @@
 
 #include <functional>
 
+#include "cpp/compat.h"
 #include "cpp/runtime/runtime.h"
 
 namespace tchk::gpu {
@@ -15,7 +16,7 @@ namespace tchk::gpu {
 c10::DeviceIndex require_gpu(c10::Device device);
 
 // libtorch's own allocator, even while a graph's arena stands in for it. CUDA must have started.
-c10::cuda::CUDACachingAllocator::CUDAAllocator& backend_allocator();
+compat::GpuAllocator& backend_allocator();
 
 bool is_capturing(c10::cuda::CUDAStream stream);
 // Keeps libtorch from reusing GPU memory, once it is freed, before `stream` is done with it.

@@ -1,5 +1,3 @@
-#include <ATen/core/CachingHostAllocator.h>
-
 #include "cpp/runtime/cuda/contexts.h"
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/unpin.h"
@@ -7,7 +5,7 @@
 namespace tchk::runtime {
 namespace {
 
-constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+constexpr auto kAllPools = static_cast<size_t>(compat::StatType::AGGREGATE);
 
 auto stats_of(c10::Device device) {
   const c10::DeviceIndex index = gpu::require_gpu(device);
@@ -45,7 +43,7 @@ void empty_cache() {
     gpu::wait_and_free_retired();
     const gpu::AnyContext context;
     gpu::backend_allocator().emptyCache();
-    at::getHostAllocator(at::kCUDA)->empty_cache();
+    compat::empty_pinned_cache();
   });
 }
 

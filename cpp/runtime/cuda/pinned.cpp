@@ -1,5 +1,5 @@
-#include <ATen/core/CachingHostAllocator.h>
 #include <cuda.h>
+#include <sys/mman.h>
 
 #include <mutex>
 
@@ -32,7 +32,7 @@ void* ask_driver(void* first, size_t bytes) {
 
   // The runtime API cannot tell how far a pinned range goes, or whether it is writable.
   static auto* const get_attributes =
-      gpu::driver_function<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes", 12000);
+      gpu::driver_function<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
   CUdeviceptr start = 0;
   size_t size = 0;
   unsigned access = 0;
@@ -52,11 +52,22 @@ void* mapped_storage(const c10::Storage& storage) {
   if (!memory) return nullptr;
   if (const auto* ours = registration_of(memory)) return ours->mapped;
   // libtorch's pinned blocks have one address on both sides.
-  if (storage.allocator() == at::getHostAllocator(at::kCUDA)) return memory.get();
+  if (storage.allocator() == compat::pinned_allocator()) return memory.get();
   return ask_driver(memory.get(), storage.nbytes());
 }
 
 }  // namespace
+
+// Fresh pages are zero already, and start on a GPU line, which PCIe rewards.
+c10::DataPtr allocate_zeros(size_t bytes) {
+  if (bytes == 0) return {nullptr, at::kCPU};
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) fail(Fault::kOutOfMemory, "the host cannot allocate ", bytes, " bytes");
+  // Only a hint. Huge pages are quicker to pin.
+  madvise(pages, bytes, MADV_HUGEPAGE);
+  return c10::InefficientStdFunctionContext::makeDataPtr(
+      pages, [bytes](void* mapped) { munmap(mapped, bytes); }, at::kCPU);
+}
 
 void* mapped_address(const Tensor& host) {
   auto* base = static_cast<char*>(mapped_storage(host.storage()));

@@ -1,7 +1,5 @@
 #include "cpp/runtime/runtime.h"
 
-#include <ATen/Context.h>
-#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -25,7 +23,7 @@ namespace {
 std::atomic<bool> cuda_in_use = false;
 
 void start_cuda() {
-  at::globalContext().lazyInitDevice(at::kCUDA);
+  compat::init_cuda();
   cuda_in_use.store(true, std::memory_order_relaxed);
 }
 
@@ -39,7 +37,7 @@ c10::DeviceIndex gpu::require_gpu(c10::Device device) {
   return device.index();
 }
 
-c10::cuda::CUDACachingAllocator::CUDAAllocator& gpu::backend_allocator() {
+compat::GpuAllocator& gpu::backend_allocator() {
   static auto* const backend = c10::cuda::CUDACachingAllocator::get();
   return *backend;
 }
@@ -87,7 +85,7 @@ void keep_for_stream(const Tensor& t, c10::Device device) {
   if (!memory) return;
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device.index());
   if (t.is_cuda()) return gpu::keep_for_stream(memory, stream);
-  at::getHostAllocator(at::kCUDA)->record_event(memory.get(), memory.get_context(), stream);
+  compat::keep_pinned_for(memory, stream);
 }
 
 EventPtr record(c10::Device device) {

@@ -77,6 +77,7 @@ void retire(Registration* registration) {
   const std::lock_guard lock(state.mutex);
   state.registrations.push_back(registration);
   state.bytes += registration->bytes;
+  if (!can_tell_if_gpus_are_idle()) return;
   try {
     if (!state.has_thread) std::thread(free_retired_when_idle).detach();
     state.has_thread = true;

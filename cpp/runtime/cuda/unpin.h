@@ -3,6 +3,7 @@
 // Any stream may still be using that memory. And cudaHostUnregister waits for all running work,
 // during which no thread can launch any. So memory is unpinned only while the GPUs are idle. If
 // they are busy it is retired, and a background thread looks out for the next idle moment.
+// Where the driver cannot tell, it stays retired until a call that may wait frees it.
 #pragma once
 
 #include <c10/util/UniqueVoidPtr.h>

@@ -2,6 +2,10 @@
 // reaches the functions that need a stream.
 #include "cpp/runtime/runtime.h"
 
+#include <c10/core/CPUAllocator.h>
+
+#include <algorithm>
+
 namespace tchk::runtime {
 namespace {
 
@@ -29,6 +33,12 @@ void* mapped_address(const Tensor&) { return nullptr; }
 void empty_cache() {}
 bool delay_exit() { return true; }
 void allow_exit() {}
+
+c10::DataPtr allocate_zeros(size_t bytes) {
+  c10::DataPtr memory = c10::GetCPUAllocator()->allocate(bytes);
+  std::fill_n(static_cast<char*>(memory.get()), bytes, 0);
+  return memory;
+}
 
 std::shared_ptr<Stream> new_stream(c10::Device, int32_t) { needs_cuda(); }
 std::shared_ptr<Stream> current_stream(c10::Device) { needs_cuda(); }

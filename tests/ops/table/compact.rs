@@ -16,6 +16,7 @@ pub const OPS: &[Op] = &[
         stock_out: Some(|x, out| x.t.f_nonzero_static_out(out, capacity(x), -1)),
         finds_zeros: true,
         has_gradient: false,
+        must_be_served: |_| cfg!(libtorch_from = "2.6"),
         ..Op::new("nonzero_static", |x| x.t.f_nonzero_static(capacity(x), -1))
     },
     Op {

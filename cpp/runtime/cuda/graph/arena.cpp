@@ -1,7 +1,5 @@
 #include "cpp/runtime/cuda/graph/arena.h"
 
-#include <torch/csrc/cuda/CUDAPluggableAllocator.h>
-
 #include <unordered_map>
 
 #include "cpp/runtime/cuda/gpu.h"
@@ -64,9 +62,10 @@ void free_anywhere(void* address) {
 
 // Stands in for the backend during a capture, on every thread. What the base class is left with are
 // tools that tch does not reach.
-class Detour final : public torch::cuda::CUDAPluggableAllocator::CUDAPluggableAllocator {
+template <class Base>
+class Detour final : public Base {
  public:
-  Detour() : CUDAPluggableAllocator(nullptr, nullptr) {}
+  Detour() : Base(nullptr, nullptr) {}
 
   c10::DataPtr allocate(size_t bytes) override {
     const CUDAStream stream = c10::cuda::getCurrentCUDAStream();
@@ -87,11 +86,11 @@ class Detour final : public torch::cuda::CUDAPluggableAllocator::CUDAPluggableAl
   }
 
   // The backend then puts off freeing its older memory, which a capture forbids.
-  void beginAllocateToPool(c10::DeviceIndex device, c10::MempoolId_t pool,
+  void beginAllocateToPool(c10::DeviceIndex device, compat::PoolId pool,
                            std::function<bool(cudaStream_t)> filter) override {
     backend_.beginAllocateToPool(device, pool, std::move(filter));
   }
-  void endAllocateToPool(c10::DeviceIndex device, c10::MempoolId_t pool) override {
+  void endAllocateToPool(c10::DeviceIndex device, compat::PoolId pool) override {
     backend_.endAllocateToPool(device, pool);
   }
 
@@ -109,10 +108,10 @@ class Detour final : public torch::cuda::CUDAPluggableAllocator::CUDAPluggableAl
   }
 
  private:
-  CUDAAllocator& backend_ = backend_allocator();
+  compat::GpuAllocator& backend_ = backend_allocator();
 };
 
-void make_current(c10::cuda::CUDACachingAllocator::CUDAAllocator& allocator, Arena* serving) {
+void make_current(compat::GpuAllocator& allocator, Arena* serving) {
   const std::lock_guard lock(Blocks::get().mutex);
   Blocks::get().serving = serving;
   c10::cuda::CUDACachingAllocator::allocator = &allocator;
@@ -127,7 +126,7 @@ Arena::~Arena() {
 
 Arena::Serving::Serving(Arena& arena) {
   // Never destroyed: a storage keeps its allocator, to resize with.
-  static auto* const detour = new Detour;
+  static auto* const detour = compat::new_allocator<Detour>();
   make_current(*detour, &arena);
 }
 

@@ -12,6 +12,9 @@ namespace {
 constexpr const char* kSpoiledOutsideOps =
     "CUDA gave the capture up between two ops, as it does when any thread synchronizes the whole "
     "device; wait for a Stream or an Event instead, outside the capture";
+constexpr const char* kForkedOnOldLibtorch =
+    " runs on a second stream, which a graph can do from libtorch 2.10 on; before that it would "
+    "share cuBLAS's scratch with that stream's other work";
 
 // The node that adds to a parameter's gradient runs on the stream where it was made, and lives as
 // long as any loss that leads to it. After this, the next use of the parameter makes a new one.
@@ -55,6 +58,10 @@ void CaptureObserver::before(const ObservedOp& op) {
     streams_.insert(current);
     // The stream's eager work and other graphs would share it.
     free_workspaces(current);
+    if (!compat::kWorkspacesCanBeFreed && current != stream_ && !is_fault_final_) {
+      fault_ = c10::str(op.name(), kForkedOnOldLibtorch);
+      is_fault_final_ = true;
+    }
   }
   op.for_each_input([&](const Tensor& t) {
     if (is_parameter(t) && parameters_.try_emplace(t.unsafeGetTensorImpl(), weak(t)).second) {

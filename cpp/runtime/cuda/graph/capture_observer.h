@@ -17,6 +17,8 @@ class CaptureObserver final : Observer {
 
   // Why CUDA has given the capture up, or else why the last op could not be captured, if so.
   std::optional<std::string> fault() const;
+  // Whether the capture must fail for that reason, even if CUDA accepts it.
+  bool is_fault_final() const { return is_fault_final_; }
 
  private:
   void before(const ObservedOp& op) override;

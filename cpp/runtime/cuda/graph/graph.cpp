@@ -1,4 +1,3 @@
-#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/util/ScopeExit.h>
 
@@ -56,7 +55,9 @@ class Capture {
 
   void end() {
     auto discard = c10::make_scope_exit([&] { succeeds([&] { zero_outputs(); }); });
+    const auto refusal = observer_->is_fault_final() ? observer_->fault() : std::nullopt;
     stop();
+    if (refusal) fail(Fault::kNotCapturable, *refusal);
     if (const auto fault = hazards_.judge(recording_.footprint.outputs())) {
       fail(Fault::kNotCapturable, *fault);
     }
@@ -84,10 +85,13 @@ class Capture {
       succeeds([&] { recording_.random_state.end_capture(); });
       recording_.graph.capture_end();
     } catch (const std::exception& error) {
-      release_pools();
+      const auto is = [&](cudaError_t code) {
+        return std::strstr(error.what(), cudaGetErrorString(code)) != nullptr;
+      };
+      release_pools(is(cudaErrorStreamCaptureInvalidated) || is(cudaErrorStreamCaptureUnjoined));
       succeeds([&] { mark_pool_ready(); });
       if (fault) fail(Fault::kNotCapturable, *fault);
-      if (!std::strstr(error.what(), cudaGetErrorString(cudaErrorStreamCaptureUnjoined))) throw;
+      if (!is(cudaErrorStreamCaptureUnjoined)) throw;
       fail(Fault::kNotCapturable,
            "a stream joined the capture, and its work was never waited for; ",
            "pass an event from its end to Stream::wait of the capturing stream");
@@ -104,16 +108,18 @@ class Capture {
   }
 
   // When CUDA rejects a capture, libtorch leaves its allocators set up for it.
-  void release_pools() {
+  void release_pools(bool was_rejected) {
     const c10::DeviceIndex device = pool_.stream().device_index();
     cudaGetLastError();
-    if (succeeds([&] { backend_allocator().endAllocateToPool(device, pool_.id()); })) {
-      succeeds([&] { backend_allocator().releasePool(device, pool_.id()); });
-    }
-    at::HostAllocator& host = *at::getHostAllocator(at::kCUDA);
-    if (succeeds([&] { host.end_allocate_to_pool(pool_.id()); })) {
-      succeeds([&] { host.release_pool(pool_.id()); });
-    }
+    const auto abandon_pool = [&](const auto& end, const auto& release) {
+      if (succeeds(end) || (was_rejected && compat::kRejectedCaptureKeepsEndedPools)) {
+        succeeds(release);
+      }
+    };
+    abandon_pool([&] { backend_allocator().endAllocateToPool(device, pool_.id()); },
+                 [&] { backend_allocator().releasePool(device, pool_.id()); });
+    abandon_pool([&] { compat::end_pinned_pool(pool_.id()); },
+                 [&] { compat::release_pinned_pool(pool_.id()); });
   }
 
   // No replay will fill them. As zeros, new gradients and optimizer state are fit for use.

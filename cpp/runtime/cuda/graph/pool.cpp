@@ -1,6 +1,5 @@
 #include "cpp/runtime/cuda/graph/pool.h"
 
-#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAGraph.h>
 
 #include "cpp/runtime/cuda/contexts.h"
@@ -15,10 +14,23 @@ std::atomic<bool> has_dead_pools = false;
 
 Pool::Pool(c10::DeviceIndex device)
     : id_(at::cuda::graph_pool_handle()), stream_(lease_private_stream(device)) {
-  if (backend_allocator().name() != "native") arena_.emplace(device);
+  if (backend_allocator().name() == "native") return;
+  if (!compat::kAllocatorCanBeReplaced) {
+    fail(Fault::kNotCapturable, "needs libtorch 2.5 or later under the allocator ",
+         backend_allocator().name(), "; take `backend` out of PYTORCH_CUDA_ALLOC_CONF");
+  }
+  arena_.emplace(device);
 }
 
-Pool::~Pool() { has_dead_pools = true; }
+Pool::~Pool() {
+  has_dead_pools = true;
+  // The stream's next pool may inherit its cuBLAS workspace, which a replay may still be using.
+  if (!compat::kWorkspacesCanBeFreed) try {
+      begin_use(stream());
+    } catch (const std::exception&) {
+      // After a device fault nothing runs.
+    }
+}
 
 void Pool::reclaim(bool in_any_case) {
   if (!has_dead_pools.exchange(false) && !in_any_case) return;
@@ -28,17 +40,18 @@ void Pool::reclaim(bool in_any_case) {
   // A host pool is only its bookkeeping, and the pinned cache is slow to fill again.
   constexpr int kReclaimsPerHostReclaim = 64;
   static uint64_t reclaims = 0;
-  if (++reclaims % kReclaimsPerHostReclaim == 0) at::getHostAllocator(at::kCUDA)->empty_cache();
+  if (++reclaims % kReclaimsPerHostReclaim == 0) compat::empty_pinned_cache();
 }
 
 std::function<bool(const void*)> Pool::contents() const {
   if (arena_) return [this](const void* address) { return arena_->holds(address); };
-  return [segments = backend_allocator().snapshot(id_).segments, id = id_](const void* address) {
-    return std::any_of(segments.begin(), segments.end(), [&](const auto& segment) {
-      return segment.owner_private_pool_id == id &&
-             reinterpret_cast<uintptr_t>(address) - segment.address < segment.total_size;
-    });
-  };
+  return
+      [segments = compat::segments_with(backend_allocator(), id_), id = id_](const void* address) {
+        return std::any_of(segments.begin(), segments.end(), [&](const auto& segment) {
+          return segment.owner_private_pool_id == id &&
+                 reinterpret_cast<uintptr_t>(address) - segment.address < segment.total_size;
+        });
+      };
 }
 
 void Pool::begin_use(c10::cuda::CUDAStream stream) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "cpp/compat.h"
 #include "cpp/runtime/cuda/graph/arena.h"
 #include "cpp/runtime/stream.h"
 
@@ -19,7 +20,7 @@ class Pool {
   // Only the holder of the CaptureTurn may call it.
   static void reclaim(bool in_any_case);
 
-  c10::MempoolId_t id() const { return id_; }
+  compat::PoolId id() const { return id_; }
   // All its graphs are captured on this, because freed memory is reused only on its own stream.
   c10::cuda::CUDAStream stream() const { return stream_.stream; }
   // Null under an allocator that has pools of its own.
@@ -32,7 +33,7 @@ class Pool {
   EventPtr end_use(c10::cuda::CUDAStream stream);
 
  private:
-  c10::MempoolId_t id_;
+  compat::PoolId id_;
   LeasedStream stream_;
   std::optional<Arena> arena_;
   EventPtr last_use_;

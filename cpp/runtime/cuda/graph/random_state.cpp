@@ -3,6 +3,7 @@
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <c10/util/ScopeExit.h>
 
+#include "cpp/compat.h"
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/observer.h"
 
@@ -21,7 +22,7 @@ class RandomState::Draw : public at::ObserverContext {
  public:
   static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& op) {
     // Other libraries' ops seldom say that they draw.
-    const bool is_foreign = op.operator_name() && !c10::starts_with(op.name(), "aten::");
+    const bool is_foreign = op.operator_name() && !compat::starts_with(op.name(), "aten::");
     if (!is_random(op) && !(is_foreign && runtime::is_thread_capturing())) return nullptr;
     return std::make_unique<Draw>();
   }

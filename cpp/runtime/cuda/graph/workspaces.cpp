@@ -1,18 +1,18 @@
 #include "cpp/runtime/cuda/graph/workspaces.h"
 
 #include <c10/core/Allocator.h>
-#include <torch/headeronly/version.h>
 
 #include <map>
 #include <shared_mutex>
 
+#include "cpp/compat.h"
 #include "cpp/runtime/warnings.h"
 
 // libtorch's header for these needs those of cuBLAS, cuSPARSE and cuSOLVER, which a toolkit may
 // lack.
 namespace at::cuda {
 
-#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR <= 11
+#if TCHK_LIBTORCH <= 211
 struct WorkspaceMapWithMutex {
   // By handle and stream.
   std::map<std::tuple<void*, void*>, c10::DataPtr> map;
@@ -21,7 +21,7 @@ struct WorkspaceMapWithMutex {
 WorkspaceMapWithMutex& cublas_handle_stream_to_workspace();
 WorkspaceMapWithMutex& cublaslt_handle_stream_to_workspace();
 
-static void clearCublasWorkspacesForStream(cudaStream_t stream) {
+[[maybe_unused]] static void clearCublasWorkspacesForStream(cudaStream_t stream) {
   for (auto* all : {&cublas_handle_stream_to_workspace(), &cublaslt_handle_stream_to_workspace()}) {
     const std::lock_guard lock(all->mutex);
     for (auto at = all->map.begin(); at != all->map.end();) {
@@ -35,8 +35,10 @@ void clearCublasWorkspacesForStream(cudaStream_t stream);
 
 }  // namespace at::cuda
 
-void tchk::gpu::free_workspaces(cudaStream_t stream) {
-  // The cudaMallocAsync backend warns when a capture frees older memory.
-  const SilencedWarnings silenced;
-  at::cuda::clearCublasWorkspacesForStream(stream);
+void tchk::gpu::free_workspaces([[maybe_unused]] cudaStream_t stream) {
+  if constexpr (compat::kWorkspacesCanBeFreed) {
+    // The cudaMallocAsync backend warns when a capture frees older memory.
+    const SilencedWarnings silenced;
+    at::cuda::clearCublasWorkspacesForStream(stream);
+  }
 }
