@@ -63,13 +63,14 @@ pub fn lint(shell: &Shell, fix: bool) -> Result<()> {
     cmd!(shell, "{clang_format} {cpp_mode...} {sources...}").quiet().run()?;
 
     shell.set_var("TCH_KERNELS_DENY_WARNINGS", "1");
-    // The build with no CUDA has C++ of its own.
-    cmd!(shell, "cargo clippy -- -D warnings").env("TCH_KERNELS_NO_CUDA", "1").run()?;
+    // The build with no CUDA has C++ of its own, and the oldest paths have tests of their own.
+    let other_code = [("TCH_KERNELS_NO_CUDA", "1"), ("TCH_KERNELS_OLDEST_PATHS", "1")];
+    cmd!(shell, "cargo clippy --tests -- -D warnings").envs(other_code).run()?;
     cmd!(shell, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
     // The feature spares a second build of the C++ and the kernels.
     cmd!(
         shell,
-        "cargo clippy {PROGRAMS...} --workspace --features tch-kernels/doc-only -- -D warnings"
+        "cargo clippy {PROGRAMS...} --workspace --all-targets --features tch-kernels/doc-only -- -D warnings"
     )
     .run()?;
     // As docs.rs builds it, with no libtorch.

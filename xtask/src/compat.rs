@@ -1,35 +1,63 @@
 //! One release against every supported tch and libtorch.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::toolchain::{RELEASES, Release, cache_dir};
-use crate::{check, dependent};
+use crate::toolchain::{CURRENT, OLDEST, RELEASES, Release, WITH_CPU_BUILD, cache_dir};
+use crate::{check, dependent, rust_bert};
 
-type Check<'a> = (String, Box<dyn Fn() -> Result<()> + 'a>);
+struct Check {
+    name: String,
+    /// The release whose toolchain it installs.
+    release: &'static Release,
+    run: fn(&Workspace, &Release) -> Result<()>,
+}
 
-pub fn run(shell: &Shell, only: &str) -> Result<()> {
-    let mut checks: Vec<Check> = Vec::new();
+/// Those that share a toolchain are neighbours.
+fn checks() -> Vec<Check> {
+    let mut checks = Vec::new();
     for release in &RELEASES {
-        let name = format!("tch-{}", release.tch);
-        checks.push((
-            name.clone(),
-            Box::new(move || test(shell, &name, release, &release.install(shell)?)),
-        ));
+        let mut add = |name: &str, run| checks.push(Check { name: name.to_owned(), release, run });
+        add(&format!("tch-{}", release.tch), |workspace, release| {
+            release.activate(&workspace.shell)?;
+            test(workspace, release)
+        });
+        if release == OLDEST {
+            add("rust-bert", |workspace, _| rust_bert::check(workspace));
+        }
+        if release == CURRENT {
+            add("dependent", |workspace, _| dependent::check(workspace));
+        }
+        if release == WITH_CPU_BUILD {
+            add("cpu-only", |workspace, release| {
+                workspace.shell.set_var("LIBTORCH", release.install_cpu_only(&workspace.shell)?);
+                test(workspace, release)
+            });
+        }
     }
-    // The one release for which conda-forge has a build.
-    let cpu = &RELEASES[1];
-    checks.push((
-        "cpu-only".into(),
-        Box::new(|| test(shell, "cpu-only", cpu, &cpu.install_cpu_only(shell)?)),
-    ));
-    checks.push(("dependent".into(), Box::new(|| dependent::check(shell))));
+    checks
+}
 
-    checks.retain(|(name, _)| name.contains(only));
+/// Each toolchain and each build takes gigabytes, so they are removed after use unless `keep`.
+pub fn run(checkout: &Shell, only: &str, keep: bool) -> Result<()> {
+    let mut checks = checks();
+    checks.retain(|check| check.name.contains(only));
     ensure!(!checks.is_empty(), "no check is named like {only:?}");
-    let outcomes: Vec<_> = checks.iter().map(|(name, check)| (name, check())).collect();
+    let mut outcomes = Vec::new();
+    for neighbours in checks.chunk_by(|a, b| a.release == b.release) {
+        for Check { name, release, run } in neighbours {
+            let workspace = Workspace::new(checkout, name, release)?;
+            outcomes.push((name, run(&workspace, release)));
+            if !keep {
+                checkout.remove_path(workspace.copy.with_file_name(""))?;
+            }
+        }
+        if !keep && neighbours[0].release != CURRENT {
+            neighbours[0].release.uninstall(checkout)?;
+        }
+    }
     for (name, outcome) in &outcomes {
         println!(
             "{name}: {}",
@@ -40,29 +68,52 @@ pub fn run(shell: &Shell, only: &str) -> Result<()> {
     Ok(())
 }
 
-/// A fresh copy of the working tree in the cache. Times are kept, so cargo rebuilds little.
-pub fn copy_checkout(shell: &Shell, name: &str) -> Result<PathBuf> {
-    let copy = cache_dir()?.join("compat").join(name).join("tch-kernels");
-    shell.remove_path(&copy)?;
-    shell.create_dir(&copy)?;
-    let files = cmd!(shell, "git ls-files --cached --others --exclude-standard").read()?;
-    let files = files.lines().filter(|path| shell.path_exists(path));
-    cmd!(shell, "cp --parents --preserve=mode,timestamps --target-directory {copy} {files...}")
-        .quiet()
-        .run()?;
-    Ok(copy)
+/// A check's folder in the cache. Another tch needs another Cargo.lock, so it works on a copy.
+pub struct Workspace {
+    /// Starts in the copy, with the environment of a user who has set nothing up.
+    pub shell: Shell,
+    /// Of the working tree. Times are kept, so cargo rebuilds little.
+    pub copy: PathBuf,
 }
 
-/// Tests a copy, since another tch needs another Cargo.lock.
-fn test(checkout: &Shell, name: &str, release: &Release, libtorch: &Path) -> Result<()> {
-    let copy = copy_checkout(checkout, name)?;
-    let shell = Shell::new()?;
-    shell.change_dir(&copy);
-    shell.set_var("CARGO_TARGET_DIR", copy.with_file_name("target"));
-    shell.set_var("LIBTORCH", libtorch);
-    shell.set_var("CUDA_HOME", "");
+impl Workspace {
+    fn new(checkout: &Shell, name: &str, release: &Release) -> Result<Self> {
+        let copy = cache_dir()?.join("compat").join(name).join("tch-kernels");
+        let workspace = Self { shell: Shell::new()?, copy };
+        let copy = workspace.fresh_dir("tch-kernels")?;
+        let files = cmd!(checkout, "git ls-files --cached --others --exclude-standard").read()?;
+        let files = files.lines().filter(|path| checkout.path_exists(path));
+        let options = ["--parents", "--preserve=mode,timestamps", "--target-directory"];
+        cmd!(checkout, "cp {options...} {copy} {files...}").quiet().run()?;
+
+        let shell = &workspace.shell;
+        shell.change_dir(copy);
+        shell.set_var("CARGO_TARGET_DIR", workspace.target_dir());
+        // Cargo set this for xtask.
+        shell.set_var("LD_LIBRARY_PATH", "");
+        if shell.var_os("TORCH_CUDA_ARCH_LIST").is_none() {
+            shell.set_var("TORCH_CUDA_ARCH_LIST", release.architecture);
+        }
+        Ok(workspace)
+    }
+
+    pub fn target_dir(&self) -> PathBuf {
+        self.copy.with_file_name("target")
+    }
+
+    /// An empty folder beside the copy.
+    pub fn fresh_dir(&self, name: &str) -> Result<PathBuf> {
+        let dir = self.copy.with_file_name(name);
+        self.shell.remove_path(&dir)?;
+        Ok(self.shell.create_dir(dir)?)
+    }
+}
+
+fn test(Workspace { shell, .. }: &Workspace, release: &Release) -> Result<()> {
     let version = release.tch;
     // torch-sys follows, because tch needs it and a program can link only one.
     cmd!(shell, "cargo update --quiet tch --precise {version}").run()?;
-    check::test(&shell)
+    // Debug info would add a third to the time.
+    shell.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
+    check::test(shell)
 }

@@ -5,42 +5,29 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::compat::copy_checkout;
+use crate::compat::Workspace;
 use crate::root;
-use crate::toolchain::RELEASES;
+use crate::toolchain::CURRENT;
 
 /// The build script that docs/installing.md gives for a deployed binary.
-const RPATH_SCRIPT: &str = r#"fn main() {
+pub const RPATH_SCRIPT: &str = r#"fn main() {
     let rpath = std::env::var("DEP_TCH_KERNELS_RPATH").unwrap();
     println!("cargo::rustc-link-arg=-Wl,-rpath,{rpath}");
 }
 "#;
 
-pub fn check(checkout: &Shell) -> Result<()> {
-    let guide = checkout.read_file("docs/installing.md")?;
+pub fn check(workspace: &Workspace) -> Result<()> {
+    let Workspace { shell, copy } = workspace;
     ensure!(
-        guide.contains(RPATH_SCRIPT),
+        shell.read_file("docs/installing.md")?.contains(RPATH_SCRIPT),
         "docs/installing.md no longer shows the tested build script"
     );
+    CURRENT.activate(shell)?;
 
-    let copy = copy_checkout(checkout, "dependent")?;
-    let shell = Shell::new()?;
-    shell.change_dir(&copy);
-    shell.set_var("CARGO_TARGET_DIR", copy.with_file_name("target"));
-    shell.set_var("LIBTORCH", RELEASES[0].install(checkout)?);
-    shell.set_var("CUDA_HOME", "");
-    // Cargo set this for xtask, and a user has none.
-    shell.set_var("LD_LIBRARY_PATH", "");
-
-    cmd!(shell, "git init --quiet").run()?;
-    cmd!(shell, "git add --all").run()?;
-    cmd!(shell, "git -c user.name=xtask -c user.email=xtask@localhost commit --quiet -m copy")
-        .run()?;
+    commit_all(shell)?;
     cmd!(shell, "cargo package --quiet --no-verify").run()?;
-    let unpacked = copy.with_file_name("package");
-    shell.remove_path(&unpacked)?;
-    shell.create_dir(&unpacked)?;
-    for archive in shell.read_dir(copy.with_file_name("target").join("package"))? {
+    let unpacked = workspace.fresh_dir("package")?;
+    for archive in shell.read_dir(workspace.target_dir().join("package"))? {
         if archive.extension().is_some_and(|extension| extension == "crate") {
             cmd!(
                 shell,
@@ -51,34 +38,35 @@ pub fn check(checkout: &Shell) -> Result<()> {
         }
     }
 
-    run_outside(
-        &shell,
-        &copy,
-        "from-package",
-        &format!("path = \"{}\"", unpacked.display()),
-        None,
-    )?;
-    run_outside(
-        &shell,
-        &copy,
-        "from-git",
-        &format!("git = \"file://{}\"", copy.display()),
-        Some(RPATH_SCRIPT),
-    )
+    run_outside(workspace, "from-package", &format!("path = \"{}\"", unpacked.display()), None)?;
+    let git = format!("git = \"file://{}\"", copy.display());
+    run_outside(workspace, "from-git", &git, Some(RPATH_SCRIPT))
+}
+
+/// Makes the current folder a repository with one commit.
+pub fn commit_all(shell: &Shell) -> Result<()> {
+    cmd!(shell, "git init --quiet").run()?;
+    cmd!(shell, "git add --all").run()?;
+    let author = ["-c", "user.name=xtask", "-c", "user.email=xtask@localhost"];
+    Ok(cmd!(shell, "git {author...} commit --quiet -m copy").run()?)
+}
+
+/// The names that a program or library asks the loader for, one to a line.
+pub fn needed_libraries(shell: &Shell, file: &Path) -> Result<String> {
+    let entries = cmd!(shell, "readelf --dynamic {file}").quiet().read()?;
+    Ok(entries.lines().filter(|line| line.contains("(NEEDED)")).collect::<Vec<_>>().join("\n"))
 }
 
 /// Builds and runs the demo as a crate of its own, and adds its binary to the bundle.
 fn run_outside(
-    shell: &Shell,
-    copy: &Path,
+    workspace: &Workspace,
     name: &str,
     source: &str,
     build_script: Option<&str>,
 ) -> Result<()> {
-    let dir = copy.with_file_name(name);
-    shell.remove_path(&dir)?;
-    let _inside = shell.push_dir(shell.create_dir(dir)?);
-    let tch = RELEASES[0].tch;
+    let Workspace { shell, copy } = workspace;
+    let _inside = shell.push_dir(workspace.fresh_dir(name)?);
+    let tch = CURRENT.tch;
     let manifest = format!(
         "[package]\nname = \"{name}\"\nedition = \"2024\"\n\n\
          [dependencies]\nanyhow = \"1\"\ntch = \"={tch}\"\ntch-kernels = {{ {source} }}\n\n\
@@ -92,15 +80,19 @@ fn run_outside(
     }
     cmd!(shell, "cargo run --release").run()?;
 
-    let binary = copy.with_file_name("target").join("release").join(name);
+    let binary = workspace.target_dir().join("release").join(name);
     // A linker that drops this library is the usual reason for tch seeing no GPU.
-    let needed = cmd!(shell, "readelf --dynamic {binary}").read()?;
+    let needed = needed_libraries(shell, &binary)?;
     ensure!(needed.contains("libtorch_cuda.so"), "{name} does not load libtorch_cuda");
+    shell.copy_file(&binary, shell.create_dir(root().join("bundle/dependent"))?.join(name))?;
     if build_script.is_some() {
         cmd!(shell, "{binary}").run()?;
         check_missing_nvcc(shell)?;
+        // As docs.rs builds a crate that turns on tch's feature, and knows nothing of ours.
+        let doc = cmd!(shell, "cargo doc --release --no-deps --features tch/doc-only");
+        doc.env("LIBTORCH", "/nonexistent").run()?;
     }
-    Ok(shell.copy_file(binary, shell.create_dir(root().join("bundle/dependent"))?.join(name))?)
+    Ok(())
 }
 
 fn check_missing_nvcc(shell: &Shell) -> Result<()> {

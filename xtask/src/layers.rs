@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use xshell::Shell;
 
 /// From the top. A file belongs to the first layer that its path starts with.
-const LAYERS: [&str; 10] = [
+const LAYERS: [&str; 11] = [
     "tests/",
     "cpp/bridge/",
     "cpp/graphed/",
@@ -15,6 +15,7 @@ const LAYERS: [&str; 10] = [
     "cpp/core/",
     "cpp/runtime/cuda/",
     "cpp/runtime/",
+    "cpp/compat.h",
     "cuda/",
 ];
 

@@ -10,6 +10,7 @@ mod layers;
 #[allow(dead_code, reason = "only the benchmark writes reports")]
 #[path = "../../benches/speed/report.rs"]
 mod report;
+mod rust_bert;
 mod toolchain;
 
 use std::path::{Path, PathBuf};
@@ -44,6 +45,9 @@ enum Command {
     Compat {
         /// Run only the checks whose names contain this.
         only: Option<String>,
+        /// Keep each toolchain and build for the next run. They take about 10 GB a version.
+        #[arg(long)]
+        keep: bool,
     },
     /// Rewrite the results and charts in docs/benchmarks.md.
     BenchmarkPage {
@@ -79,7 +83,7 @@ fn main() -> Result<()> {
             Ok(cmd!(shell, "cargo run --release {PROGRAMS...} -- {arguments...}").run()?)
         }
         Command::Bundle => bundle::build(&shell),
-        Command::Compat { only } => compat::run(&shell, only.as_deref().unwrap_or_default()),
+        Command::Compat { only, keep } => compat::run(&shell, &only.unwrap_or_default(), keep),
         Command::BenchmarkPage { json, programs } => {
             benchmark_page::write(&shell, &json, programs.as_deref())
         }
