@@ -34,10 +34,7 @@ pub fn with_kernels(libtorch: &Libtorch, toolkit: &Toolkit, out_dir: &Path) -> R
 
     let mut jobs = Vec::new();
     for source in sources("cuda", "cu")? {
-        let mut command = nvcc(toolkit, &architectures, compiler.path());
-        // No other kernel file has an older path, so they need no second build.
-        command.args(oldest_paths_flag().filter(|_| source.ends_with("dma.cu")));
-        jobs.push(Job { command, source });
+        jobs.push(Job { command: nvcc(toolkit, &architectures, compiler.path()), source });
     }
     jobs.extend(units.into_iter().map(|source| Job { command: compiler.to_command(), source }));
     Ok(jobs)
@@ -126,6 +123,7 @@ fn nvcc(toolkit: &Toolkit, architectures: &Architectures, host_compiler: &Path) 
         // Every program holds the kernels, so they are kept small. Older toolkits lack the option.
         .args((toolkit.major >= 13).then_some("--compress-mode=size"))
         .args(architectures.nvcc_flags())
+        .args(oldest_paths_flag())
         .args(strict.iter().flatten())
         .arg("-ccbin")
         .arg(host_compiler);

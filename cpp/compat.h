@@ -15,6 +15,10 @@
 // 211 for 2.11.
 #define TCHK_LIBTORCH (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR)
 
+#if TCHK_LIBTORCH >= 206
+#include <ATen/ops/nonzero_static_cuda_dispatch.h>
+#endif
+
 #ifndef TCHK_NO_CUDA
 #include <ATen/cuda/CachingHostAllocator.h>
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -52,6 +56,9 @@ constexpr bool kReciprocalIsInF64 = has_abilities_of(211);
 // When CUDA rejects a capture, 2.13 stops allocating from its pools but never releases them.
 // Earlier versions do neither, and later ones do both.
 constexpr bool kRejectedCaptureKeepsEndedPools = TCHK_LIBTORCH == 213;
+
+// Whether libtorch has `clearCublasWorkspacesForStream`.
+#define TCHK_ATEN_FREES_WORKSPACES (TCHK_LIBTORCH >= 212)
 
 // The overridden ops whose signatures have changed. A null kernel is one that libtorch lacks.
 

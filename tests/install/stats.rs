@@ -74,6 +74,8 @@ fn gives_the_reason_for_each_decline() {
     assert_counts("count_nonzero", Some(Argument), || mask.f_count_nonzero(1));
     let captured = || {
         assert_counts("masked_scatter_", Some(Slower), || target.masked_scatter_(&flags, &flags));
+        #[cfg(libtorch_from = "2.6")]
+        assert_counts("nonzero_static", Some(Slower), || flags.nonzero_static(9, -1));
         Ok(())
     };
     // cudaMallocAsync cannot free what a graph allocates until the graph has run.

@@ -8,13 +8,18 @@ on_gpu!(waits_only_if_recorded_so_when_stalled, replays_on_new_data, refuses_to_
 
 /// For each op and route, a tensor that takes one launch and one that takes several.
 fn cases(is_wanted: fn(&Op) -> bool) -> impl Iterator<Item = Case> {
-    let is_installed = |op: &Op| op.name != "nonzero_static" || cfg!(libtorch_from = "2.6");
-    Op::all().filter(move |op| is_installed(op) && is_wanted(op)).flat_map(|op| {
+    let cases = Op::all().filter(move |op| is_wanted(op)).flat_map(|op| {
         let routes = Route::all(op).iter().filter(|&&route| route != Route::Verified);
         routes.flat_map(move |&route| {
             [[5, 60], [500, 600]]
                 .map(|size| Case::new(op, route, op.usual_kind(), &View::contiguous(&size, 0)))
         })
+    });
+    cases.filter(|case| {
+        let must_be_served = (case.op.must_be_served)(&new_sample(case));
+        // Only an old libtorch lacks an op. With a newer one, no case may drop out unseen.
+        assert!(must_be_served || !cfg!(libtorch_from = "2.6"), "{case:?}");
+        must_be_served
     })
 }
 

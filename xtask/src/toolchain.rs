@@ -18,13 +18,14 @@ pub struct Release {
     pub architecture: &'static str,
 }
 
-pub static RELEASES: [Release; 6] = [
+pub static RELEASES: [Release; 7] = [
     Release { tch: "0.17.0", torch: "2.4.0", cuda: "12.1", architecture: "7.5+PTX" },
     Release { tch: "0.20.0", torch: "2.7.0", cuda: "12.6", architecture: "8.0+PTX" },
     Release { tch: "0.22.0", torch: "2.9.0", cuda: "12.8", architecture: "12.0" },
     Release { tch: "0.24.0", torch: "2.11.0", cuda: "13.0.2", architecture: "9.0+PTX" },
     Release { tch: "0.26.0", torch: "2.13.0", cuda: "13.0.3", architecture: "9.0+PTX" },
     Release { tch: "0.27.0", torch: "2.15.0", cuda: "13.2.2", architecture: "10.0" },
+    Release { tch: "0.28.0", torch: "2.16.0", cuda: "13.2.2", architecture: "9.0+PTX" },
 ];
 pub static OLDEST: &Release = &RELEASES[0];
 /// The one in Cargo.lock.

@@ -22,10 +22,8 @@
 #include <ATen/ops/nonzero_static_ops.h>
 #include <ATen/ops/sum_cuda_dispatch.h>
 #include <ATen/ops/sum_ops.h>
-#if __has_include(<ATen/ops/nonzero_static_cuda_dispatch.h>)
-#include <ATen/ops/nonzero_static_cuda_dispatch.h>
-#endif
 
+#include "cpp/compat.h"
 #include "cpp/ops/compact/counts.h"
 #include "cpp/ops/compact/mask_index.h"
 #include "cpp/ops/compact/masked_scatter.h"

@@ -55,8 +55,9 @@ void Hazards::after(const ObservedOp& op) {
   // It runs no kernel, and newer libtorchs call it on another stream to set up random numbers.
   const bool only_allocates = op.name() == "aten::empty";
   op.for_each_output([&](const Tensor& t) {
-    if (t.is_cuda() && !only_allocates && !runtime::is_capturing(t.device()))
+    if (t.is_cuda() && !only_allocates && !runtime::is_capturing(t.device())) {
       uncaptured_op_ = op.name();
+    }
     if (!may_be_in_optimizer(op)) return;
     if (op.name() == "aten::zeros_like") suspect(t, Role::kZeros);
     // SGD starts its momentum so. tch's own `clone` is the overload that takes an output.

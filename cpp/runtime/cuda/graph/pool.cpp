@@ -24,12 +24,13 @@ Pool::Pool(c10::DeviceIndex device)
 
 Pool::~Pool() {
   has_dead_pools = true;
-  // The stream's next pool may inherit its cuBLAS workspace, which a replay may still be using.
-  if (!compat::kWorkspacesCanBeFreed) try {
-      begin_use(stream());
-    } catch (const std::exception&) {
-      // After a device fault nothing runs.
-    }
+  if (compat::kWorkspacesCanBeFreed) return;
+  try {
+    // The stream's next pool may inherit its cuBLAS workspace, which a replay may still be using.
+    begin_use(stream());
+  } catch (const std::exception&) {
+    // After a device fault nothing runs.
+  }
 }
 
 void Pool::reclaim(bool in_any_case) {
@@ -45,13 +46,13 @@ void Pool::reclaim(bool in_any_case) {
 
 std::function<bool(const void*)> Pool::contents() const {
   if (arena_) return [this](const void* address) { return arena_->holds(address); };
-  return
-      [segments = compat::segments_with(backend_allocator(), id_), id = id_](const void* address) {
-        return std::any_of(segments.begin(), segments.end(), [&](const auto& segment) {
-          return segment.owner_private_pool_id == id &&
-                 reinterpret_cast<uintptr_t>(address) - segment.address < segment.total_size;
-        });
-      };
+  auto segments = compat::segments_with(backend_allocator(), id_);
+  return [segments = std::move(segments), id = id_](const void* address) {
+    return std::any_of(segments.begin(), segments.end(), [&](const auto& segment) {
+      return segment.owner_private_pool_id == id &&
+             reinterpret_cast<uintptr_t>(address) - segment.address < segment.total_size;
+    });
+  };
 }
 
 void Pool::begin_use(c10::cuda::CUDAStream stream) {

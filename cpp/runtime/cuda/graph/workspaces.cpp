@@ -12,7 +12,7 @@
 // lack.
 namespace at::cuda {
 
-#if TCHK_LIBTORCH <= 211
+#if !TCHK_ATEN_FREES_WORKSPACES
 struct WorkspaceMapWithMutex {
   // By handle and stream.
   std::map<std::tuple<void*, void*>, c10::DataPtr> map;
