@@ -12,7 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// The exception is a fault on the device that other code caused, such as a device-side assert.
 /// CUDA does not recover from one, and every later call returns [`Error::Torch`]. libtorch may
-/// then abort the process when it frees a tensor that was used on more than one stream.
+/// then abort the process when it frees a tensor that was used on more than one stream, or in a
+/// graph.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

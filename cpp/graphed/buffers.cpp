@@ -44,11 +44,7 @@ Tensor borrowed(const Tensor& t) {
       .make_tensor();
 }
 
-Tensor hand_over(const Tensor& result, bool had_history) {
-  if (!result.defined()) return result;
-  // A capture around this call would take a `clone` for the start of an optimizer's state.
-  const Tensor copy = (result.requires_grad() ? result.detach() : result)
-                          .to(result.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+Tensor hand_over(const Tensor& copy, bool had_history) {
   if (!had_history) return copy;
   const c10::AutoGradMode records(true);
   torch::autograd::DelayedError barrier(

@@ -12,8 +12,8 @@ Tensor stand_in_for(const Tensor& input);
 // is sound because each call fills and empties its buffers while no other graph runs.
 Tensor borrowed(const Tensor& t);
 
-// A copy that belongs to the caller. If the original `had_history`, a backward pass that reaches
+// Gives the caller a copy of a result. If the original `had_history`, a backward pass that reaches
 // the copy fails, where a plain copy would silently pass no gradient on.
-Tensor hand_over(const Tensor& result, bool had_history);
+Tensor hand_over(const Tensor& copy, bool had_history);
 
 }  // namespace tchk::graphed

@@ -109,16 +109,33 @@ void Gradients::copy_in() const {
   copies.run();
 }
 
-void Gradients::copy_out() const {
+std::vector<Tensor> Gradients::allocate() const {
+  std::vector<Tensor> allocated(fields_.size());
+  // The gradients that get replaced give their memory to their successors. They go last, so that
+  // none is lost if the others do not fit.
+  for (const bool was_filled : {false, true}) {
+    for (size_t i = 0; i < fields_.size(); ++i) {
+      const Field& field = fields_[i];
+      if (field.was_filled != was_filled || !field.made.defined()) continue;
+      const Tensor parameter = locked(field.parameter);
+      if (!parameter.defined()) continue;
+      parameter.mutable_grad().reset();
+      allocated[i] = at::empty_like(field.made);
+    }
+  }
+  return allocated;
+}
+
+void Gradients::copy_out(const std::vector<Tensor>& allocated) const {
   Copies copies;
-  for (const Field& field : fields_) {
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    const Field& field = fields_[i];
     const Tensor parameter = locked(field.parameter);
     if (!parameter.defined()) continue;
     Tensor& gradient = parameter.mutable_grad();
     if (field.is_replaced) {
-      // First, so that the new one can have its memory.
-      gradient.reset();
-      if (field.made.defined()) copies.add(gradient = at::empty_like(field.made), field.made);
+      gradient = allocated[i];
+      if (gradient.defined()) copies.add(gradient, field.made);
     } else if (field.found && !gradient.is_same(*field.found)) {
       copies.add(gradient, *field.found);
     }

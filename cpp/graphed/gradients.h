@@ -28,9 +28,12 @@ class Gradients {
 
   // Whether a replay can do to the fields what a run would.
   bool fit_graph() const;
-  // These two come before and after each replay.
+  // These two come before each replay, in this order. The second gives a tensor for each field that
+  // the replay fills, and an undefined one for the others.
   void copy_in() const;
-  void copy_out() const;
+  std::vector<Tensor> allocate() const;
+  // Comes after it.
+  void copy_out(const std::vector<Tensor>& allocated) const;
 
  private:
   struct Field {

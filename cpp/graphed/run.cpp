@@ -13,15 +13,24 @@ std::vector<Tensor> handles_of(TensorPtrs tensors) {
   return handles;
 }
 
+Tensor copy_of(const Tensor& result) {
+  if (!result.defined()) return result;
+  // A capture around this call would take a `clone` for the start of an optimizer's state.
+  return (result.requires_grad() ? result.detach() : result)
+      .to(result.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+}
+
 class EagerRun : public Run {
  public:
-  explicit EagerRun(TensorPtrs inputs) : inputs_(handles_of(inputs)) {}
+  explicit EagerRun(TensorPtrs inputs) : inputs_(handles_of(inputs)) {
+    for (const Tensor& input : inputs_) keep_for_current_stream(input);
+  }
 
   std::vector<Tensor> arguments() const override { return inputs_; }
 
   void receive(TensorPtrs results) override {
     for (const Tensor* result : results) {
-      results_.push_back(hand_over(*result, result->requires_grad()));
+      results_.push_back(hand_over(copy_of(*result), result->requires_grad()));
     }
   }
 

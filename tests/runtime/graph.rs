@@ -116,7 +116,8 @@ fn replays_small_ops_in_every_layout() {
 }
 
 fn refuses_once_a_buffer_has_moved() {
-    let moves: [fn(&mut Tensor, &mut Tensor); 4] = [
+    let moves: [fn(&mut Tensor, &mut Tensor); 5] = [
+        |input, _| drop(input.resize_([1])),
         |input, _| drop(input.resize_([1 << 20])),
         |input, _| drop(input.detach().view([-1]).resize_([1 << 20])),
         |input, _| input.set_data(&input.copy()),

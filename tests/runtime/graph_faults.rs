@@ -22,6 +22,7 @@ on_gpu!(
     names_a_stock_op_that_waits,
     explains_a_warm_up_on_another_thread,
     explains_a_cold_fft,
+    recovers_from_waits_for_the_whole_device,
     #[cfg(libtorch_from = "2.10")]
     explains_a_fork_that_is_never_joined,
 );
@@ -266,4 +267,33 @@ fn explains_a_fork_that_is_never_joined() {
     });
     assert_not_capturable(captured, &["stream", "Stream::wait"]);
     assert_eq!(side.scope(|| values::<i32>(&(&t + 1_i64))), [2, 3]);
+}
+
+/// Such a wait fails a capture at whichever point it meets it, even while that begins.
+fn recovers_from_waits_for_the_whole_device() {
+    let child = || {
+        let capture = || Graph::capture(GPU, || tk::full([2], 3, (Kind::Int, GPU)));
+        drop(capture().unwrap());
+        std::panic::set_hook(Box::new(|_| ()));
+        let (stop, stopped) = mpsc::channel::<()>();
+        let waiter = thread::spawn(move || {
+            while stopped.try_recv().is_err() {
+                let _ = catch_unwind(synchronize);
+            }
+        });
+        let failures = (0..300).filter(|_| Graph::capture(GPU, || Ok(())).is_err()).count();
+        stop.send(()).unwrap();
+        waiter.join().unwrap();
+        drop(std::panic::take_hook());
+        assert!(failures > 0);
+
+        let (mut graph, t) = capture().unwrap();
+        graph.replay().unwrap();
+        assert_eq!(values::<i32>(&t), [3, 3]);
+        // libtorch frees nothing while it thinks that a capture is under way.
+        drop(Tensor::empty([1 << 28], (Kind::Uint8, GPU)));
+        tk::memory::empty_cache();
+        assert!(tk::memory::reserved(GPU).unwrap() < 1 << 28);
+    };
+    in_new_process(child, assert_clean_exit);
 }

@@ -11,6 +11,8 @@ on_gpu!(
     draws_anew_on_each_stream_when_stalled,
     replays_draws_while_another_thread_captures,
     lets_other_threads_draw,
+    keeps_what_another_thread_drops_when_stalled,
+    holds_no_memory_of_another_threads_own_stream,
     #[cfg(libtorch_from = "2.10")]
     multiplies_side_by_side_after_one_fork,
     #[cfg(libtorch_from = "2.10")]
@@ -214,4 +216,35 @@ fn gives_all_its_memory_back_when_stalled() {
     drop(graphs);
     let after = held();
     assert!(after <= before, "{after} bytes are held, and {before} were");
+}
+
+/// Runs `work` on another thread while this one captures.
+fn beside_a_capture<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    let captured =
+        Graph::capture(GPU, || Ok(thread::scope(|scope| scope.spawn(work).join().unwrap())));
+    captured.unwrap().1
+}
+
+/// libtorch takes any stream that it is told of during a capture for a part of that capture.
+fn keeps_what_another_thread_drops_when_stalled() {
+    let full = |value| Tensor::full([1 << 20], value, (Kind::Int, GPU));
+    let (side, t) = (Stream::new(GPU).unwrap(), full(1));
+    drop((tk::to_host(&t).unwrap().wait().unwrap(), full(0)));
+    let (stall, download) = beside_a_capture(move || {
+        let queued = side.scope(|| (Stall::times(3), tk::to_host(&t).unwrap()));
+        drop(t);
+        queued
+    });
+    let _reuse = [2, 3].map(full);
+    assert!(stall.is_running());
+    assert_eq!(download.wait().unwrap().max().int64_value(&[]), 1);
+}
+
+fn holds_no_memory_of_another_threads_own_stream() {
+    let growth = |clear: fn(&mut Tensor)| {
+        let clear_new = move || clear(&mut Tensor::empty([1 << 20], (Kind::Int, GPU)));
+        clear_new();
+        extra_gpu_bytes(|| beside_a_capture(|| (0..20).for_each(|_| clear_new()))).1
+    };
+    assert!(growth(|t| tk::zero_(t).unwrap()) <= growth(|t| drop(t.zero_())) + (4 << 20));
 }

@@ -15,6 +15,7 @@ on_each_device!(
     keeps_a_graph_for_each_shape_dtype_and_mode,
     draws_what_eager_code_draws,
     sees_a_tensor_that_was_replaced,
+    sees_a_tensor_that_changed_within_its_memory,
     sees_a_result_replaced_after_any_call,
     sees_new_cpu_state_once_cleared,
     passes_errors_and_panics_on,
@@ -276,5 +277,24 @@ fn simply_calls_a_function_on_the_cpu() {
     });
     for call in 1..=CALLS {
         assert_eq!(values::<i64>(&graphed.call(&[&on(CPU, &[1_i64])]).unwrap()[0]), [call]);
+    }
+}
+
+fn sees_a_tensor_that_changed_within_its_memory(device: Device) {
+    let data = Tensor::arange(8, (Kind::Int64, device));
+    let window = RefCell::new(data.narrow(0, 0, 4).view([2, 2]).detach());
+    let mut graphed = Graphed::new(|_| Ok(vec![window.borrow().flatten(0, -1) * 1_i64]));
+    let changes: [(&dyn Fn(), &[i64]); 4] = [
+        (&|| (), &[0, 1, 2, 3]),
+        (&|| window.borrow_mut().set_data(&data.narrow(0, 4, 4).view([2, 2])), &[4, 5, 6, 7]),
+        (&|| window.borrow_mut().set_data(&data.narrow(0, 4, 4).view([2, 2]).tr()), &[4, 6, 5, 7]),
+        (&|| drop(window.borrow_mut().resize_([1, 2])), &[4, 5]),
+    ];
+    for (change, expected) in changes {
+        change();
+        for _ in 0..CALLS {
+            assert_eq!(values::<i64>(&graphed.call(&[]).unwrap()[0]), expected);
+        }
+        assert_graphs(&graphed, device, 1);
     }
 }

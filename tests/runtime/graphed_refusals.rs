@@ -19,6 +19,7 @@ on_gpu!(
     refuses_to_clear_the_gradients_of_another_task,
     refuses_tensors_that_come_and_go,
     refuses_work_that_a_replay_would_miss,
+    refuses_a_fork_from_a_stream_outside_the_capture,
     refuses_inputs_that_a_replay_cannot_serve,
 );
 
@@ -232,4 +233,23 @@ fn refuses_inputs_that_a_replay_cannot_serve() {
             t.copy()
         },
     );
+}
+
+/// In an eager run the two are one stream, so only the capture shows the fault.
+fn refuses_a_fork_from_a_stream_outside_the_capture() {
+    let (main, side) = (Stream::current(GPU).unwrap(), Stream::new(GPU).unwrap());
+    let mut graphed = Graphed::new(|inputs| {
+        side.wait(&main.record()?)?;
+        let doubled = side.scope(|| &inputs[0] * 2_i64);
+        main.wait(&side.record()?)?;
+        main.keep_alive(&doubled)?;
+        Ok(vec![doubled + 1_i64])
+    });
+    for call in 0..CALLS {
+        match graphed.call(&[&on(GPU, &[call])]) {
+            Result::Ok(results) => assert_eq!(values::<i64>(&results[0]), [2 * call + 1]),
+            refused => assert_not_capturable(refused, &["Stream::current"]),
+        }
+    }
+    assert_eq!(graphed.graph_count(), 0);
 }

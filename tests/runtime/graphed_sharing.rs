@@ -11,6 +11,7 @@ use crate::graphed::{CALLS, floats};
 on_gpu!(
     shares_memory_among_its_graphs,
     neither_waits_nor_races_when_stalled,
+    keeps_an_input_of_another_stream_when_stalled,
     serves_from_many_threads,
 );
 
@@ -80,4 +81,19 @@ fn serves_from_many_threads() {
             });
         }
     });
+}
+
+fn keeps_an_input_of_another_stream_when_stalled() {
+    let full = |value| Tensor::full([4096], value, (Kind::Int, GPU));
+    let mut graphed = Graphed::new(|inputs| Ok(vec![inputs[0].sum(None)]));
+    let side = Stream::new(GPU).unwrap();
+    for call in 0..CALLS {
+        let batch = full(1);
+        synchronize();
+        let sum = side.scope(|| (Stall::start(), graphed.call(&[&batch]).unwrap()).1);
+        drop(batch);
+        let _next_batch = full(2);
+        synchronize();
+        assert_eq!(sum[0].int64_value(&[]), 4096, "call {call}");
+    }
 }

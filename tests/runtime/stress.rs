@@ -1,4 +1,4 @@
-//! Eight threads on their own streams, mixing every op with drops, cancellations and captures.
+//! Eight threads on their own streams, mixing ops, training, transfers, drops and captures.
 //!
 //! `TCH_KERNELS_STRESS_SECONDS` sets for how long.
 
@@ -7,12 +7,14 @@ use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use futures_executor::block_on;
+use tch::nn;
 
 use crate::common::*;
 
 on_gpu!(
     keeps_results_right_and_leaks_nothing_on_many_threads,
-    recovers_from_a_full_gpu_of_huge_tensors
+    recovers_from_a_full_gpu_of_huge_tensors,
+    replays_nothing_if_huge_results_do_not_fit,
 );
 
 /// Data that differs with `round`. libtorch's GPU generator is off limits during any capture.
@@ -25,11 +27,29 @@ fn operands(round: i64) -> (Tensor, Tensor) {
     (t, mask)
 }
 
+/// Fits a weight to `target` for a few steps, each of which `call` runs.
+fn train(
+    target: &Tensor,
+    call: fn(&mut Graphed<'static>, &[&Tensor]) -> tk::Result<Vec<Tensor>>,
+) -> tk::Result<Tensor> {
+    let variables = nn::VarStore::new(GPU);
+    let weight = variables.root().zeros("weight", &target.size());
+    let (optimizer, trained) =
+        (tk::Optimizer::new(nn::AdamW::default(), &variables, 0.1)?, weight.detach());
+    let mut step = Graphed::new(move |batch| {
+        let loss = (&weight - &batch[0]).square().sum(None);
+        optimizer.backward_step_clip_norm(&loss, 1.0).map(|()| vec![])
+    });
+    (0..8_i64).try_for_each(|at| call(&mut step, &[&(target + at)]).map(drop))?;
+    assert!(trained.min().double_value(&[]) > 0.0);
+    Ok(trained)
+}
+
 fn exercise(round: i64) -> tk::Result<()> {
     let (t, mask) = operands(round);
     let (length, kept) = (t.size()[0], &t * &mask);
     let same = |ours: &Tensor, expected: &Tensor| assert_same_bits(ours, expected, round);
-    match round % 9 {
+    match round % 14 {
         0 => {
             same(&tk::where_self(&t, &mask, &tk::zeros([1], (Kind::Int64, GPU))?)?, &kept);
             same(&tk::masked_fill(&t, &mask.logical_not(), 0)?, &kept);
@@ -76,6 +96,32 @@ fn exercise(round: i64) -> tk::Result<()> {
             graph.replay()?;
             same(&picked.trim()?, &t.masked_select(&mask));
             graph.replay()?;
+        }
+        8 => {
+            let weight = t.to_kind(Kind::Float).set_requires_grad(true);
+            let pairs = Tensor::stack(&[&weight, &weight.flip([0])], 1).tr().contiguous();
+            (pairs.index_select(0, &on(GPU, &[0_i64])) * &kept).sum(None).backward();
+            same(&weight.grad(), &kept.to_kind(Kind::Float));
+        }
+        9 => same(&train(&t, Graphed::call)?, &train(&t, Graphed::call_eagerly)?),
+        10 => {
+            let mut shift = Graphed::new(|x| Ok::<_, Error>(vec![x[0].roll([1], [0]) + &kept]));
+            for call in 0..6_i64 {
+                let x = &t + call;
+                same(&shift.call(&[&x])?[0], &(x.roll([1], [0]) + &kept));
+            }
+        }
+        11 => {
+            let mut waits = Graphed::new(|x| Ok::<_, Error>(vec![x[0].nonzero()]));
+            assert!((0..6).any(|_| waits.call(&[&t]).is_err()));
+        }
+        12 => {
+            let (side, dropped) = (Stream::new(GPU)?, &t + 0_i64);
+            side.wait(&Stream::current(GPU)?.record()?)?;
+            let download = side.scope(|| tk::to_host(&dropped))?;
+            drop(dropped);
+            let _reuse = t.zeros_like();
+            same(&download.wait()?, &t);
         }
         _ => assert!(Graph::capture(GPU, || tk::nonzero(&(&t + 1_i64))).is_err()),
     }
@@ -124,6 +170,25 @@ fn keeps_results_right_and_leaks_nothing_on_many_threads() {
     assert!(resident_after - resident_before < 128 << 20, "{resident_before} to {resident_after}");
 }
 
+fn fill_the_gpu() -> Vec<Tensor> {
+    let all_of =
+        |bytes| std::iter::from_fn(move || Tensor::f_empty([bytes], (Kind::Uint8, GPU)).ok());
+    [1 << 33, 1 << 28, 1 << 24].into_iter().flat_map(all_of).collect()
+}
+
+fn replays_nothing_if_huge_results_do_not_fit() {
+    let runs = on(GPU, &[0_i64]);
+    let mut graphed = Graphed::new(|_| {
+        Ok::<_, Error>(vec![runs.shallow_clone().g_add_scalar_(1).repeat([1 << 25])])
+    });
+    (0..6).for_each(|_| drop(graphed.call(&[]).unwrap()));
+    let ballast = fill_the_gpu();
+    assert!(matches!(graphed.call(&[]), Err(Error::OutOfMemory { .. })));
+    drop(ballast);
+    tk::memory::empty_cache();
+    assert_eq!(graphed.call(&[]).unwrap()[0].int64_value(&[-1]), 7);
+}
+
 fn recovers_from_a_full_gpu_of_huge_tensors() {
     let (mut t, mask) =
         (Tensor::zeros([1 << 28], (Kind::Uint8, GPU)), Tensor::ones([1 << 28], (Kind::Bool, GPU)));
@@ -133,10 +198,7 @@ fn recovers_from_a_full_gpu_of_huge_tensors() {
     );
     // Loading a kernel takes GPU memory too.
     tk::masked_copy_(&mut host, &mask, &t).unwrap();
-    let mut ballast = Vec::new();
-    for bytes in [1 << 33, 1 << 28, 1 << 24] {
-        ballast.extend(std::iter::from_fn(|| Tensor::f_empty([bytes], (Kind::Uint8, GPU)).ok()));
-    }
+    let ballast = fill_the_gpu();
     let ones = mask.view_dtype(Kind::Uint8);
     let errors = [
         tk::nonzero(&mask).err(),

@@ -19,8 +19,6 @@ c10::DeviceIndex require_gpu(c10::Device device);
 compat::GpuAllocator& backend_allocator();
 
 bool is_capturing(c10::cuda::CUDAStream stream);
-// Keeps libtorch from reusing GPU memory, once it is freed, before `stream` is done with it.
-void keep_for_stream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream);
 EventPtr record_event(c10::cuda::CUDAStream stream, bool timed);
 void wait_for_event(c10::cuda::CUDAStream stream, const Event& event);
 

@@ -6,10 +6,9 @@
 
 #include "cpp/runtime/cuda/contexts.h"
 #include "cpp/runtime/cuda/gpu.h"
-#include "cpp/runtime/cuda/graph/arena.h"
+#include "cpp/runtime/cuda/stream_uses.h"
 #include "cpp/runtime/observer.h"
 #include "cpp/runtime/obstacle.h"
-#include "cpp/runtime/warnings.h"
 
 namespace tchk {
 namespace {
@@ -42,18 +41,6 @@ compat::GpuAllocator& gpu::backend_allocator() {
   return *backend;
 }
 
-void gpu::keep_for_stream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream) {
-  if (!memory) return;
-  // The cudaMallocAsync backend warns if the memory was allocated on `stream`, which we cannot
-  // know.
-  const SilencedWarnings silenced;
-  // It asserts on memory that is not its own.
-  if (memory.get_deleter() == backend_allocator().raw_deleter()) {
-    return backend_allocator().recordStream(memory, stream);
-  }
-  Arena::keep_for_stream(memory, stream);
-}
-
 namespace runtime {
 
 bool is_available() { return c10::cuda::device_count() > 0; }
@@ -84,7 +71,7 @@ void keep_for_stream(const Tensor& t, c10::Device device) {
   const c10::DataPtr& memory = t.storage().data_ptr();
   if (!memory) return;
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device.index());
-  if (t.is_cuda()) return gpu::keep_for_stream(memory, stream);
+  if (t.is_cuda()) return gpu::keep_for_stream(t.storage(), stream);
   compat::keep_pinned_for(memory, stream);
 }
 

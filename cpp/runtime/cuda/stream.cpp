@@ -2,6 +2,7 @@
 
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/leases.h"
+#include "cpp/runtime/cuda/stream_uses.h"
 #include "cpp/runtime/observer.h"
 
 namespace tchk {
@@ -27,7 +28,15 @@ class CudaStream final : public Stream {
 
   void wait(const Event& event) const override {
     gpu::wait_for_event(stream_, event);
-    if (Observer* observer = ThreadObserver::current()) observer->note_wait(handle());
+    Observer* observer = ThreadObserver::current();
+    if (observer == nullptr) return;
+    // Its work would run once, now, on buffers that hold nothing yet.
+    if (gpu::CaptureTurn::held_by_this_thread() && !gpu::is_capturing(stream_)) {
+      fail(Fault::kNotCapturable,
+           "cannot be captured in a graph, because the event's stream is no ",
+           "part of the capture; call Stream::current inside the function, and not before it");
+    }
+    observer->note_wait(handle());
   }
 
   bool is_done() const override {
@@ -46,9 +55,7 @@ class CudaStream final : public Stream {
     runtime::check(runtime::synchronize(stream_));
   }
 
-  void keep_alive(const Tensor& t) const override {
-    gpu::keep_for_stream(t.storage().data_ptr(), stream_);
-  }
+  void keep_alive(const Tensor& t) const override { gpu::keep_for_stream(t.storage(), stream_); }
 
  private:
   c10::cuda::CUDAStream stream_;

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/cuda/stream_uses.h"
 #include "cpp/runtime/warnings.h"
 
 namespace tchk::gpu {
@@ -82,7 +83,7 @@ class Detour final : public Base {
   void raw_delete(void* address) override { free_anywhere(address); }
   c10::DeleterFnPtr raw_deleter() const override { return free_anywhere; }
   void recordStream(const c10::DataPtr& memory, CUDAStream stream) override {
-    keep_for_stream(memory, stream);
+    record_use(memory, stream);
   }
 
   // The backend then puts off freeing its older memory, which a capture forbids.

@@ -1,6 +1,7 @@
 #include "cpp/runtime/cuda/graph/footprint.h"
 
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/cuda/stream_uses.h"
 
 namespace tchk::gpu {
 namespace {
@@ -22,6 +23,14 @@ const void* address_of_gradient(const WeakTensor& parameter) {
 }
 
 }  // namespace
+
+Footprint::View::View(const c10::TensorImpl& t)
+    : sizes(t.sizes()), strides(t.strides()), offset(t.storage_offset()), dtype(t.dtype()) {}
+
+bool Footprint::View::is_of(const c10::TensorImpl& t) const {
+  return t.sizes().equals(sizes) && t.strides().equals(strides) && t.storage_offset() == offset &&
+         t.dtype() == dtype;
+}
 
 void Footprint::note_inputs(const ObservedOp& op) {
   if (op.only_detaches()) return;
@@ -107,6 +116,8 @@ void Footprint::settle(const std::function<bool(const void*)>& is_in_pool) {
     const auto tensor = handle.tensor.lock();
     if (!tensor) continue;
     handle.address = tensor->storage().data();
+    // The shape of an output means nothing to a replay, and a nested tensor has none.
+    if (!is_in_pool(handle.address) && !tensor->is_nested()) handle.view.emplace(*tensor);
     handle.requires_grad = tensor->requires_grad();
   }
   for (Scalar& scalar : scalars_) scalar.bytes = scalar.present_bytes(*scalar.storage.lock());
@@ -126,7 +137,8 @@ std::optional<std::string> Footprint::find_change() const {
   for (const Handle& handle : handles_) {
     const auto tensor = handle.tensor.lock();
     if (!tensor) continue;
-    if (tensor->storage().data() != handle.address) {
+    if (tensor->storage().data() != handle.address ||
+        (handle.view && !handle.view->is_of(*tensor))) {
       return moved("the tensor that now has shape ", tensor->sizes());
     }
     if (watches_freezing_ && tensor->requires_grad() != handle.requires_grad) {
@@ -173,7 +185,7 @@ void Footprint::keep_for(c10::cuda::CUDAStream stream) {
   if (!replay_streams_.insert(stream).second) return;
   for (const Buffer& buffer : buffers_) {
     const auto storage = buffer.storage.lock();
-    if (storage && buffer.is_on_gpu) keep_for_stream(storage->data_ptr(), stream);
+    if (storage && buffer.is_on_gpu) keep_for_stream(c10::Storage(storage), stream);
   }
 }
 

@@ -32,11 +32,21 @@ class Footprint {
     bool is_on_gpu;
     bool is_output = false;
   };
+  // The elements of its storage that a tensor stands for.
+  struct View {
+    explicit View(const c10::TensorImpl& t);
+    bool is_of(const c10::TensorImpl& t) const;
+
+    at::DimVector sizes, strides;
+    int64_t offset;
+    caffe2::TypeMeta dtype;
+  };
   // A tensor that the user may still have, and may resize or point elsewhere.
   struct Handle {
     WeakTensor tensor;
     const void* address = nullptr;
     bool requires_grad = false;
+    std::optional<View> view = std::nullopt;
   };
   // An element in host memory whose value a kernel was given.
   struct Scalar {

@@ -5,6 +5,7 @@
 #include "cpp/runtime/cuda/graph/capture_observer.h"
 #include "cpp/runtime/cuda/graph/pool.h"
 #include "cpp/runtime/cuda/graph/random_state.h"
+#include "cpp/runtime/cuda/stream_uses.h"
 #include "cpp/runtime/modes.h"
 #include "cpp/runtime/warnings.h"
 
@@ -42,10 +43,13 @@ class Capture {
         draws_(recording.random_state),
         stream_guard_(pool_.stream()) {
     Pool::reclaim(/*in_any_case=*/is_rehearsed);
-    if (pool_.arena()) serving_.emplace(*pool_.arena());
+    if (pool_.arena()) {
+      serving_.emplace(*pool_.arena());
+    } else {
+      deferred_uses_.emplace();
+    }
     pool_.begin_use(pool_.stream());
-    recording_.random_state.begin_capture(
-        [&] { recording_.graph.capture_begin(pool_.id(), cudaStreamCaptureModeThreadLocal); });
+    recording_.random_state.begin_capture([&] { begin(); });
     observer_.emplace(pool_.stream(), recording_.footprint, is_rehearsed ? nullptr : &hazards_);
   }
 
@@ -74,6 +78,19 @@ class Capture {
   }
 
  private:
+  // Another thread that waits for the whole device can fail this halfway.
+  void begin() {
+    try {
+      recording_.graph.capture_begin(pool_.id(), cudaStreamCaptureModeThreadLocal);
+    } catch (const std::exception&) {
+      cudaGraph_t unfinished = nullptr;
+      cudaStreamEndCapture(pool_.stream(), &unfinished);
+      if (unfinished != nullptr) cudaGraphDestroy(unfinished);
+      release_pools(/*was_rejected=*/false);
+      throw;
+    }
+  }
+
   // Leaves libtorch ready for eager work, even if it throws.
   void stop() {
     const std::optional<std::string> fault = observer_->fault();
@@ -127,7 +144,7 @@ class Capture {
     pool_.begin_use(caller_);
     for (const c10::Storage& output : recording_.footprint.outputs()) {
       C10_CUDA_CHECK(cudaMemsetAsync(output.mutable_data(), 0, output.nbytes(), caller_));
-      keep_for_stream(output.data_ptr(), caller_);
+      keep_for_stream(output, caller_);
     }
     pool_.end_use(caller_);
   }
@@ -139,6 +156,7 @@ class Capture {
   RandomState::Capture draws_;
   c10::cuda::CUDAStreamGuard stream_guard_;
   std::optional<Arena::Serving> serving_;
+  std::optional<DeferredUses> deferred_uses_;
   Hazards hazards_;
   std::optional<CaptureObserver> observer_;
 };
