@@ -1,6 +1,5 @@
 #include "cpp/core/checks.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <c10/core/InferenceMode.h>
 
@@ -22,14 +21,9 @@ void require_strided(const Tensor& t, const char* name) {
     invalid("`", name, "` must be a dense tensor, but its layout is ", t.layout(),
             " (not strided)");
   }
-  // A resize that fails leaves the new shape over the old storage.
-  if (t.numel() > 0 && t.has_storage() && !t._is_zerotensor()) {
-    const size_t needed = at::detail::computeStorageNbytes(t.sizes(), t.strides(), t.element_size(),
-                                                           t.storage_offset());
-    if (needed > t.storage().nbytes()) {
-      invalid("`", name, "` must lie within its storage of ", t.storage().nbytes(),
-              " bytes, but needs ", needed);
-    }
+  if (t.has_storage() && !t._is_zerotensor() && storage_needed_by(t) > t.storage().nbytes()) {
+    invalid("`", name, "` must lie within its storage of ", t.storage().nbytes(),
+            " bytes, but needs ", storage_needed_by(t));
   }
 }
 

@@ -3,8 +3,6 @@
 
 #include <ATen/core/DimVector.h>
 
-#include <optional>
-
 #include "cpp/runtime/error.h"
 #include "cpp/runtime/tensor.h"
 

@@ -1,5 +1,6 @@
 #include "cpp/core/dispatcher.h"
 
+#include <ATen/EmptyTensor.h>
 #include <c10/core/GradMode.h>
 
 #include "cpp/compat.h"
@@ -21,12 +22,24 @@ Outcome<> can_stand_in_for_aten(TensorPtrs operands) {
   TCHK_TRY(store_their_values(operands));
   for (const Tensor* t : operands) {
     if (!compat::kHugeTensorsAreKnown && t->numel() >= INT32_MAX) return Decline::kShape;
-    if (!compat::kRareDtypesAreKnown &&
-        (is_float8(t->scalar_type()) || t->scalar_type() == at::kComplexHalf)) {
-      return Decline::kDtype;
-    }
+    if (!compat::kRareDtypesAreKnown && is_rare(t->scalar_type())) return Decline::kDtype;
   }
   return kOk;
+}
+
+Outcome<> can_override(TensorPtrs operands) {
+  constexpr int64_t kMostAtenDims = 25;
+  TCHK_TRY(can_stand_in_for_aten(operands));
+  for (const Tensor* t : operands) {
+    if (t->dim() > kMostAtenDims || storage_needed_by(*t) > t->storage().nbytes())
+      return Decline::kShape;
+  }
+  return kOk;
+}
+
+size_t storage_needed_by(const Tensor& t) {
+  return at::detail::computeStorageNbytes(t.sizes(), t.strides(), t.element_size(),
+                                          t.storage_offset());
 }
 
 Outcome<> can_skip_dispatcher(TensorPtrs operands) {

@@ -16,8 +16,22 @@ bool is_float8(at::ScalarType dtype);
 inline bool is_ordinary(at::ScalarType dtype) {
   return is_bool_or_numeric(dtype) && !is_float8(dtype);
 }
+// Float8 and complex32, which more of aten's ops lack.
+inline bool is_rare(at::ScalarType dtype) { return is_float8(dtype) || dtype == at::kComplexHalf; }
+// The dtypes that our kernels compute in.
+inline bool is_computed(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16;
+}
+
+inline bool holds_indices(const Tensor& t) {
+  return t.scalar_type() == at::kLong || t.scalar_type() == at::kInt;
+}
 
 inline int width_of(const Tensor& t) { return static_cast<int>(t.element_size()); }
+// Only a tensor made over foreign memory can fail this.
+inline bool is_aligned(const Tensor& t) {
+  return kernels::address_of(t.const_data_ptr()) % t.element_size() == 0;
+}
 
 kernels::Pattern repeated_element(const void* element, int width);
 

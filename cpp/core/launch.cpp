@@ -12,11 +12,6 @@
 namespace tchk {
 namespace {
 
-// Only a tensor made over foreign memory can fail this.
-bool is_aligned(const Tensor& t) {
-  return reinterpret_cast<uintptr_t>(t.const_data_ptr()) % t.element_size() == 0;
-}
-
 // Allocating through the dispatcher doubles the cost, but it is how a capture or a profiler learns
 // of the tensor.
 bool is_observed() { return at::hasCallbacks(); }

@@ -42,7 +42,7 @@ Tensor pinned_empty(at::IntArrayRef sizes, at::ScalarType dtype);
 // The same, with dimensions in the order of `t`'s.
 Tensor pinned_empty_like(const Tensor& t);
 
-// Host tensors that the GPU may write until `event`.
+// Tensors that the GPU may write until `event`.
 struct Pending {
   EventPtr event;
   std::vector<Tensor> tensors;

@@ -1,8 +1,8 @@
 // The one way to decline a call.
 //
 // A function named try_* runs our kernel, or declines with nothing changed and so leaves the call,
-// errors included, to aten. It takes the arguments of the aten op that it stands in for, and
-// returns what that returns. One named covers_* only tells whether a call would be declined.
+// errors included, to aten. One that stands in for an aten op takes its arguments, and
+// returns what it returns. One named covers_* only tells whether a call would be declined.
 #pragma once
 
 #include <optional>

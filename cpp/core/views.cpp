@@ -64,7 +64,7 @@ bool is_apart_at_any_size(const Tensor& out, const Tensor& input) {
   return !out.is_alias_of(input) && !may_overlap(out, input);
 }
 
-void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<const Tensor*> inputs) {
+void lay_out_output(Tensor& out, at::ScalarType dtype, TensorPtrs inputs) {
   at::TensorIteratorConfig config;
   config.check_all_same_dtype(false)
       .check_all_same_device(false)

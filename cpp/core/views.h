@@ -66,7 +66,7 @@ bool is_apart_at_any_size(const Tensor& out, const Tensor& input);
 // Allocates or resizes `out` with the shape and strides that an elementwise aten op gives its
 // output for these inputs, and raises the same errors about their shapes. The first input sets the
 // device, and any other may be null for a scalar.
-void lay_out_output(Tensor& out, at::ScalarType dtype, c10::ArrayRef<const Tensor*> inputs);
+void lay_out_output(Tensor& out, at::ScalarType dtype, TensorPtrs inputs);
 
 // Whether copying `b`, broadcast, to `a` is copying one block of bytes.
 bool are_dense_alike(const Tensor& a, const Tensor& b);

@@ -14,8 +14,9 @@ using OptionalTensors = c10::List<std::optional<Tensor>>;
 // The types of argument that hold no tensor. Any type that is neither one of these nor handled by
 // Operands and Shadow is a compile error, so that no tensor can be missed.
 template <class T>
-constexpr bool kHoldsNoTensor = std::is_arithmetic_v<T> || std::is_enum_v<T> ||
-                                std::is_same_v<T, at::Scalar> || std::is_same_v<T, c10::SymInt>;
+constexpr bool kHoldsNoTensor =
+    std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, at::Scalar> ||
+    std::is_same_v<T, c10::SymInt> || std::is_same_v<T, at::Device>;
 template <class T>
 constexpr bool kHoldsNoTensor<std::optional<T>> = kHoldsNoTensor<T>;
 template <class T>

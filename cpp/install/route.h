@@ -55,7 +55,7 @@ class Route<Result(Args...)> {
 
     const Operands operands(args...);
     const Call call(entry.op, operands.all());
-    if (const Outcome<> plain = can_stand_in_for_aten(operands.all()); !plain) {
+    if (const Outcome<> plain = can_override(operands.all()); !plain) {
       Call::count(plain.reason());
     } else if (switches.verifies && can_verify(operands)) {
       // The trials work on copies, so the program's own call is still to be made.

@@ -13,18 +13,23 @@ struct Packed {
   static constexpr int kWidth = sizeof(T);
   static constexpr int kBytes = kWidth * Count;
   static constexpr int kWords = (kBytes + 3) / 4;
+  // Of one load. A run that is longer than a chunk takes several.
+  static constexpr int kLoadBytes = std::min(kBytes, kChunkBytes);
   // A bit for each element.
   static constexpr uint32_t kAll = (1u << Count) - 1;
 
   uint32_t words[kWords];
 
   static __device__ __forceinline__ bool is_aligned(const T* first) {
-    return address_of(first) % kBytes == 0;
+    return address_of(first) % kLoadBytes == 0;
   }
 
   static __device__ __forceinline__ Packed load_aligned(const T* first) {
     Packed run;
-    unpack(*reinterpret_cast<const Bits<kBytes>*>(first), run.words);
+#pragma unroll
+    for (int i = 0; i < kBytes / kLoadBytes; ++i) {
+      unpack(reinterpret_cast<const Bits<kLoadBytes>*>(first)[i], run.words + i * kLoadBytes / 4);
+    }
     return run;
   }
 
@@ -44,6 +49,27 @@ struct Packed {
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
       run.words[i] = __funnelshift_r(source[i], source[i + 1], 8 * skew);
+    }
+    return run;
+  }
+
+  // The same with whole chunks, which take fewer requests. It touches up to a chunk on either side.
+  static __device__ __forceinline__ Packed load_shifted_chunks(const T* first) {
+    const int skew = address_of(first) % kChunkBytes;
+    const auto* start = reinterpret_cast<const char*>(first) - skew;
+    auto wide =
+        Packed<uint32_t, kWords + 4>::load_aligned(reinterpret_cast<const uint32_t*>(start));
+#pragma unroll
+    for (int words = 2; words > 0; --words) {
+#pragma unroll
+      for (int i = 0; i < kWords + words; ++i) {
+        wide.words[i] = skew & 4 * words ? wide.words[i + words] : wide.words[i];
+      }
+    }
+    Packed run;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      run.words[i] = __funnelshift_r(wide.words[i], wide.words[i + 1], kWidth < 4 ? 8 * skew : 0);
     }
     return run;
   }

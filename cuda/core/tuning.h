@@ -148,6 +148,8 @@ constexpr int tally_blocks(bool are_loads_whole) { return are_loads_whole ? 6 : 
 // Up to this many rounds of loads take less time than clearing a result for several blocks to
 // share.
 constexpr int kMostUnsplitRounds = 4;  // H100
+// With fewer columns than a load takes, aten's `any` and `all` are quicker from this many flags on.
+constexpr int64_t kManyFlagsInFewColumns = 1 << 24;  // H200
 // Blocks across columns each end in many stores to the same few lines, so one wave of them is best.
 inline int64_t most_split_blocks(const Gpu& gpu, bool is_across, bool are_loads_whole) {
   return is_across ? gpu.multiprocessors * tally_blocks(are_loads_whole)
@@ -191,6 +193,8 @@ constexpr int kLongestInterleavedRunBytes = kGpuLineBytes - 1;  // H100
 constexpr int longest_interleaved_row_bytes(int parts) {
   return std::min(2 * kGpuLineBytes * parts, 2048);  // H100
 }
+// With fewer one-byte elements, the 16 that a thread places one by one set the time.
+constexpr int64_t kFewestBytesToInterleave = 1 << 20;  // H200
 // Large tiles pay only where there are enough to fill the GPU.
 constexpr int interleaved_tile_bytes(int64_t bytes) {
   return bytes < (16 << 20) ? 4 << 10 : 16 << 10;  // H100
@@ -199,6 +203,8 @@ constexpr int interleaved_tile_bytes(int64_t bytes) {
 // of the result.
 constexpr int64_t kFewestElementsToPadInTwoPasses = 1 << 20;  // H100
 constexpr int kMostPaddingGrowth = 3;                         // H100
+// Bytes in rows shorter than a chunk are remapped one at a time, which loses from this many on.
+constexpr int64_t kMostBytesRemappedSingly = 1 << 22;  // H200
 // A concatenation that takes several launches has to move this much with each to hide them.
 constexpr int64_t kFewestBytesInLaunch = 16 << 20;  // H100
 
@@ -208,6 +214,11 @@ constexpr int kIndexThreads = 256;  // H100
 // Elements that a thread keeps in flight: from global memory, and from fetched rows.
 constexpr int indexed_at_once(int width) { return width <= 4 ? 4 : 2; }  // H100
 constexpr int kFetchedAtOnce = 4;                                        // H100
+// Single elements of a dimension this long each cost a random access to memory, whoever moves them.
+// There we tie at best, and lose up to a fifth on some patterns, if they are this many.
+constexpr int64_t kLongestGatheredDim = (1 << 26) - 1;   // H200
+constexpr int64_t kLongestScatteredDim = (1 << 22) - 1;  // H200
+constexpr int64_t kManySinglePicks = 1 << 20;            // H200
 // So many indices would push a gather's source out of the cache, which costs up to an eighth.
 constexpr int64_t kFewestIndicesToStream = 1 << 24;  // H100
 // From this size on, a copy between operands whose innermost dimensions differ goes in bands of the

@@ -22,23 +22,16 @@ __device__ __forceinline__ Packed<T, Count> narrow(const Floats<Count>& run, Dty
   });
 }
 
-// The intrinsics keep the compiler from fusing or reordering anything.
-template <int Count>
-__device__ __forceinline__ Floats<Count> apply(const Formula& formula, const Floats<Count>& left,
-                                               const Floats<Count>& right) {
-  const auto each = [&](const auto& op) {
-    return Floats<Count>::generate([&](int k) {
-      return F32Codec::encode(op(F32Codec::decode(left[k]), F32Codec::decode(right[k])));
+// Gives `one` where the comparison holds, and else 0.
+template <class T, int Count>
+__device__ __forceinline__ Packed<T, Count> compare(Operator op, const Floats<Count>& left,
+                                                    const Floats<Count>& right, T one) {
+  const auto each = [&](const auto& holds) {
+    return Packed<T, Count>::generate([&](int k) {
+      return holds(F32Codec::decode(left[k]), F32Codec::decode(right[k])) ? one : T{};
     });
   };
-  if (formula.op == Operator::kAdd) {
-    return each([&](float a, float b) { return __fmaf_rn(formula.alpha, b, a); });
-  }
-  switch (formula.op) {
-    case Operator::kMul:
-      return each([](float a, float b) { return __fmul_rn(a, b); });
-    case Operator::kDiv:
-      return each([](float a, float b) { return __fdiv_rn(a, b); });
+  switch (op) {
     case Operator::kEq:
       return each([](float a, float b) { return a == b; });
     case Operator::kNe:
@@ -54,6 +47,24 @@ __device__ __forceinline__ Floats<Count> apply(const Formula& formula, const Flo
   }
 }
 
+// The intrinsics keep the compiler from fusing or reordering anything.
+template <int Count>
+__device__ __forceinline__ Floats<Count> calculate(const Formula& formula,
+                                                   const Floats<Count>& left,
+                                                   const Floats<Count>& right) {
+  const auto each = [&](const auto& op) {
+    return Floats<Count>::generate([&](int k) {
+      return F32Codec::encode(op(F32Codec::decode(left[k]), F32Codec::decode(right[k])));
+    });
+  };
+  if (formula.op == Operator::kAdd) {
+    return each([&](float a, float b) { return __fmaf_rn(formula.alpha, b, a); });
+  }
+  if (formula.op == Operator::kMul) return each([](float a, float b) { return __fmul_rn(a, b); });
+  if (formula.op == Operator::kDiv) return each([](float a, float b) { return __fdiv_rn(a, b); });
+  return compare<uint32_t>(formula.op, left, right, F32Codec::encode(1));
+}
+
 template <class T, class A, class B>
 struct Compute : Signature<T, A, B> {
   template <class Read>
@@ -63,11 +74,19 @@ struct Compute : Signature<T, A, B> {
     constexpr int kCount = decltype(a)::kCount;
     const auto b = formula.b_is_constant ? Packed<B, kCount>{} : read(1, B{});
 
-    Floats<kCount> left = widen(a, formula.a), right = widen(b, formula.b);
-    if (rounds_to_common) left = rounded(left), right = rounded(right);
-    if (formula.b_is_constant) right = right.repeat(F32Codec::encode(formula.constant));
-    const Floats<kCount> results = apply(formula, left, right);
-    return narrow<T>(rounds_to_common ? rounded(results) : results, formula.target);
+    Floats<kCount> left = widen(a, formula.a),
+                   right = left.repeat(F32Codec::encode(formula.constant));
+    if (rounds_to_common) left = rounded(left);
+    if (!formula.b_is_constant) {
+      right = widen(b, formula.b);
+      if (rounds_to_common) right = rounded(right);
+    }
+    if constexpr (sizeof(T) == 1) {
+      return compare<T>(formula.op, left, right, 1);
+    } else {
+      const Floats<kCount> results = calculate(formula, left, right);
+      return narrow<T>(rounds_to_common ? rounded(results) : results, formula.target);
+    }
   }
 
   template <int Count>

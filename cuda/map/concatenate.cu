@@ -58,26 +58,38 @@ Status launch(const CopyBatch& batch, int width, Stream stream) {
   });
 }
 
+// The widest element, up to a chunk, that every part can be regrouped into.
+int common_unit(const Concatenation& op) {
+  int unit = kChunkBytes;
+  for (const Part* part = op.parts; part != op.parts + op.count && unit > op.width; ++part) {
+    const uintptr_t combined = address_of(part->target) | address_of(part->source);
+    unit = std::min(unit, widest_unit(*part->layout, op.width, combined));
+  }
+  return unit;
+}
+
 Status copy_each_part(const Concatenation& op, Stream stream) {
+  const int unit = common_unit(op);
   CopyBatch batch;
   for (const Part* part = op.parts; part != op.parts + op.count;) {
-    MapPiece<2> piece = {*part->layout, {op.width, op.width}, {}};
+    const Layout<2> layout = part->layout->regrouped(unit / op.width);
+    MapPiece<2> piece = {layout, {unit, unit}, {}};
     const Part *first = part, *end = end_of_group(op, first, piece.addresses);
     for (; part != end; ++part) {
-      if (!is_plain(piece.layout)) {
-        const Status status = copy(part->target, part->source, piece.layout, op.width, stream);
+      if (!is_plain(layout)) {
+        const Status status = copy(part->target, part->source, layout, unit, stream);
         if (!status.ok()) return status;
         continue;
       }
       if (!batch.has_room(/*needs_plan=*/part == first)) {
-        if (const Status status = launch(batch, op.width, stream); !status.ok()) return status;
+        if (const Status status = launch(batch, unit, stream); !status.ok()) return status;
         batch.total = batch.entry_count = batch.plan_count = 0;
       }
       if (part == first || batch.plan_count == 0) batch.add(CopyPlan(piece));
       batch.add({part->target, {part->source}}, batch.plans[batch.plan_count - 1].blocks);
     }
   }
-  return launch(batch, op.width, stream);
+  return launch(batch, unit, stream);
 }
 
 }  // namespace

@@ -82,13 +82,13 @@ __device__ __forceinline__ auto with_codec(Dtype dtype, const Visit& visit) {
   }
 }
 
-// The same where the dtype is known to be a float or bool.
+// The same where the dtype is known to be a float.
 template <class T, class Visit>
 __device__ __forceinline__ auto with_float_codec(Dtype dtype, const Visit& visit) {
   if constexpr (sizeof(T) == 2) {
     return with_codec<T>(dtype, visit);
   } else {
-    return visit(std::conditional_t<sizeof(T) == 1, BoolCodec, F32Codec>());
+    return visit(F32Codec());
   }
 }
 

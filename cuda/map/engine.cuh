@@ -18,6 +18,9 @@ struct Signature {
   static constexpr int kOperands = 1 + sizeof...(Inputs);
   static constexpr std::array<int, kOperands> kWidths = {sizeof(T), sizeof(Inputs)...};
   static constexpr int kSlotElements = kChunkBytes / std::max({sizeof(T), sizeof(Inputs)...});
+  // With a narrow target, one slot leaves a thread too few bytes in flight. Dense maps take two.
+  static constexpr int kDenseElements =
+      kSlotElements * (kSlotElements * sizeof(T) < kChunkBytes ? 2 : 1);
 };
 
 template <class T>
@@ -34,13 +37,32 @@ struct Pointers {
   const void* inputs[N - 1];
 };
 
+// Reads `Count` consecutive elements from `offset` on, of an input whose last is at `reach`.
+template <int Count, class T>
+__device__ __forceinline__ Packed<T, Count> read_run(const T* input, uint32_t offset,
+                                                     uint32_t reach) {
+  using Run = Packed<T, Count>;
+  const T* first = input + offset;
+  if (Count == 1 || Run::is_aligned(first)) return Run::load_aligned(first);
+  const auto has_margins = [&](uint32_t bytes) {
+    return offset >= bytes / sizeof(T) && offset + Count + bytes / sizeof(T) <= reach;
+  };
+  if constexpr (Run::kBytes > kChunkBytes) {
+    if (has_margins(kChunkBytes)) return Run::load_shifted_chunks(first);
+  } else if constexpr (sizeof(T) < 4 && Run::kBytes >= 8) {
+    if (has_margins(4)) return Run::load_shifted(first);
+  }
+  return Run::load_strided(first, 1);
+}
+
 // Reads the elements from `position` on for which `present` has a bit.
 template <int Count, class T>
 __device__ __forceinline__ Packed<T, Count> read_slot(const T* input, const InputPlan& plan,
                                                       uint32_t position, uint32_t present) {
   using Run = Packed<T, Count>;
+  // Absent elements are read too if the row has them, which is far quicker than leaving them out.
+  const bool is_in_one_row = static_cast<int>(position) >= 0 && plan.is_in_one_row(position, Count);
   // A warp that took both ways would wait for memory twice.
-  const bool is_in_one_row = present == Run::kAll && plan.is_in_one_row(position, Count);
   if (Count > 1 && !__all_sync(__activemask(), is_in_one_row)) {
     // A few at a time, because the registers that this takes would slow the usual way too.
     constexpr int kAtOnce = std::min(Count, 4);
@@ -58,23 +80,16 @@ __device__ __forceinline__ Packed<T, Count> read_slot(const T* input, const Inpu
   }
   uint32_t offset[1];
   plan.locate(position, offset);
-  const T* first = input + offset[0];
-  if (Count == 1 || (plan.stride() == 1 && Run::is_aligned(first))) return Run::load_aligned(first);
-  if (plan.stride() == 0) return Run::repeat(*first);
-  if constexpr (sizeof(T) < 4 && Run::kBytes >= 8) {
-    constexpr uint32_t kMargin = 4 / sizeof(T);
-    if (plan.stride() == 1 && offset[0] >= kMargin && offset[0] + Count + kMargin <= plan.reach()) {
-      return Run::load_shifted(first);
-    }
-  }
-  return Run::load_strided(first, plan.stride());
+  if (Count == 1 || plan.stride() == 1) return read_run<Count>(input, offset[0], plan.reach());
+  if (plan.stride() == 0) return Run::repeat(input[offset[0]]);
+  return Run::load_strided(input + offset[0], plan.stride());
 }
 
 // Computes and stores one slot. `read(i, T{}, present)` gives its elements of input i.
-template <class F, class Read>
+template <int Count, class F, class Read>
 __device__ __forceinline__ void write_slot(const F& f, typename F::Target* target, const Slot& slot,
                                            const Read& read) {
-  using Run = Packed<typename F::Target, F::kSlotElements>;
+  using Run = Packed<typename F::Target, Count>;
   const uint32_t present = Run::within(slot.start, slot.length);
   if (present == 0) return;
   const Run results = f([&](int i, auto type) { return read(i, type, present); });
@@ -84,13 +99,14 @@ __device__ __forceinline__ void write_slot(const F& f, typename F::Target* targe
 template <class F, int N>
 __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointers,
                                           const DensePlan& plan, uint32_t block) {
-  constexpr int kCount = F::kSlotElements;
-  const int first = (block * kMapThreads + threadIdx.x) * kCount;
+  constexpr int kCount = F::kDenseElements;
   auto* target = static_cast<typename F::Target*>(pointers.target);
-  write_slot(f, target, {first, first, first, plan.numel}, [&](int i, auto type, uint32_t present) {
+  const Slot slot = Slot::of<kCount>(target, 0, 0, plan.numel, block * kMapThreads + threadIdx.x);
+  write_slot<kCount>(f, target, slot, [&](int i, auto type, uint32_t present) {
     using Run = Packed<decltype(type), kCount>;
-    const auto* input = static_cast<const decltype(type)*>(pointers.inputs[i]) + first;
-    return present == Run::kAll ? Run::load_aligned(input) : Run::load_strided(input, 1, present);
+    const auto* input = static_cast<const decltype(type)*>(pointers.inputs[i]);
+    return present == Run::kAll ? read_run<kCount>(input, slot.offset, plan.numel - 1)
+                                : Run::load_strided(input + slot.offset, 1, present);
   });
 }
 
@@ -102,7 +118,7 @@ __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointer
   if (number >= plan.slots()) return;
   auto* target = static_cast<typename F::Target*>(pointers.target);
   const Slot slot = plan.template slot<kCount>(target, number);
-  write_slot(f, target, slot, [&](int i, auto type, uint32_t present) {
+  write_slot<kCount>(f, target, slot, [&](int i, auto type, uint32_t present) {
     const auto* input = static_cast<const decltype(type)*>(pointers.inputs[i]);
     return read_slot<kCount>(input, plan.inputs.of[i], slot.position, present);
   });
@@ -128,7 +144,7 @@ __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointer
   for (uint32_t number = threadIdx.x; number < plan.slots(tile); number += kMapThreads) {
     uint32_t places[kCount];
     const Slot slot = plan.slot(target, tile, number, places);
-    write_slot(f, target, slot, [&](int i, auto type, uint32_t present) {
+    write_slot<kCount>(f, target, slot, [&](int i, auto type, uint32_t present) {
       using T = decltype(type);
       if (i != transposed) {
         const T* input = static_cast<const T*>(pointers.inputs[i]);
@@ -196,7 +212,8 @@ Status map_piece(const F& f, const MapPiece<N>& piece, Stream stream) {
   };
   if (DensePlan::suits(piece)) {
     const DensePlan plan = {static_cast<int>(piece.layout.numel())};
-    return launch(plan, blocks_for(plan.numel, kMapThreads * F::kSlotElements), 0);
+    const int lead = piece.addresses[0] / piece.widths[0] % F::kDenseElements;
+    return launch(plan, blocks_for(lead + plan.numel, kMapThreads * F::kDenseElements), 0);
   }
   if (piece.layout.ndim() <= kMostSlotDims) {
     if (const auto transposed = TransposePlan<N>::find(piece)) {

@@ -61,11 +61,18 @@ __global__ void __launch_bounds__(kMapThreads)
     const Run run = read_slot<Run::kCount>(static_cast<const T*>(entry.pointers.inputs[0]),
                                            plan.source, first_row * plan.length() + first, present);
     const uint32_t first_column = static_cast<T*>(entry.pointers.target) - target;
+    const auto put_each = [&](const auto& place_of) {
 #pragma unroll
-    for (int k = 0; k < Run::kCount; ++k) {
-      const uint32_t place = first_column + plan.place(first + k, tiles.row_length);
-      auto* shared = reinterpret_cast<T*>(shared_tile() + swizzle(place * sizeof(T)));
-      if (present >> k & 1) *shared = run[k];
+      for (int k = 0; k < Run::kCount; ++k) {
+        const uint32_t byte = swizzle((first_column + place_of(first + k)) * sizeof(T));
+        if (present >> k & 1) *reinterpret_cast<T*>(shared_tile() + byte) = run[k];
+      }
+    };
+    // A stack needs no division.
+    if (plan.length() == 1) {
+      put_each([&](uint32_t index) { return index * tiles.row_length; });
+    } else {
+      put_each([&](uint32_t index) { return plan.place(index, tiles.row_length); });
     }
   }
   __syncthreads();
@@ -76,6 +83,40 @@ __global__ void __launch_bounds__(kMapThreads)
     Run::load_aligned(shared).store_only(target + first_row * tiles.row_length + at,
                                          Run::within(at, length));
   }
+}
+
+// Two parts that take turns, as in a rotary embedding, need no shared memory. They are the inputs
+// of a map whose elements are twice as wide.
+template <class T>
+struct Zip : Signature<Bits<2 * sizeof(T)>, T, T> {
+  template <class Read>
+  __device__ __forceinline__ auto operator()(const Read& read) const {
+    const auto even = read(0, T{}), odd = read(1, T{});
+    constexpr int kCount = decltype(even)::kCount;
+    const auto both =
+        Packed<T, 2 * kCount>::generate([&](int k) { return k % 2 ? odd[k / 2] : even[k / 2]; });
+    Packed<Bits<2 * sizeof(T)>, kCount> pairs;
+#pragma unroll
+    for (int i = 0; i < pairs.kWords; ++i) pairs.words[i] = both.words[i];
+    return pairs;
+  }
+};
+
+// For two parts of one layout, in a dense target whose rows have two elements.
+Status zip(const Concatenation& op, Stream stream) {
+  const Part &even = op.parts[0], &odd = op.parts[1];
+  Layout<3> layout;
+  for (int d = 0; d < even.layout->ndim(); ++d) {
+    const auto& [size, strides] = (*even.layout)[d];
+    layout.push(size, {strides[0] / 2, strides[1], strides[1]});
+  }
+  return with_bits_among<1, 2, 4>(op.width, [&](auto bits) {
+    using F = Zip<decltype(bits)>;
+    const SlotPlan<3> plan({layout, F::kWidths, {address_of(even.target)}});
+    map_kernel<<<blocks_for(plan.slots(), kMapThreads), kMapThreads, 0, stream>>>(
+        F(), Pointers<3>{even.target, {even.source, odd.source}}, plan);
+    return launched();
+  });
 }
 
 }  // namespace
@@ -99,11 +140,15 @@ std::optional<Status> try_interleave(const Concatenation& op, Stream stream) {
     unit = std::min(unit, widest_unit(piece.layout, op.width, combined));
   }
   const int64_t row_bytes = numel / op.rows * op.width;
+  if (op.width == 1 && numel < tuning::kFewestBytesToInterleave) return {};
   if (!has_short_runs || plans > kPlansInLaunch ||
       row_bytes > tuning::longest_interleaved_row_bytes(op.count) ||
       numel > kPieceLimits.elements) {
     return {};
   }
+
+  const bool is_of_pairs = op.count == 2 && plans == 1 && numel == 2 * op.rows;
+  if (is_of_pairs && op.width <= 4) return zip(op, stream);
 
   // With a multiple of 16 rows, every tile starts on a chunk in the target and in each dense part.
   const int64_t fitting_rows = tuning::interleaved_tile_bytes(numel * op.width) / row_bytes;

@@ -21,7 +21,7 @@ enum class Operator : uint8_t { kAdd, kMul, kDiv, kEq, kNe, kLt, kLe, kGt, kGe }
 
 // target = a op b, in aten's steps: both inputs are rounded to `common`, the op is done in f32, and
 // its result is rounded to `common` and then to `target`. All four dtypes are floats, except that
-// the target may be bool.
+// a comparison's target may be bool.
 struct Formula {
   Operator op;
   Dtype target = Dtype::kF32, a = target, b = target, common = target;

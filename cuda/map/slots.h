@@ -131,15 +131,14 @@ struct InputPlans {
   InputPlan of[N - 1];
 };
 
-// For operands that are all consecutive and aligned. A small kernel spends most of its time
+// For operands that are all consecutive. A small kernel spends most of its time
 // fetching its arguments, and this plan has next to none.
 struct DensePlan {
   template <int N>
   static bool suits(const MapPiece<N>& piece) {
     for (int i = 0; i < N; ++i) {
       const bool is_constant = piece.addresses[i] == 0;
-      const bool is_aligned = piece.addresses[i] % (piece.slot_elements() * piece.widths[i]) == 0;
-      if (!is_constant && !(is_aligned && piece.layout.is_consecutive(i))) return false;
+      if (!is_constant && !piece.layout.is_consecutive(i)) return false;
     }
     return true;
   }

@@ -43,7 +43,7 @@ pub(crate) mod ffi {
         count: &'a Tensor,
     }
 
-    /// Host tensors that the GPU may write until `event`, which is null if it has finished.
+    /// Tensors that the GPU may write until `event`, which is null if it has finished.
     struct Queued {
         event: SharedPtr<Event>,
         tensors: UniquePtr<CxxVector<Tensor>>,

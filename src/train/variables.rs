@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cxx::UniquePtr;
 use tch::{Tensor, nn};
 
 use crate::bridge::{ffi, raw};
 use crate::error::{InOp, Result};
+use crate::runtime::watcher::lock;
 
 /// The C++ optimizer, and the variables that it has been given.
 pub(super) struct Variables {
@@ -29,19 +30,19 @@ impl Variables {
 
     /// The variables in order, with the names that they have now.
     pub(super) fn named(&self) -> Vec<(String, &Tensor)> {
-        let store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let store = lock(&self.store);
         let names = Names::of(&store);
         self.known.iter().enumerate().map(|(at, weight)| (names.get(weight, at), weight)).collect()
     }
 
     pub(super) fn in_store(&self) -> Vec<Tensor> {
-        let store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let store = lock(&self.store);
         store.trainable_variables.iter().map(|variable| variable.tensor.shallow_clone()).collect()
     }
 
     /// Takes on the variables that the store has gained.
     pub(super) fn catch_up(&mut self, op: &'static str) -> Result<()> {
-        let store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let store = lock(&self.store);
         // `VarStore::merge` empties the stores that it takes.
         let gained = store.trainable_variables.get(self.known.len()..).unwrap_or_default();
         if gained.is_empty() {

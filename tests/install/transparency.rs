@@ -11,6 +11,8 @@ on_gpu!(
     gives_results_no_more_memory_than_aten,
     takes_foreign_memory_under_another_allocator,
     waits_no_more_often_than_aten,
+    sees_a_pinned_value_that_is_still_on_its_way_when_stalled,
+    leaves_tensors_that_aten_refuses_to_aten,
 );
 
 /// Two streams assign at once under a mask and its complement, so a kernel that writes an
@@ -133,4 +135,32 @@ fn waits_no_more_often_than_aten() {
         assert!(output.status.success() && waits(aten) > 0, "{output:?}");
         assert_eq!(waits(ours), waits(aten));
     });
+}
+
+fn sees_a_pinned_value_that_is_still_on_its_way_when_stalled() {
+    let (t, mask) = (on(GPU, &[1_i64, 2]), on(GPU, &[true, false]));
+    tk::install().unwrap();
+    // The first round loads the kernels, which may wait.
+    for value in 7..10 {
+        let on_gpu = Tensor::full([], value, (Kind::Int64, GPU));
+        let _stall = Stall::start();
+        let pinned = on_gpu.to_device_(CPU, Kind::Int64, true, false);
+        assert_eq!(values::<i64>(&t.where_self(&mask, &pinned)), [1, value]);
+    }
+}
+
+fn leaves_tensors_that_aten_refuses_to_aten() {
+    // A resize that runs out of memory leaves the new shape over the old storage.
+    let hollow = Tensor::empty([0], (Kind::Float, GPU)).internal_reshape_alias([4, 4], [4, 1]);
+    let (index, deep) = (on(GPU, &[1_i64]), Tensor::ones([1; 26], (Kind::Bool, GPU)));
+    assert_none_served(
+        &["index", "nonzero", "triu", "masked_select"],
+        &[
+            &|| deep.f_masked_select(&deep),
+            &|| deep.f_index(&[Some(&deep)]),
+            &|| hollow.f_index(&[Some(&index)]),
+            &|| hollow.f_nonzero(),
+            &|| hollow.f_triu(0),
+        ],
+    );
 }

@@ -6,6 +6,7 @@ on_each_device!(
     joins_along_every_dimension,
     grows_a_transposed_cache,
     interleaves_narrow_inputs,
+    pairs_up_inputs_in_any_layout,
     takes_many_inputs,
     takes_empty_and_mixed_inputs,
     leaves_the_rest_and_the_errors_to_aten,
@@ -60,7 +61,8 @@ fn interleaves_narrow_inputs(device: Device) {
         for lengths in
             [&[1, 1][..], &[1, 1, 1], &[3, 1], &[4, 8, 4], &[5, 20, 1, 2], &[5; 27], &[1; 30]]
         {
-            for rows in [1, 37, 20_011] {
+            // Bytes are interleaved only in the last.
+            for rows in [1, 37, 20_011, 1_100_000 / lengths.iter().sum::<i64>()] {
                 let input = |&length: &i64| random(&[rows, length], kind, device);
                 assert_joins(&lengths.iter().map(input).collect::<Vec<_>>(), 1);
             }
@@ -131,5 +133,17 @@ fn stacks_into_a_huge_tensor() {
     for dim in [0, 1] {
         let stacked = served(GPU, || Ok(Tensor::stack(&slices, dim)));
         assert!(stacked.unbind(dim).iter().zip(&slices).all(|(found, slice)| found.equal(slice)));
+    }
+}
+
+/// As a rotary embedding does.
+fn pairs_up_inputs_in_any_layout(device: Device) {
+    for kind in ONE_KIND_PER_WIDTH {
+        for [rows, columns] in [[3, 5], [9001, 64], [17_001, 33]] {
+            let t = View::contiguous(&[rows, 2 * columns, 1], 3).random(kind, device);
+            assert_joins(&t.chunk(2, 1), 2);
+            assert_joins(&[1, 0].map(|first| t.slice(1, first, None, 2)), 2);
+            assert_joins(&[0, 1].map(|row| t.get(row).expand_as(&t)), 2);
+        }
     }
 }

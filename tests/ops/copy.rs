@@ -11,6 +11,8 @@ on_each_device!(
     permutes_any_number_of_dimensions,
     casts_edge_values_as_aten,
     casts_while_permuting,
+    casts_with_the_strides_of_aten,
+    casts_dense_tensors_at_any_offsets,
     leaves_the_rest_and_the_errors_to_aten,
 );
 on_gpu!(transposes_a_huge_tensor);
@@ -182,4 +184,31 @@ fn transposes_a_huge_tensor() {
     let aten = t.tr().contiguous();
     tk::install().unwrap();
     assert!(served(GPU, || Ok(t.tr().contiguous())).equal(&aten));
+}
+
+fn casts_with_the_strides_of_aten(device: Device) {
+    let t = random(&[3, 1, 4, 5], Kind::Half, device);
+    let odd_unit_stride = t.as_strided([3, 1, 4, 5], [20, 7, 5, 1], 0);
+    let dense = [t.permute([2, 1, 3, 0]), odd_unit_stride, t.view([-1]).get(3), t.narrow(0, 0, 0)];
+    for source in dense.into_iter().chain([t.narrow(3, 1, 3), t.expand([3, 6, 4, 5], false)]) {
+        assert_served(device, COPY, &|| source.f_to_kind(Kind::Float), source.stride());
+        let same_kind = || source.f_to_dtype(Kind::Half, false, true);
+        assert_served(device, COPY, &same_kind, source.stride());
+    }
+    let tracked = t.set_requires_grad(true);
+    let gradient = || {
+        let loss = tracked.f_to_kind(Kind::Float)?.f_sum(None)?;
+        Ok(Tensor::f_run_backward(&[loss], &[&tracked], false, false)?.remove(0))
+    };
+    assert_served(device, COPY, &gradient, "backward");
+}
+
+fn casts_dense_tensors_at_any_offsets(device: Device) {
+    let (wide, narrow) = ([Kind::Int64, Kind::Float, Kind::Half], [Kind::Uint8, Kind::BFloat16]);
+    for (from, to) in wide.into_iter().flat_map(|from| narrow.map(|to| (from, to))) {
+        for (offset, length) in (0..17).flat_map(|offset| [3, 40, 4099].map(|n| (offset, n))) {
+            let source = View::contiguous(&[length], offset).random(from, device);
+            assert_copies(&View::contiguous(&[length], offset * 7 % 17), to, &source);
+        }
+    }
 }

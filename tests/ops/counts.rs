@@ -142,6 +142,7 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
     let mask = random_mask(&[6, 5], 0.5, device);
     let (empty, bytes) = (mask.narrow(0, 0, 0), mask.to_kind(Kind::Uint8) * 3_i64);
     let many = mask.view([-1]).narrow(0, 0, 1).expand([(1 << 24) + 1], false);
+    let pairs = random_mask(&[1 << 23, 2], 0.5, device);
     assert_none_served(
         COUNTS,
         &[
@@ -153,6 +154,7 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
             &|| bytes.f_sum(None),
             &|| empty.f_sum_dim_intlist(0, false, None),
             &|| empty.f_all(),
+            &|| pairs.f_any_dim(0, false),
             &|| mask.f_any_dim(-3, false),
             &|| mask.f_any_dims(&[0_i64; 0][..], false),
             &|| bytes.to_kind(Kind::Int8).f_all(),

@@ -19,6 +19,7 @@ on_gpu!(
     asserts_on_an_index_out_of_bounds_and_touches_no_memory,
     reaches_all_of_a_huge_tensor,
     moves_huge_rows_whose_halves_are_better_aligned,
+    leaves_many_single_picks_of_a_huge_dimension_to_aten,
 );
 
 const FAMILY: &[&str] = &["index"];
@@ -368,4 +369,14 @@ fn moves_huge_rows_whose_halves_are_better_aligned() {
         far_apart.view([2, -1, 1024]).f_index_fill_(1, &list, 7)
     };
     assert_served(GPU, FAMILY, &fill, "two planes");
+}
+
+fn leaves_many_single_picks_of_a_huge_dimension_to_aten() {
+    let (t, many) =
+        (random(&[1 << 26], Kind::Uint8, GPU), Tensor::randperm(1 << 20, integers(GPU)));
+    let select = |t: &Tensor, count| t.f_index_select(0, &many.narrow(0, 0, count));
+    let fill = |t: &Tensor| t.copy().f_index_fill_(0, &many, 1);
+    let (shorter, rows) = (t.narrow(0, 0, 1 << 21), t.view([-1, 2]));
+    assert_none_served(FAMILY, &[&|| select(&t, 1 << 20), &|| fill(&t)]);
+    assert_all_served(GPU, FAMILY, &[&|| select(&t, 1000), &|| fill(&shorter), &|| fill(&rows)]);
 }

@@ -1,5 +1,5 @@
-//! The drop-ins. The op table drives the tests in `results`, `queueing` and `random`. The other
-//! files hold what is particular to one op.
+//! The drop-ins. The op table drives the tests in `results`, `queueing`, `random` and `manual`.
+//! The other files hold what is particular to one op.
 
 #[macro_use]
 #[path = "../common/mod.rs"]
@@ -12,6 +12,7 @@ mod copy;
 mod counts;
 mod fill;
 mod index;
+mod manual;
 mod masked;
 mod masked_rows;
 mod nonzero;

@@ -9,6 +9,7 @@ on_each_device!(
     starts_at_the_storage_offset,
     upsamples_by_any_scale,
     leaves_the_errors_to_aten,
+    leaves_many_short_rows_of_bytes_to_aten,
 );
 on_gpu!(takes_the_triangle_of_a_huge_matrix, rolls_a_huge_tensor);
 
@@ -141,4 +142,15 @@ fn rolls_a_huge_tensor() {
     let corner = |t: &Tensor, row, column| t.narrow(0, row, 65_538).narrow(1, column, 65_539);
     assert!(corner(&rolled, 1, 2).equal(&corner(&t, 0, 0)));
     assert!(rolled.get(0).equal(&t.get(-1).roll([2], [0])));
+}
+
+fn leaves_many_short_rows_of_bytes_to_aten(device: Device) {
+    let t = random(&[1 << 17, 8, 5], Kind::Uint8, device);
+    let ops = &["triu", "constant_pad_nd"];
+    assert_none_served(ops, &[&|| t.f_triu(1), &|| t.f_constant_pad_nd([1, 1])]);
+    assert_all_served(
+        device,
+        ops,
+        &[&|| t.get(0).f_triu(1), &|| t.f_constant_pad_nd([0, 0, 1, 1])],
+    );
 }

@@ -21,6 +21,13 @@ Outcome<> covers_flags(const Tensor& t) {
   return ok_if(t.numel() > 0 && t.dim() > 0 && t.dim() <= kernels::kMaxWholeDims, Decline::kShape);
 }
 
+// Flags with gaps take narrow loads, and a few columns leave part of each load unused.
+bool wastes_loads(const kernels::TallyPlan& plan, int64_t flags) {
+  const bool has_few_columns =
+      plan.way == kernels::TallyPlan::Way::kAcross && plan.length < plan.kColumns;
+  return plan.stride > 1 || (has_few_columns && flags >= tuning::kManyFlagsInFewColumns);
+}
+
 // Counts over `dims`, or over all if there are none. The result is contiguous, as aten's is.
 Outcome<Tensor> try_tally(const Tensor& t, at::IntArrayRef dims, bool keeps_dims, Total total,
                           at::ScalarType dtype) {
@@ -47,8 +54,8 @@ Outcome<Tensor> try_tally(const Tensor& t, at::IntArrayRef dims, bool keeps_dims
   tally.flags = static_cast<const uint8_t*>(launch.read(t));
   const kernels::TallyPlan plan(tally, kernels::current_gpu());
   if (!plan.fits(tally)) return Decline::kLayout;
-  // Flags with gaps take narrow loads, and for `any` and `all` aten has no temporary to be spared.
-  if (total >= Total::kAny && plan.stride > 1) return Decline::kSlower;
+  // For `any` and `all`, aten has no temporary to be spared.
+  if (total >= Total::kAny && wastes_loads(plan, t.numel())) return Decline::kSlower;
   Tensor out = launch.empty(shape, dtype);
   tally.totals = launch.write(out);
   runtime::check(kernels::count_flags(tally, plan, launch.stream()));

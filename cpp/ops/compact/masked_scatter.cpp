@@ -35,7 +35,7 @@ Outcome<> covers_masked_scatter(const Tensor& t, const Tensor& mask, const Tenso
   TCHK_TRY(share_gpu({&t, &source}));
   const at::ScalarType dtype = t.scalar_type();
   // aten's masked_scatter_ takes fewer dtypes than its indexing does.
-  const bool aten_lacks_dtype = !is_indexing && (is_float8(dtype) || dtype == at::kComplexHalf);
+  const bool aten_lacks_dtype = !is_indexing && is_rare(dtype);
   if (mask.scalar_type() != at::kBool || source.scalar_type() != dtype ||
       !is_bool_or_numeric(dtype) || aten_lacks_dtype) {
     return Decline::kDtype;

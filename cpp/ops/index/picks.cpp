@@ -14,10 +14,6 @@ namespace {
 
 using kernels::IndexedCopy;
 
-bool holds_indices(const Tensor& t) {
-  return t.scalar_type() == at::kLong || t.scalar_type() == at::kInt;
-}
-
 // `sizes` with entry `dim` replaced by all of `others`.
 at::DimVector spliced(at::IntArrayRef sizes, int64_t dim, at::IntArrayRef others) {
   at::DimVector result(sizes.slice(0, dim));
@@ -40,9 +36,7 @@ std::optional<int64_t> sole_integer_index(const Indices& indices) {
 }
 
 Outcome<> Picks::take(const Tensor& t, int64_t dim, const Tensor& index) {
-  // Some of aten's indexing ops lack complex32 too.
-  if (!is_ordinary(t.scalar_type()) || t.scalar_type() == at::kComplexHalf ||
-      !holds_indices(index)) {
+  if (!is_bool_or_numeric(t.scalar_type()) || is_rare(t.scalar_type()) || !holds_indices(index)) {
     return Decline::kDtype;
   }
   TCHK_TRY(share_gpu({&t, &index}));
@@ -110,7 +104,17 @@ at::DimVector Picks::strides_of_indexed() const {
   return elementwise_strides(shape_, {&slices, &column});
 }
 
+Outcome<> Picks::can_win(int64_t longest_dim) const {
+  if (t_->size(dim_) <= longest_dim) return kOk;
+  for (size_t d = 0; d < shape_.size(); ++d) {
+    // One index picks several elements.
+    if (shape_[d] > 1 && index_strides_[d] == 0) return kOk;
+  }
+  return ok_if(index_.numel() < tuning::kManySinglePicks, Decline::kSlower);
+}
+
 Outcome<Tensor> Picks::try_read(kernels::IndexOp op, Tensor out, at::IntArrayRef strides) const {
+  TCHK_TRY(can_win(tuning::kLongestGatheredDim));
   if (out.defined()) {
     TCHK_TRY(share_gpu({t_, &out}));
     if (out.scalar_type() != t_->scalar_type()) return Decline::kDtype;
@@ -131,6 +135,7 @@ Outcome<Tensor> Picks::try_read(kernels::IndexOp op, Tensor out, at::IntArrayRef
 }
 
 Outcome<> Picks::covers_write() const {
+  TCHK_TRY(can_win(tuning::kLongestScatteredDim));
   return ok_if(!may_overlap_itself(*t_) && is_plainly_apart(*t_, index_), Decline::kOverlap);
 }
 

@@ -16,10 +16,6 @@ namespace {
 using kernels::Formula;
 using kernels::Operator;
 
-bool is_computed(at::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16;
-}
-
 bool compares(Binary op) { return op >= Binary::kEq; }
 
 Operator operator_of(Binary op) {

@@ -29,4 +29,23 @@ Outcome<Tensor> try_copy_(const Tensor& t, const Tensor& source, bool /*non_bloc
   return t;
 }
 
+Outcome<Tensor> try_cast(const Tensor& t, std::optional<at::ScalarType> dtype,
+                         std::optional<at::Layout>, std::optional<at::Device>, std::optional<bool>,
+                         bool, std::optional<at::MemoryFormat>) {
+  TCHK_TRY(share_gpu({&t}));
+  const Launch launch(t.device());
+  return try_copy_(launch.empty(t.sizes(), t.strides(), *dtype), t, /*non_blocking=*/false);
+}
+
+bool only_casts(const Tensor& t, std::optional<at::ScalarType> dtype,
+                std::optional<at::Layout> layout, std::optional<at::Device> device,
+                std::optional<bool> pins, bool /*non_blocking*/,
+                std::optional<at::MemoryFormat> format) {
+  constexpr auto kPreserve = at::MemoryFormat::Preserve;
+  return t.is_cuda() && dtype && kernel_dtype(*dtype) && kernel_dtype(t.scalar_type()) &&
+         layout.value_or(at::kStrided) == at::kStrided &&
+         device.value_or(t.device()) == t.device() && !pins.value_or(false) &&
+         format.value_or(kPreserve) == kPreserve && t.is_non_overlapping_and_dense();
+}
+
 }  // namespace tchk

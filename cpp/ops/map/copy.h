@@ -12,4 +12,15 @@ inline bool involves_no_host(const Tensor& t, const Tensor& source, bool /*non_b
   return t.is_cuda() && source.is_cuda();
 }
 
+// `_to_copy`, which aten makes of an allocation and a `copy_`. Doing both here spares two
+// dispatches.
+Outcome<Tensor> try_cast(const Tensor& t, std::optional<at::ScalarType> dtype,
+                         std::optional<at::Layout>, std::optional<at::Device>, std::optional<bool>,
+                         bool, std::optional<at::MemoryFormat>);
+// Whether the result differs from a dense `t` in its dtype alone, and a kernel has both dtypes.
+bool only_casts(const Tensor& t, std::optional<at::ScalarType> dtype,
+                std::optional<at::Layout> layout, std::optional<at::Device> device,
+                std::optional<bool> pins, bool non_blocking,
+                std::optional<at::MemoryFormat> format);
+
 }  // namespace tchk

@@ -1,6 +1,8 @@
 // The map family's rows of the override table.
 #pragma once
 
+#include <ATen/ops/_to_copy_compositeexplicitautograd_dispatch.h>
+#include <ATen/ops/_to_copy_ops.h>
 #include <ATen/ops/_upsample_nearest_exact1d_cuda_dispatch.h>
 #include <ATen/ops/_upsample_nearest_exact1d_ops.h>
 #include <ATen/ops/_upsample_nearest_exact2d_cuda_dispatch.h>
@@ -80,6 +82,8 @@ constexpr auto kMapFamily =
     family("map",  //
            Override<at::_ops::copy_>{"copy_", try_copy_, at::compositeexplicitautograd::copy_,
                                      involves_no_host},
+           Override<at::_ops::_to_copy>{"copy_", try_cast, at::compositeexplicitautograd::_to_copy,
+                                        only_casts},
            Override<at::_ops::cat>{"cat", try_cat, at::cuda::cat},
            Override<at::_ops::cat_out>{"cat", try_cat_out, at::cuda::cat_outf},
            Override<at::_ops::roll>{"roll", try_roll, at::cuda::roll_symint},

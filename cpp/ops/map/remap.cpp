@@ -62,10 +62,18 @@ void roll_by(RemapDim& dim, int64_t shift) {
   dim.rule = dim.shift == 0 ? Rule::kSame : Rule::kWrap;
 }
 
+// Whether `t` is so many bytes, in rows so short, that locating each one takes longer than moving
+// it.
+bool is_bound_by_locating(const Tensor& t) {
+  return t.numel() > tuning::kMostBytesRemappedSingly && width_of(t) == 1 &&
+         t.size(-1) < kernels::kChunkBytes;
+}
+
 // Keeps the elements where `sign * (column - row - diagonal)` is not negative.
 Outcome<Tensor> try_triangle(const Tensor& t, int64_t diagonal, int sign) {
   TCHK_TRY(covers_remap(t, is_ordinary(t.scalar_type())));
   if (t.dim() < 2) return Decline::kShape;
+  if (is_bound_by_locating(t)) return Decline::kSlower;
   RemapDims dims = unchanged_dims(t);
   RemapDim &rows = dims[t.dim() - 2], &columns = dims[t.dim() - 1];
   rows.rule = columns.rule = Rule::kTriangle;
@@ -136,7 +144,9 @@ bool pads_best_in_one_pass(const Tensor& t, c10::SymIntArrayRef padding, const a
   const int64_t inner = t.suggest_memory_format() == at::MemoryFormat::Contiguous ? -1 : 1;
   const bool is_transposed =
       t.size(inner) > 1 && t.stride(inner) * width_of(t) >= kernels::kSectorBytes;
-  return !is_transposed && after <= tuning::kMostPaddingGrowth * before;
+  const bool splits_short_rows =
+      is_bound_by_locating(t) && padding.size() >= 2 && (padding[0] != 0 || padding[1] != 0);
+  return !is_transposed && !splits_short_rows && after <= tuning::kMostPaddingGrowth * before;
 }
 
 Outcome<Tensor> try_constant_pad_nd(const Tensor& t, c10::SymIntArrayRef padding,

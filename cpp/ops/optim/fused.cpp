@@ -1,6 +1,7 @@
 #include "cpp/ops/optim/fused.h"
 
 #include "cpp/core/dispatcher.h"
+#include "cpp/core/elements.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/map/engine.h"
 
@@ -13,8 +14,7 @@ Outcome<> covers(const Variable& variable, c10::Device device) {
   if (weight.device() != device) return Decline::kDevice;
   TCHK_TRY(store_their_values({&weight, &gradient}));
   const at::ScalarType dtype = weight.scalar_type();
-  const bool is_float = dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
-  if (!is_float || gradient.scalar_type() != dtype) return Decline::kDtype;
+  if (!is_computed(dtype) || gradient.scalar_type() != dtype) return Decline::kDtype;
   return ok_if(weight.is_non_overlapping_and_dense() && have_same_strides(weight, gradient),
                Decline::kLayout);
 }

@@ -9,9 +9,7 @@ namespace {
 
 Outcome<> covers_masked_fill(const Tensor& t, const Tensor& mask) {
   TCHK_TRY(share_gpu({&t, &mask}));
-  const at::ScalarType dtype = t.scalar_type();
-  return ok_if(mask.scalar_type() == at::kBool && is_bool_or_numeric(dtype) && !is_float8(dtype),
-               Decline::kDtype);
+  return ok_if(mask.scalar_type() == at::kBool && is_ordinary(t.scalar_type()), Decline::kDtype);
 }
 
 // Reading a tensor waits, and aten would wait again after a decline. So this is the last check.

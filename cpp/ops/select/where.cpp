@@ -56,6 +56,9 @@ Outcome<Tensor> try_where_tensors(const Tensor& condition, const Tensor& t, cons
   TCHK_TRY(covers_where(condition, {&t, &other}, dtype));
   if (out.defined() && out.device() != condition.device()) return Decline::kDevice;
   if (out.defined() && out.scalar_type() != dtype) return Decline::kDtype;
+  if ((t.is_cpu() || other.is_cpu()) && runtime::may_wait(condition.device())) {
+    wait_if_pinned({&t, &other}, condition.device());
+  }
   return run_where(condition, WhereOperand(t, dtype), WhereOperand(other, dtype), dtype, out);
 }
 

@@ -2,6 +2,7 @@
 
 #include "cpp/core/checks.h"
 #include "cpp/core/dispatcher.h"
+#include "cpp/core/elements.h"
 #include "cpp/ops/transfer/pinned.h"
 #include "cpp/runtime/runtime.h"
 
@@ -50,7 +51,7 @@ const uint8_t* lend_elements(const Tensor& host, at::ScalarType dtype) {
   }
   if (host.is_neg()) invalid("the tensor must store its values, but is a lazily negated view");
   const auto* data = static_cast<const uint8_t*>(host.const_data_ptr());
-  if (reinterpret_cast<uintptr_t>(data) % host.element_size() != 0) {
+  if (!is_aligned(host)) {
     invalid("the tensor's memory must be aligned to its elements, but is not");
   }
   return data;

@@ -48,7 +48,7 @@ RowChoice::RowChoice(const Rows& rows, const char* name, int64_t tensor_rows, co
   if (indices_.dim() != 1) {
     invalid("`", name, "` must be one list of indices, but has shape ", indices_.sizes());
   }
-  if (indices_.scalar_type() != at::kInt && indices_.scalar_type() != at::kLong) {
+  if (!holds_indices(indices_)) {
     invalid("`", name, "` must have dtype Int or Long, but has ", indices_.scalar_type());
   }
   keep_for_current_stream(indices_);
