@@ -10,7 +10,8 @@ usage="usage: $0 [COMMAND]
   examples             every example and doc example, each as a process of its own, and any
                        outside crate that 'cargo xtask compat' added
   bench [ARGS]         the benchmark of single ops; see 'bench --help'
-  programs [ARGS]      the benchmark of whole programs; see 'programs --help'"
+  programs [ARGS]      the benchmark of whole programs; see 'programs --help'
+  compiled [ARGS]      torch.compile on the same cases; see 'compiled --help'"
 
 bundle=$(dirname "$(readlink -f "$0")")
 find_torch='import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'
@@ -112,6 +113,7 @@ case ${1:-all} in
   examples) run_examples ;;
   bench) run_bench "${@:2}" ;;
   programs) run_whole_programs "${@:2}" ;;
+  compiled) attempt torch.compile python3 "$bundle/bench/compiled.py" "${@:2}" ;;
   *) echo "$usage" >&2; exit 2 ;;
 esac
 

@@ -14,6 +14,9 @@ pub const GPU: Device = Device::Cuda(0);
 /// Small ops are timed in loops of this many calls.
 pub const CALLS_PER_LOOP: u32 = 100;
 
+/// At least twice the L2 cache of any GPU that the kernels are built for.
+const FLUSH_BYTES: i64 = 256 << 20;
+
 /// Among thousands of briefly timed cases some miss by noise, so a miss is timed again for this long.
 const SECOND_LOOK: Duration = Duration::from_millis(60);
 
@@ -150,6 +153,12 @@ impl Plan {
     /// The same as a share of the floor.
     pub fn target_of_floor(mut self, share: f64) -> Self {
         self.row.floor_target = Some(share);
+        self
+    }
+
+    /// The most extra GPU memory, as a multiple of the baseline's.
+    pub fn target_of_memory(mut self, multiple: f64) -> Self {
+        self.row.memory_target = Some(multiple);
         self
     }
 
@@ -291,8 +300,9 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// From an idle GPU to finished work.
+    /// From an idle GPU with a cold cache to finished work.
     fn seconds_per_call(&mut self, calls: u32) -> Result<f64> {
+        flush_cache();
         self.measure(|call| {
             Cuda::synchronize(0);
             let start = Instant::now();
@@ -309,6 +319,13 @@ impl<'a> Side<'a> {
         self.measure(|call| call())?;
         Ok(memory::peak(GPU)? - before)
     }
+}
+
+/// Pushes earlier calls' operands out of the GPU's cache. It only reads, so that it leaves no dirty
+/// lines for the next call to write back.
+fn flush_cache() {
+    thread_local!(static BALLAST: Tensor = Tensor::ones([FLUSH_BYTES / 4], (Kind::Float, GPU)));
+    BALLAST.with(|ballast| drop(ballast.sum(None)));
 }
 
 fn median(mut times: Vec<f64>) -> f64 {

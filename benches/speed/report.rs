@@ -32,7 +32,7 @@ pub struct Row {
     pub target: Option<f64>,
     /// The share of the floor to reach, for a case that has no target ratio.
     pub floor_target: Option<f64>,
-    /// The most GPU memory to take, as a multiple of the baseline's, if there is no other target.
+    /// The most GPU memory to take, as a multiple of the baseline's.
     pub memory_target: Option<f64>,
     /// By how much our time may exceed a target of 1 or less, if not by the usual microsecond.
     pub allowance_ms: Option<f64>,
@@ -49,12 +49,17 @@ pub struct Report {
     pub rows: Vec<Row>,
 }
 
-fn time(ms: f64) -> String {
+pub fn time(ms: f64) -> String {
     match ms {
         ..0.1 => format!("{:.1} us", ms * 1e3),
         ..10.0 => format!("{ms:.3} ms"),
         _ => format!("{ms:.1} ms"),
     }
+}
+
+/// Rounded down, so that a miss never prints as its target.
+pub fn times(ratio: f64) -> String {
+    format!("{:.2}x", (100.0 * ratio).floor() / 100.0)
 }
 
 impl Row {
@@ -82,7 +87,7 @@ impl Row {
         let others: Vec<_> =
             self.others.iter().map(|other| format!("{} {}", other.label, time(other.ms))).collect();
         let verdict = if self.misses_target() { " MISSED" } else { "" };
-        let percent = |share: f64| format!("{:.0}%", 100.0 * share);
+        let percent = |share: f64| format!("{}%", (100.0 * share + 1e-9).floor());
         let target = (self.target.map(|ratio| format!("{ratio}x")))
             .or(self.floor_target.map(percent))
             .or(self.memory_target.map(|most| format!("{most}x the memory")));
@@ -90,7 +95,7 @@ impl Row {
             self.name.clone(),
             time(self.ours.ms),
             format!("{} {}", self.baseline.label, time(self.baseline.ms)),
-            format!("{:.2}x", self.ratio()),
+            times(self.ratio()),
             target.map(|target| target + verdict).unwrap_or_default(),
             self.share_of_floor().map(percent).unwrap_or_default(),
             format!("{:.0} / {:.0}", mebibytes(&self.ours), mebibytes(&self.baseline)),
@@ -99,22 +104,19 @@ impl Row {
     }
 }
 
-fn table<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Table {
+pub fn markdown<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Table {
     let mut table = Table::new();
+    table.load_preset(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
     table
-        .load_preset(presets::ASCII_MARKDOWN)
-        .set_header([
-            "Case",
-            "Ours",
-            "Baseline",
-            "Ratio",
-            "Target",
-            "Of floor",
-            "Extra GPU MiB",
-            "Also",
-        ])
-        .add_rows(rows.into_iter().map(Row::cells));
-    table
+}
+
+fn table<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Table {
+    let header =
+        ["Case", "Ours", "Baseline", "Ratio", "Target", "Of floor", "Extra GPU MiB", "Also"];
+    markdown(header, rows.into_iter().map(Row::cells))
 }
 
 impl Report {
@@ -125,7 +127,10 @@ impl Report {
             if group == PROGRAMS {
                 let logs: f64 = rows.iter().map(|row| row.ratio().ln()).sum();
                 let (table, mean) = (table(rows), (logs / rows.len() as f64).exp());
-                return format!("### {group}\n\n{table}\n\nThe geometric mean is {mean:.2}x.\n");
+                return format!(
+                    "### {group}\n\n{table}\n\nThe geometric mean is {}.\n",
+                    times(mean)
+                );
             }
             if ![SWEEP, DROP_IN_SEARCH, COPY_SEARCH].contains(&group.as_str()) {
                 return format!("### {group}\n\n{}\n", table(rows));

@@ -11,7 +11,7 @@ use crate::table::{Op, Sample};
 
 const WIDTHS: [Kind; 5] =
     [Kind::Uint8, Kind::BFloat16, Kind::Float, Kind::Int64, Kind::ComplexDouble];
-/// Large enough to leave the cache at most widths, and small enough for a quick sweep.
+/// Large enough to be bound by memory, and small enough for a quick sweep.
 const N: i64 = 1 << 25;
 
 fn plain(size: &[i64], kind: Kind, mask: Tensor) -> Sample {

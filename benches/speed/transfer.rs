@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tch_kernels as tk;
-use tch_kernels::tch::{Device, Kind, Tensor};
+use tch_kernels::tch::{Cuda, Device, Kind, Tensor};
 
 use crate::harness::{
     Bench, CALLS_PER_LOOP, GPU, Plan, assert_equal, bytes, mask, random, selected_bytes,
@@ -106,14 +106,42 @@ fn downloads(bench: &mut Bench) {
             .baseline("aten", || Ok(t.double_value(&[])))
             .run()
     });
-    bench.case(GROUP, "sixteen tensors of 64 f32", |case| {
-        let tensors: Vec<_> = (0..16).map(|_| random([64], Kind::Float)).collect();
-        let tensors: Vec<_> = tensors.iter().collect();
-        let ours = || anyhow::Ok(tk::to_host_all(&tensors)?.wait()?);
-        ours()?.iter().zip(&tensors).try_for_each(|(host, t)| assert_equal(host, t))?;
-        let stock = || Ok(tensors.iter().map(|t| t.to(Device::Cpu)).collect::<Vec<_>>());
-        case.target(4.0).calls(CALLS_PER_LOOP).ours(ours).baseline("aten", stock).run()
-    })
+    bench.case(GROUP, "sixteen tensors of 64 f32, against blocking copies", |case| {
+        small_downloads(case.target(4.0), 16, Recipes::Blocking)
+    });
+    for count in [16, 200] {
+        bench.case(GROUP, &format!("{count} tensors of 64 f32, against the best recipe"), |case| {
+            small_downloads(case.target(0.9), count, Recipes::Best)
+        });
+    }
+}
+
+enum Recipes {
+    Blocking,
+    Best,
+}
+
+fn small_downloads(case: Plan, count: usize, recipes: Recipes) -> Result<Row> {
+    let tensors: Vec<_> = (0..count).map(|_| random([64], Kind::Float)).collect();
+    let tensors: Vec<_> = tensors.iter().collect();
+    let ours = || anyhow::Ok(tk::to_host_all(&tensors)?.wait()?);
+    let blocking = || Ok(tensors.iter().map(|t| t.to(Device::Cpu)).collect());
+    let joined = || Ok(Tensor::cat(&tensors, 0).to(Device::Cpu).split(64, 0));
+    let queued = || {
+        let copies = tensors.iter().map(|t| t.to_device_(Device::Cpu, Kind::Float, true, false));
+        let copies = copies.collect();
+        Cuda::synchronize(0);
+        Ok(copies)
+    };
+    for recipe in [&ours as &dyn Fn() -> Result<Vec<Tensor>>, &blocking, &joined, &queued] {
+        assert_equal(&Tensor::cat(&recipe()?, 0), &Tensor::cat(&tensors, 0))?;
+    }
+    let case = case.calls(CALLS_PER_LOOP / 10).ours(ours);
+    match recipes {
+        Recipes::Blocking => case.baseline("aten", blocking),
+        Recipes::Best => case.baseline("cat and one copy", joined).baseline("non-blocking", queued),
+    }
+    .run()
 }
 
 /// Distinct random rows of the table, and as many random rows on the GPU.

@@ -50,7 +50,7 @@ fn test_other_allocators(shell: &Shell) -> Result<()> {
 }
 
 pub fn lint(shell: &Shell, fix: bool) -> Result<()> {
-    let clang_format = toolchain::clang_format(shell)?;
+    let clang_format = toolchain::linter(shell, "clang-format", "23.1.5")?;
     let sources =
         cmd!(shell, "git ls-files --cached --others --exclude-standard *.cpp *.h *.cu *.cuh")
             .read()?;
@@ -61,6 +61,7 @@ pub fn lint(shell: &Shell, fix: bool) -> Result<()> {
     cmd!(shell, "cargo fmt --all {rust_mode...}").run()?;
     cmd!(shell, "cargo fmt --all --manifest-path=programs/Cargo.toml {rust_mode...}").run()?;
     cmd!(shell, "{clang_format} {cpp_mode...} {sources...}").quiet().run()?;
+    lint_python(shell, fix)?;
 
     shell.set_var("TCH_KERNELS_DENY_WARNINGS", "1");
     // The build with no CUDA has C++ of its own, and the oldest paths have tests of their own.
@@ -76,4 +77,15 @@ pub fn lint(shell: &Shell, fix: bool) -> Result<()> {
     // As docs.rs builds it, with no libtorch.
     let doc = cmd!(shell, "cargo doc --no-deps --features doc-only");
     Ok(doc.env("RUSTDOCFLAGS", "-D warnings").env("LIBTORCH", "/nonexistent").run()?)
+}
+
+fn lint_python(shell: &Shell, fix: bool) -> Result<()> {
+    let ruff = toolchain::linter(shell, "ruff", "0.17.8")?;
+    let mode = (!fix).then_some("--check");
+    cmd!(shell, "{ruff} format {mode...} benches").run()?;
+    cmd!(shell, "{ruff} check benches").run()?;
+    let (mypy, python) =
+        (toolchain::linter(shell, "mypy", "2.5.0")?, toolchain::CURRENT.python(shell)?);
+    Ok(cmd!(shell, "{mypy} --strict --cache-dir=target/mypy --python-executable={python} benches")
+        .run()?)
 }

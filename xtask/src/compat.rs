@@ -1,4 +1,4 @@
-//! One release against every supported tch and libtorch.
+//! One release against a range of tch and libtorch versions, from the oldest to the newest.
 
 use std::path::PathBuf;
 

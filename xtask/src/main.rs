@@ -2,6 +2,7 @@
 
 mod benchmark_page;
 mod bundle;
+mod charts;
 mod check;
 mod compat;
 mod dependent;
@@ -19,15 +20,17 @@ use anyhow::Result;
 use clap::Parser;
 use xshell::{Shell, cmd};
 
-/// Each command first installs libtorch and nvcc into ~/.cache/tch-kernels, unless LIBTORCH is set.
+/// A command that builds first installs libtorch and nvcc into ~/.cache/tch-kernels, unless LIBTORCH
+/// or LIBTORCH_USE_PYTORCH is set.
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
 enum Command {
-    /// Run a masked update of a host tensor against aten's, and print both times.
+    /// Run a small model and a masked update of a host tensor, with and without our kernels.
     Demo,
     /// Run the tests, the GPU ones too if there is a GPU.
     Test,
-    /// Check formatting, clippy, the docs, the layers, and the C++ and CUDA with warnings as errors.
+    /// Check formatting, clippy, the docs, the layers, the Python, and the C++ and CUDA with warnings as
+    /// errors.
     Lint {
         /// Reformat the sources first.
         #[arg(long)]
@@ -41,7 +44,7 @@ enum Command {
     },
     /// Build the tests, benchmarks and examples into bundle/, for a GPU host with no Rust.
     Bundle,
-    /// Build and test against each supported tch and libtorch, and from an outside crate.
+    /// Build and test against a range of tch and libtorch versions, and from an outside crate.
     Compat {
         /// Run only the checks whose names contain this.
         only: Option<String>,
@@ -57,6 +60,9 @@ enum Command {
         /// What the whole programs wrote, on the same GPU. Without it the page leaves them out.
         #[arg(long)]
         programs: Option<PathBuf>,
+        /// What benches/compiled.py wrote, on the same GPU. It needs `--programs`.
+        #[arg(long, requires = "programs")]
+        compiled: Option<PathBuf>,
     },
 }
 
@@ -84,8 +90,8 @@ fn main() -> Result<()> {
         }
         Command::Bundle => bundle::build(&shell),
         Command::Compat { only, keep } => compat::run(&shell, &only.unwrap_or_default(), keep),
-        Command::BenchmarkPage { json, programs } => {
-            benchmark_page::write(&shell, &json, programs.as_deref())
+        Command::BenchmarkPage { json, programs, compiled } => {
+            benchmark_page::write(&shell, &json, programs.as_deref(), compiled.as_deref())
         }
     }
 }

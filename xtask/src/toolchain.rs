@@ -100,15 +100,20 @@ impl Release {
         Ok(["", "-nvcc", "-cpu"].into_iter().try_for_each(remove)?)
     }
 
-    fn install_libtorch(&self, shell: &Shell) -> Result<PathBuf> {
+    /// Installs PyTorch, and returns the Python that has it.
+    pub fn python(&self, shell: &Shell) -> Result<PathBuf> {
         let mut packages = vec![format!("torch=={}", self.torch)];
         if self.has_nvcc_on_pypi() {
             // Without crt and nvvm, pip takes a newer NVVM, whose output ptxas rejects.
             packages.push(format!("cuda-toolkit[nvcc,cccl,crt,nvvm]=={}", self.cuda));
         }
-        let dir = python_environment(shell, &self.name(""), &packages)?;
+        Ok(python_environment(shell, &self.name(""), &packages)?.join("bin/python"))
+    }
+
+    fn install_libtorch(&self, shell: &Shell) -> Result<PathBuf> {
+        let python = self.python(shell)?;
         let ask = "import sysconfig; print(sysconfig.get_path('platlib'))";
-        Ok(Path::new(&cmd!(shell, "{dir}/bin/python -c {ask}").read()?).join("torch"))
+        Ok(Path::new(&cmd!(shell, "{python} -c {ask}").read()?).join("torch"))
     }
 
     fn has_nvcc_on_pypi(&self) -> bool {
@@ -125,11 +130,10 @@ pub fn patchelf(shell: &Shell) -> Result<PathBuf> {
     Ok(conda_environment(shell, "patchelf", &["patchelf".to_owned()])?.join("bin/patchelf"))
 }
 
-pub fn clang_format(shell: &Shell) -> Result<PathBuf> {
-    const VERSION: &str = "23.1.5";
-    let packages = [format!("clang-format=={VERSION}")];
-    Ok(python_environment(shell, &format!("clang-format-{VERSION}"), &packages)?
-        .join("bin/clang-format"))
+/// Installs a program from the PyPI package of its name.
+pub fn linter(shell: &Shell, name: &str, version: &str) -> Result<PathBuf> {
+    let packages = [format!("{name}=={version}")];
+    Ok(python_environment(shell, &format!("{name}-{version}"), &packages)?.join("bin").join(name))
 }
 
 /// Points the link that .cargo/config.toml names at the cached libtorch, so that plain cargo works
