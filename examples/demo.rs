@@ -1,13 +1,58 @@
-//! The main job: update the selected elements of a host tensor from its twin on the GPU.
+//! A small model with and without `install`, and a masked update of a host tensor.
 
 mod common;
 
 use anyhow::{Result, ensure};
 use common::{pick_device, timed};
-use tch_kernels::tch::{Device, Kind, Tensor};
+use tch_kernels::tch::nn::{self, Module};
+use tch_kernels::tch::{self, Device, Kind, Tensor};
 
-fn main() -> Result<()> {
-    let device = pick_device();
+const HEADS: i64 = 8;
+const HEAD: i64 = 64;
+
+/// Four layers of causal self-attention with rotary positions, in stock tch calls.
+fn attention(weights: &nn::VarStore, length: i64, kind: Kind) -> impl Module + use<> {
+    let options = (kind, weights.device());
+    let angles = Tensor::arange(length, options).outer(&Tensor::linspace(1.0, 0.0, HEAD, options));
+    let future = Tensor::ones([length, length], (Kind::Bool, options.1)).triu(1);
+    let project = |layer| {
+        nn::linear(weights.root() / layer, HEADS * HEAD, 3 * HEADS * HEAD, Default::default())
+    };
+    let layers = [0, 1, 2, 3].map(project);
+    let rotate = move |x: &Tensor| {
+        let halves = x.chunk(2, -1);
+        x * angles.cos() + Tensor::cat(&[&-&halves[1], &halves[0]], -1) * angles.sin()
+    };
+    nn::func(move |x| {
+        layers.iter().fold(x.shallow_clone(), |x, layer| {
+            let heads = x.apply(layer).view([-1, length, 3, HEADS, HEAD]).permute([2, 0, 3, 1, 4]);
+            let scores = rotate(&heads.get(0)).matmul(&rotate(&heads.get(1)).transpose(2, 3));
+            let scores = (scores / (HEAD as f64).sqrt()).masked_fill(&future, f64::NEG_INFINITY);
+            &x + scores.softmax(-1, None).matmul(&heads.get(2)).transpose(1, 2).reshape_as(&x)
+        })
+    })
+}
+
+fn run_a_model(device: Device) -> Result<()> {
+    let (batch, length, kind) =
+        if device.is_cuda() { (32, 512, Kind::Half) } else { (1, 64, Kind::Float) };
+    println!("Self-attention on {batch} x {length} tokens");
+    let mut weights = nn::VarStore::new(device);
+    let model = attention(&weights, length, kind);
+    weights.set_kind(kind);
+    let x = Tensor::randn([batch, length, HEADS * HEAD], (kind, device));
+    let forward = || Ok(tch::no_grad(|| model.forward(&x)));
+
+    let stock = timed("stock", device, forward)?;
+    tch_kernels::install()?;
+    let ours = timed("after tch_kernels::install()", device, forward)?;
+    tch_kernels::uninstall();
+    ensure!(ours.equal(&stock), "the results differ");
+    println!("The results are equal.\n");
+    Ok(())
+}
+
+fn update_a_host_tensor(device: Device) -> Result<()> {
     let length = if device.is_cuda() { 1 << 26 } else { 1 << 22 };
     let src = Tensor::randn([length], (Kind::Float, device));
     let mask = Tensor::rand([length], (Kind::Float, device)).lt(0.01);
@@ -27,4 +72,10 @@ fn main() -> Result<()> {
     ensure!(dst.equal(&stock), "the results differ");
     println!("The results are equal.");
     Ok(())
+}
+
+fn main() -> Result<()> {
+    let device = pick_device();
+    run_a_model(device)?;
+    update_a_host_tensor(device)
 }

@@ -11,19 +11,20 @@ pub fn pick_device() -> Device {
     let device = Device::cuda_if_available();
     if !device.is_cuda() {
         println!(
-            "No GPU: running on the CPU, where every op goes through aten and is no faster.\n"
+            "No GPU: running on the CPU, where every op goes through aten and none is timed.\n"
         );
     }
     device
 }
 
-/// Runs `work` once to warm up, then again against the clock, and prints the time.
+/// Runs `work` once to warm up, then again against the clock, and prints the time. With no GPU it
+/// runs once and prints no time, which would say nothing about the kernels.
 pub fn timed<R>(label: &str, device: Device, mut work: impl FnMut() -> Result<R>) -> Result<R> {
-    let finish = || {
-        if let Device::Cuda(index) = device {
-            Cuda::synchronize(index as i64);
-        }
+    let Device::Cuda(index) = device else {
+        println!("{label}");
+        return work();
     };
+    let finish = || Cuda::synchronize(index as i64);
     drop(work()?);
     finish();
     let start = Instant::now();
