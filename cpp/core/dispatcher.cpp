@@ -38,6 +38,9 @@ Outcome<> can_override(TensorPtrs operands) {
 }
 
 size_t storage_needed_by(const Tensor& t) {
+  // Every overridden call asks, and this way is far cheaper.
+  if (t.is_contiguous() && t.numel() > 0)
+    return (t.storage_offset() + t.numel()) * t.element_size();
   return at::detail::computeStorageNbytes(t.sizes(), t.strides(), t.element_size(),
                                           t.storage_offset());
 }

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "cpp/graphed/buffers.h"
+#include "cpp/runtime/runtime.h"
 
 namespace tchk::graphed {
 namespace {
@@ -94,8 +95,9 @@ bool Gradients::fit_graph() const {
     if (gradient.defined() != field.was_filled) return false;
     if (!field.found || gradient.is_same(*field.found)) return true;
     const Tensor& found = *field.found;
-    return found.use_count() == 1 && found.storage().use_count() == 1 && gradient.has_storage() &&
-           gradient.sizes() == found.sizes() && gradient.dtype() == found.dtype();
+    return found.use_count() == 1 && runtime::count_owners(weak_storage(found)) == 1 &&
+           gradient.has_storage() && gradient.sizes() == found.sizes() &&
+           gradient.dtype() == found.dtype();
   });
 }
 

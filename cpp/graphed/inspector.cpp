@@ -115,7 +115,7 @@ void Inspector::check_what_is_left(bool ran_backward) {
              " requires a gradient, which a replay would not give it; pass it detached");
     }
     // Only in a capture is the function the one other owner that an input can have.
-    if (is_captured_ && (input.use_count() > 1 || input.storage().use_count() > 1)) {
+    if (is_captured_ && (input.use_count() > 1 || runtime::count_owners(weak_storage(input)) > 1)) {
       object("it keeps input ", i,
              ", which a replay would not hand it; keep that outside the function");
     }

@@ -2,6 +2,8 @@
 
 #include <unordered_set>
 
+#include "cpp/runtime/runtime.h"
+
 namespace tchk::graphed {
 namespace {
 
@@ -85,7 +87,7 @@ bool Origins::is_made_from_gpu(const Tensor& t) const {
 bool Origins::is_outside(const Handle& handle) const {
   if (handle.kind != Handle::kFound) return false;
   if (!handle.buffer || handle.buffer->kind == Buffer::kInput) return !handle.tensor.expired();
-  return handle.buffer->kind == Buffer::kFound && !handle.buffer->storage.expired();
+  return handle.buffer->kind == Buffer::kFound && !runtime::is_dropped(handle.buffer->storage);
 }
 
 std::string Origins::describe(size_t number) const {
@@ -148,8 +150,9 @@ std::optional<std::string> Origins::find_kept() const {
         (buffer->kind != Buffer::kMade || gradients.count(buffer->storage._unsafe_get_target()))) {
       continue;
     }
-    if (!(handle.has_new_buffer ? buffer->storage.expired() : handle.tensor.expired()))
-      return handle.name;
+    const bool is_gone =
+        handle.has_new_buffer ? runtime::is_dropped(buffer->storage) : handle.tensor.expired();
+    if (!is_gone) return handle.name;
   }
   return std::nullopt;
 }

@@ -1,5 +1,7 @@
 #include "cpp/graphed/trace.h"
 
+#include "cpp/runtime/runtime.h"
+
 namespace tchk::graphed {
 namespace {
 
@@ -37,7 +39,9 @@ bool Writes::allow_copies_of(TensorPtrs inputs) const {
 }
 
 bool Trace::is_current() const {
-  const auto is_dropped = [](const auto& entry) { return entry.second.storage.expired(); };
+  const auto is_dropped = [](const auto& entry) {
+    return runtime::is_dropped(entry.second.storage);
+  };
   const auto is_switched = [](const Handle& handle) {
     const Tensor live = locked(handle.tensor);
     return live.defined() && live.requires_grad() != handle.requires_grad;

@@ -46,6 +46,9 @@ kernels::Stream stream_of(c10::Device device);
 // Keeps libtorch from reusing the memory under `t` until the current stream is past this point.
 // `t` is on the GPU or in one of libtorch's cached pinned blocks.
 void keep_for_stream(const Tensor& t, c10::Device device);
+// The storage's use count, without the hold that the above may have on it during a capture.
+size_t count_owners(const WeakStorage& storage);
+inline bool is_dropped(const WeakStorage& storage) { return count_owners(storage) == 0; }
 // An event at the end of the device's current stream.
 EventPtr record(c10::Device device);
 void make_stream_wait(c10::Device device, const Event& event);

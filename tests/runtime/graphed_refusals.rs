@@ -243,7 +243,7 @@ fn refuses_a_fork_from_a_stream_outside_the_capture() {
         let doubled = side.scope(|| &inputs[0] * 2_i64);
         main.wait(&side.record()?)?;
         main.keep_alive(&doubled)?;
-        Ok(vec![doubled + 1_i64])
+        Result::<_, Error>::Ok(vec![doubled + 1_i64])
     });
     for call in 0..CALLS {
         match graphed.call(&[&on(GPU, &[call])]) {

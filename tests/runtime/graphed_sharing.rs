@@ -1,5 +1,7 @@
 //! How the graphs of `Graphed` share memory, streams and a GPU.
 
+use std::cell::RefCell;
+use std::sync::Barrier;
 use std::thread;
 
 use anyhow::Ok;
@@ -13,6 +15,7 @@ on_gpu!(
     neither_waits_nor_races_when_stalled,
     keeps_an_input_of_another_stream_when_stalled,
     serves_from_many_threads,
+    sees_a_tensor_replaced_while_another_thread_captures,
 );
 
 fn shares_memory_among_its_graphs() {
@@ -96,4 +99,25 @@ fn keeps_an_input_of_another_stream_when_stalled() {
         synchronize();
         assert_eq!(sum[0].int64_value(&[]), 4096, "call {call}");
     }
+}
+
+/// The old tensor's memory is held until that capture ends, which must not pass for its being alive.
+fn sees_a_tensor_replaced_while_another_thread_captures() {
+    let (weight, replacement) = (RefCell::new(on(GPU, &[1_i64])), on(GPU, &[2_i64]));
+    let mut graphed = Graphed::new(|_| Ok(vec![&*weight.borrow() + 0_i64]));
+    (0..CALLS).for_each(|_| drop(graphed.call(&[]).unwrap()));
+    let (side, turns) = (Stream::new(GPU).unwrap(), Barrier::new(2));
+    let results = thread::scope(|scope| {
+        scope.spawn(|| {
+            Graph::capture(GPU, || Result::Ok((turns.wait(), turns.wait()))).map(drop).unwrap()
+        });
+        turns.wait();
+        let before = side.scope(|| graphed.call(&[]));
+        drop(weight.replace(replacement));
+        let after = side.scope(|| graphed.call(&[]));
+        turns.wait();
+        [before, after]
+    });
+    synchronize();
+    assert_eq!(results.map(|result| result.unwrap()[0].int64_value(&[0])), [1, 2]);
 }

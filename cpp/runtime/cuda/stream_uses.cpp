@@ -2,6 +2,8 @@
 
 #include <map>
 #include <mutex>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/graph/arena.h"
@@ -39,11 +41,9 @@ class SegmentOwners {
   std::map<size_t, Segment> by_end_;
 };
 
-struct Deferral {
-  SegmentOwners owners;
-  std::map<std::pair<c10::StorageImpl*, cudaStream_t>,
-           std::pair<c10::Storage, c10::cuda::CUDAStream>>
-      uses;
+struct Held {
+  c10::Storage storage;
+  std::unordered_set<c10::cuda::CUDAStream> streams;
 };
 
 // Never destroyed: other threads can run ops while the process exits.
@@ -55,7 +55,10 @@ struct UseState {
 
   // Held while a use is recorded, so that no capture begins meanwhile.
   std::mutex mutex;
-  std::optional<Deferral> deferral;
+  // It has a value while uses are deferred.
+  std::optional<SegmentOwners> segments;
+  std::unordered_map<const c10::StorageImpl*, Held> held;
+  std::atomic<bool> holds_any = false;
 };
 
 bool is_backends(const c10::DataPtr& memory) {
@@ -78,24 +81,38 @@ void keep_for_stream(const c10::Storage& storage, c10::cuda::CUDAStream stream) 
   const c10::DataPtr& memory = storage.data_ptr();
   UseState& state = UseState::get();
   const std::lock_guard lock(state.mutex);
-  if (!state.deferral || !memory || !is_backends(memory) || is_capturing(stream)) {
+  if (!state.segments || !memory || !is_backends(memory) || is_capturing(stream)) {
     return record_use(memory, stream);
   }
   // A block's own stream needs no protection, and holding its temporaries could fill the GPU.
-  if (state.deferral->owners.is_owner(stream, memory.get())) return;
-  state.deferral->uses.try_emplace({storage.unsafeGetStorageImpl(), stream}, storage, stream);
+  if (state.segments->is_owner(stream, memory.get())) return;
+  state.holds_any = true;
+  Held& held = state.held[storage.unsafeGetStorageImpl()];
+  held.storage = storage;
+  held.streams.insert(stream);
 }
 
 DeferredUses::DeferredUses() {
   const std::lock_guard lock(UseState::get().mutex);
-  UseState::get().deferral = Deferral();
+  UseState::get().segments = SegmentOwners();
 }
 
 DeferredUses::~DeferredUses() {
-  std::unique_lock lock(UseState::get().mutex);
-  const Deferral ended = *std::exchange(UseState::get().deferral, std::nullopt);
-  lock.unlock();
-  for (const auto& [key, use] : ended.uses) record_use(use.first.data_ptr(), use.second);
+  UseState& state = UseState::get();
+  const std::lock_guard lock(state.mutex);
+  for (const auto& [key, held] : state.held) {
+    for (const auto stream : held.streams) record_use(held.storage.data_ptr(), stream);
+  }
+  state.held.clear();
+  state.holds_any = false;
+  state.segments.reset();
 }
 
 }  // namespace tchk::gpu
+
+size_t tchk::runtime::count_owners(const WeakStorage& storage) {
+  gpu::UseState& state = gpu::UseState::get();
+  if (!state.holds_any) return storage.use_count();
+  const std::lock_guard lock(state.mutex);
+  return storage.use_count() - state.held.count(storage._unsafe_get_target());
+}

@@ -22,6 +22,7 @@ CudaFacts cuda_facts() { return {}; }
 bool is_capturing(c10::Device) { return false; }
 bool is_thread_capturing() { return false; }
 void keep_for_stream(const Tensor&, c10::Device) {}
+size_t count_owners(const WeakStorage& storage) { return storage.use_count(); }
 void refuse_in_capture(const char*) {}
 void announce_wait() {}
 bool may_wait(c10::Device) { return true; }

@@ -147,7 +147,7 @@ std::optional<std::string> Footprint::find_change() const {
   }
   for (const Buffer& buffer : buffers_) {
     if (buffer.is_output) continue;
-    const auto storage = buffer.storage.lock();
+    const auto storage = runtime::is_dropped(buffer.storage) ? nullptr : buffer.storage.lock();
     if (!storage) return "a tensor has been dropped";
     if (storage->data() != buffer.address) {
       return moved("the storage that now has ", storage->nbytes(), " bytes");
