@@ -67,9 +67,19 @@ run_allocators() {
   done
 }
 
+# Runs initcheck, and fails on any report but those about aten's reduction kernel. That reads scratch
+# which it has not written, and then discards it.
+judge_initcheck() {
+  "$@" | awk '
+    /========= ERROR SUMMARY/ { errors += $(NF - 1) }
+    /^========= +at void at::native::reduce_kernel/ { excused++ }
+    { print }
+    END { exit errors != excused }'
+}
+
 run_sanitizer() {
   local listed wrapper
-  local options=(--tool "$1" --error-exitcode 1 --report-api-errors no --require-cuda-init no)
+  local options=(--tool "$1" --report-api-errors no --require-cuda-init no)
   # A sanitizer runs one kernel at a time and slowly, so nothing overlaps a stall, and gigabytes
   # take hours. The next two read the allocator's statistics, which need its cache, or fault on
   # purpose. And the profiler cannot attach beside a sanitizer.
@@ -77,7 +87,11 @@ run_sanitizer() {
   # These two lose track of launches when several threads make them, even with aten's ops alone.
   [[ $1 != racecheck && $1 != initcheck ]] || skipped+=(--skip many_threads)
   # initcheck has to see aten's writes too. The others would only be slowed by its kernels.
-  [[ $1 == initcheck ]] || options+=(--kernel-name kns=tchk)
+  if [[ $1 == initcheck ]]; then
+    options+=(--print-limit 0 --show-backtrace device)
+  else
+    options+=(--kernel-name kns=tchk --error-exitcode 1)
+  fi
   listed=$(list_tests --ignored "${skipped[@]}" "${@:2}") || exit
   for file in $(cut -d' ' -f2 <<<"$listed" | uniq); do
     # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
@@ -85,6 +99,7 @@ run_sanitizer() {
     wrapper=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1)
     case $file in dispatch | graph* | precision | queueing | stats | stress | verify) wrapper=() ;; esac
     wrapper+=(compute-sanitizer "${options[@]}")
+    [[ $1 != initcheck ]] || wrapper=(judge_initcheck "${wrapper[@]}")
     run_listed "$file" --ignored "${@:2}" < <(grep "^[^ ]* $file " <<<"$listed")
   done
 }
