@@ -87,7 +87,10 @@ def map_cases() -> Iterator[Case]:
     yield Case("y, pad by 1", [y], lambda y: functional.pad(y, (1, 1, 1, 1)))
     yield Case("y, flip of the last dimension", [y], lambda y: y.flip(3))
     yield Case("y + [128,1,1]", [y, random(128, 1, 1)], torch.add)
-    name, images = "u8 [1024,224,224,3] to f32, channels first", random(1024, 224, 224, 3, dtype=uint8)
+    name, images = (
+        "u8 [1024,224,224,3] to f32, channels first",
+        random(1024, 224, 224, 3, dtype=uint8),
+    )
     yield Case(name, [images], lambda t: t.permute(0, 3, 1, 2).float().contiguous())
     yield Case("to f32, 2^27", [random(1 << 27)], lambda t: t.float())
     yield Case("[32768,4096] / [32768,1]", [random(32768, 4096), random(32768, 1)], torch.div)
@@ -133,7 +136,9 @@ def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
     return weight * (x * (x.square().mean(-1, keepdim=True) + 1e-5).rsqrt()).bfloat16()
 
 
-def llama_layer(x: Tensor, weights: list[Tensor], cos: Tensor, sin: Tensor, future: Tensor) -> Tensor:
+def llama_layer(
+    x: Tensor, weights: list[Tensor], cos: Tensor, sin: Tensor, future: Tensor
+) -> Tensor:
     """The same ops as programs/src/llama.rs."""
     first_norm, second_norm, query, key, value, output, gate, up, down = weights
     normed = rms_norm(x, first_norm)
@@ -201,7 +206,9 @@ def measure_all() -> Iterator[tuple[str, str, float]]:
         for case in cases:
             torch.compiler.reset()
             expected = case.call(*(t.clone() for t in case.inputs))
-            compiled = partial(torch.compile(case.call, dynamic=False, fullgraph=True), *case.inputs)
+            compiled = partial(
+                torch.compile(case.call, dynamic=False, fullgraph=True), *case.inputs
+            )
             torch.testing.assert_close(compiled(), expected, check_stride=False)
             yield group, case.name, milliseconds(compiled, calls=10)
 

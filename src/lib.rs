@@ -1,5 +1,5 @@
-//! Faster CUDA copies, arithmetic, indexing and masked ops for [`tch`], with aten's results bit for
-//! bit, and GPU-host transfers that can be waited on.
+//! Speeds up [`tch`] programs on CUDA: faster ops with aten's results bit for bit, graphs, a fused
+//! optimizer, and GPU-host transfers that can be waited on.
 //!
 //! ```
 //! use tch_kernels::tch::{Device, Kind, Tensor};
@@ -80,6 +80,6 @@ pub use crate::transfer::*;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/moving-data.md")]
-#[doc = include_str!("../docs/syncs.md")]
+#[doc = include_str!("../docs/speeding-up.md")]
 #[doc = include_str!("../docs/training.md")]
 struct Manual;

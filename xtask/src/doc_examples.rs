@@ -10,8 +10,13 @@ use anyhow::Result;
 use xshell::Shell;
 
 /// The pages that src/lib.rs hands to rustdoc.
-const PAGES: [&str; 5] =
-    ["README.md", "docs/graphs.md", "docs/moving-data.md", "docs/syncs.md", "docs/training.md"];
+const PAGES: [&str; 5] = [
+    "README.md",
+    "docs/graphs.md",
+    "docs/moving-data.md",
+    "docs/speeding-up.md",
+    "docs/training.md",
+];
 
 /// The Rust blocks of a Markdown text that should run, each with the line that it starts on.
 fn runnable_blocks<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<(usize, String)> {
