@@ -144,7 +144,7 @@ def llama_layer(
     normed = rms_norm(x, first_norm)
 
     def heads(weight: Tensor) -> Tensor:
-        return (normed @ weight.T).unflatten(2, (-1, 64)).transpose(1, 2)
+        return torch.unflatten(normed @ weight.T, 2, (-1, 64)).transpose(1, 2)
 
     def rotate(t: Tensor) -> Tensor:
         return t * cos + torch.cat([-t[..., 32:], t[..., :32]], -1) * sin
