@@ -99,7 +99,12 @@ run_sanitizer() {
     wrapper=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1)
     case $file in dispatch | graph* | precision | queueing | stats | stress | verify) wrapper=() ;; esac
     wrapper+=(compute-sanitizer "${options[@]}")
-    [[ $1 != initcheck ]] || wrapper=(judge_initcheck "${wrapper[@]}")
+    if [[ $1 == initcheck ]]; then
+      wrapper=(judge_initcheck "${wrapper[@]}")
+      # Verify mode saves each target before the call, and a new tensor is not yet written.
+      [[ ! $file =~ ^(graphed_ops|index|random|results|verify)$ ]] ||
+        wrapper+=(--check-api-memory-access no)
+    fi
     run_listed "$file" --ignored "${@:2}" < <(grep "^[^ ]* $file " <<<"$listed")
   done
 }
