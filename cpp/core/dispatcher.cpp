@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <c10/core/GradMode.h>
+#include <c10/util/safe_numerics.h>
 
 #include "cpp/compat.h"
 #include "cpp/core/elements.h"
@@ -38,9 +39,12 @@ Outcome<> can_override(TensorPtrs operands) {
 }
 
 size_t storage_needed_by(const Tensor& t) {
-  // Every overridden call asks, and this way is far cheaper.
-  if (t.is_contiguous() && t.numel() > 0)
-    return (t.storage_offset() + t.numel()) * t.element_size();
+  // Every overridden call asks, and this way is far cheaper. aten's way reports an overflow.
+  if (t.is_contiguous() && t.numel() > 0) {
+    const uint64_t end = static_cast<uint64_t>(t.storage_offset()) + t.numel();
+    uint64_t bytes = 0;
+    if (!c10::mul_overflows(end, static_cast<uint64_t>(t.element_size()), &bytes)) return bytes;
+  }
   return at::detail::computeStorageNbytes(t.sizes(), t.strides(), t.element_size(),
                                           t.storage_offset());
 }

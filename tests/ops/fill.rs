@@ -9,6 +9,7 @@ on_each_device!(
     fills_a_target_that_repeats_its_elements,
     follows_autograd,
     rejects_bad_input,
+    rejects_a_shape_that_outgrew_its_storage,
     reports_out_of_memory,
 );
 on_gpu!(fills_a_huge_view, does_not_wait_when_stalled);
@@ -104,6 +105,16 @@ fn rejects_bad_input(device: Device) {
         let absent = tk::zeros([1], (Kind::Float, Device::Cuda(index)));
         assert!(matches!(absent, Err(Error::CudaUnavailable { .. })), "{absent:?}");
     }
+}
+
+fn rejects_a_shape_that_outgrew_its_storage(device: Device) {
+    // A resize that fails leaves such a tensor. The second one's size in bytes wraps around to 0.
+    let t = Tensor::ones([4], (Kind::Float, device));
+    let outgrown = |length| t.internal_reshape_alias([length], [1]);
+    assert_invalid(tk::zero_(&mut outgrown(5)), &["`t`", "storage of 16 bytes", "20"]);
+    let error = tk::zero_(&mut outgrown(1 << 62)).unwrap_err();
+    assert!(error.to_string().contains("overflowed"), "{error}");
+    assert_eq!(values::<f32>(&t), [1.0; 4]);
 }
 
 fn reports_out_of_memory(device: Device) {
