@@ -50,7 +50,8 @@ impl Graph {
     /// libtorch's GPU cache to get that graph's memory back, which waits for the GPU.
     ///
     /// Captures on different threads take turns. While one is under way, other threads can run ops
-    /// and replay graphs, but must not synchronize the whole device.
+    /// and replay graphs. They must not call [`tch::Cuda::synchronize`], which fails the capture and
+    /// can crash NVIDIA's driver.
     ///
     /// # Errors
     ///

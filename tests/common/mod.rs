@@ -91,6 +91,13 @@ macro_rules! on_gpu {
     )+};
 }
 
+/// Runs `work` on another thread while this one captures.
+pub fn beside_a_capture<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    let captured =
+        Graph::capture(GPU, || Ok(std::thread::scope(|scope| scope.spawn(work).join().unwrap())));
+    captured.unwrap().1
+}
+
 /// Runs `op`, and asserts that our kernels served it on a GPU, and aten on the CPU.
 #[track_caller]
 pub fn served<R>(device: Device, op: impl FnOnce() -> tk::Result<R>) -> R {

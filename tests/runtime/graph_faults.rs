@@ -269,21 +269,25 @@ fn explains_a_fork_that_is_never_joined() {
     assert_eq!(side.scope(|| values::<i32>(&(&t + 1_i64))), [2, 3]);
 }
 
-/// Such a wait fails a capture at whichever point it meets it, even while that begins.
+/// Another thread waits for the whole device until that meets the capture. The capture ends only
+/// afterwards, because the driver can crash in a wait that meets its end.
+fn capture_beside_waits() -> tk::Result<(Graph, ())> {
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| while catch_unwind(synchronize).is_ok() {});
+        Graph::capture(GPU, || {
+            waiter.join().unwrap();
+            Ok(())
+        })
+    })
+}
+
+/// Such a wait fails a capture, even while that begins.
 fn recovers_from_waits_for_the_whole_device() {
     let child = || {
         let capture = || Graph::capture(GPU, || tk::full([2], 3, (Kind::Int, GPU)));
         drop(capture().unwrap());
         std::panic::set_hook(Box::new(|_| ()));
-        let (stop, stopped) = mpsc::channel::<()>();
-        let waiter = thread::spawn(move || {
-            while stopped.try_recv().is_err() {
-                let _ = catch_unwind(synchronize);
-            }
-        });
-        let failures = (0..300).filter(|_| Graph::capture(GPU, || Ok(())).is_err()).count();
-        stop.send(()).unwrap();
-        waiter.join().unwrap();
+        let failures = (0..300).filter(|_| capture_beside_waits().is_err()).count();
         drop(std::panic::take_hook());
         assert!(failures > 0);
 

@@ -218,13 +218,6 @@ fn gives_all_its_memory_back_when_stalled() {
     assert!(after <= before, "{after} bytes are held, and {before} were");
 }
 
-/// Runs `work` on another thread while this one captures.
-fn beside_a_capture<R: Send>(work: impl FnOnce() -> R + Send) -> R {
-    let captured =
-        Graph::capture(GPU, || Ok(thread::scope(|scope| scope.spawn(work).join().unwrap())));
-    captured.unwrap().1
-}
-
 /// libtorch takes any stream that it is told of during a capture for a part of that capture.
 fn keeps_what_another_thread_drops_when_stalled() {
     let full = |value| Tensor::full([1 << 20], value, (Kind::Int, GPU));

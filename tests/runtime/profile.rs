@@ -18,6 +18,7 @@ on_gpu!(
     sees_the_waits_of_one_thread_after_another,
     leaves_earlier_work_out_when_stalled,
     sees_a_replay,
+    spares_a_capture_on_another_thread,
 );
 
 /// The calls of an op, and how many were served, waited and crossed PCIe.
@@ -146,6 +147,13 @@ fn sees_a_replay() {
     let (_, profile) = tk::profile(|| graph.replay().unwrap()).unwrap();
     assert!(profile.gpu_time() > Duration::ZERO, "{profile}");
     assert_eq!(values::<i32>(&negated), [-1]);
+}
+
+/// Its waits for the whole device would fail that capture.
+fn spares_a_capture_on_another_thread() {
+    let t = on(GPU, &[1]).neg();
+    let (_, profile) = beside_a_capture(move || tk::profile(|| t.neg())).unwrap();
+    assert_eq!(counts(&profile, "aten::neg")[0], 1);
 }
 
 fn is_taken_one_at_a_time(device: Device) {

@@ -46,7 +46,8 @@ const MOST_WARMING: usize = 256;
 /// that is switched, cannot be seen: pass it as an input, or call [`clear`](Self::clear).
 ///
 /// The function may update its inputs and the tensors that it closes over in place, draw random
-/// numbers and run a backward pass. `docs/graphs.md` has the details.
+/// numbers and run a backward pass. Other threads must not call [`tch::Cuda::synchronize`] while it
+/// is captured. `docs/graphs.md` has the details.
 pub struct Graphed<'f> {
     function: Box<Function<'f>>,
     stages: HashMap<Signature, Stage>,
