@@ -7,7 +7,7 @@ mod gpt2;
 mod graph_convolution;
 mod graphed;
 #[allow(dead_code, reason = "shared with the benchmark of single ops")]
-#[path = "../../benches/speed/harness.rs"]
+#[path = "../../benches/speed/harness/mod.rs"]
 mod harness;
 mod llama;
 #[path = "../../benches/speed/report.rs"]

@@ -1,137 +1,17 @@
-//! Checking and timing.
+//! One case: its targets, its sides, and the row that it gives.
 
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use indicatif::ProgressBar;
-use tch_kernels::tch::{self, Cuda, Device, Kind, Tensor};
-use tch_kernels::{Graph, memory};
+use anyhow::{Context, Result};
+use tch_kernels::Graph;
+use tch_kernels::tch::Tensor;
 
-use crate::report::{Report, Row, Timing};
-
-pub const GPU: Device = Device::Cuda(0);
-/// Small ops are timed in loops of this many calls.
-pub const CALLS_PER_LOOP: u32 = 100;
-
-/// At least twice the L2 cache of any GPU that the kernels are built for.
-const FLUSH_BYTES: i64 = 256 << 20;
+use super::timing::{Side, median, take_turns};
+use super::{GPU, Rates, assert_equal, installed};
+use crate::report::{Row, Timing};
 
 /// Among thousands of briefly timed cases some miss by noise, so a miss is timed again for this long.
 const SECOND_LOOK: Duration = Duration::from_millis(60);
-
-pub fn mask(size: impl AsRef<[i64]>, density: f64) -> Tensor {
-    Tensor::rand(size.as_ref(), (Kind::Float, GPU)).lt(density)
-}
-
-/// Random values, none of them NaN.
-pub fn random(size: impl AsRef<[i64]>, kind: Kind) -> Tensor {
-    let mut t = Tensor::empty(size.as_ref(), (kind, GPU));
-    match kind {
-        Kind::Uint8 | Kind::Int64 => t.random_to_(200),
-        _ => t.normal_(0.0, 1.0),
-    }
-}
-
-pub fn assert_equal(ours: &Tensor, expected: &Tensor) -> Result<()> {
-    ensure!(ours.to(GPU).equal(&expected.to(GPU)), "the result is wrong");
-    Ok(())
-}
-
-/// Runs stock calls on our kernels.
-pub fn installed<R>(calls: impl FnOnce() -> R) -> R {
-    tch_kernels::install().expect("the overrides match this libtorch");
-    let result = calls();
-    tch_kernels::uninstall();
-    result
-}
-
-/// The bytes of `t` in 32-byte sectors, the least that GPU memory moves, that `mask` selects from.
-pub fn selected_bytes(t: &Tensor, mask: &Tensor) -> f64 {
-    let per_sector = 32 / t.kind().elt_size_in_bytes() as i64;
-    let sectors = mask.expand_as(t).reshape([-1, per_sector]).any_dim(1, false);
-    32.0 * sectors.sum(Kind::Int64).double_value(&[])
-}
-
-pub fn bytes(t: &Tensor) -> f64 {
-    (t.numel() * t.kind().elt_size_in_bytes()) as f64
-}
-
-/// Bytes a second.
-#[derive(Clone, Copy)]
-struct Rates {
-    gpu: f64,
-    pcie: f64,
-}
-
-pub struct Bench {
-    machine: String,
-    filters: Vec<String>,
-    rates: Rates,
-    progress: ProgressBar,
-    rows: Vec<Row>,
-    /// Cases that went wrong. They do not cost the results of the others.
-    failures: Vec<String>,
-}
-
-impl Bench {
-    pub fn new(filters: Vec<String>) -> Result<Self> {
-        let machine = tch_kernels::diagnose().to_string();
-        ensure!(Cuda::is_available(), "the benchmark needs a GPU\n{machine}");
-        println!("{machine}");
-        tch::manual_seed(1);
-
-        let source = random([1 << 28], Kind::Float);
-        let (mut copy, mut host) =
-            (source.empty_like(), tch_kernels::pinned_zeros([1 << 26], Kind::Float)?);
-        let (gpu_bytes, pcie_bytes) = (2.0 * bytes(&source), bytes(&host));
-        let mut sides = [
-            Side::new("", || Ok(copy.f_copy_(&source)?)),
-            Side::new("", || Ok(host.f_copy_(&source.narrow(0, 0, 1 << 26))?)),
-        ];
-        let seconds = take_turns(&mut sides, 1, Duration::from_millis(200))?;
-        let rates = Rates { gpu: gpu_bytes / seconds[0], pcie: pcie_bytes / seconds[1] };
-        let progress = ProgressBar::new_spinner();
-        Ok(Self { machine, filters, rates, progress, rows: Vec::new(), failures: Vec::new() })
-    }
-
-    fn wants(&self, group: &str, name: &str) -> bool {
-        let path = format!("{group}/{name}");
-        self.filters.is_empty() || self.filters.iter().any(|filter| path.contains(filter))
-    }
-
-    /// `measure` makes the inputs, checks the result and runs the case, unless it is filtered out.
-    pub fn case(&mut self, group: &str, name: &str, measure: impl FnOnce(Plan) -> Result<Row>) {
-        if self.wants(group, name) {
-            self.progress.set_message(format!("{group}/{name}"));
-            let row = Row { group: group.to_owned(), name: name.to_owned(), ..Row::default() };
-            let plan = Plan {
-                row,
-                rates: self.rates,
-                calls: 1,
-                ops_per_call: 1,
-                budget: Duration::from_millis(250),
-            };
-            match measure(plan) {
-                Ok(row) => self.rows.push(row),
-                Err(error) => self.failures.push(format!("{group}/{name}: {error:#}")),
-            }
-        }
-    }
-
-    /// Prints the results and saves them. It fails if any case did.
-    pub fn finish(self, json: &Path) -> Result<()> {
-        let Self { machine, rates: Rates { gpu, pcie }, progress, rows, failures, .. } = self;
-        progress.finish_and_clear();
-        let report =
-            Report { machine, gpu_copy_gb_per_s: gpu / 1e9, pcie_gb_per_s: pcie / 1e9, rows };
-        report.print();
-        report.save(json)?;
-        ensure!(failures.is_empty(), "{}", failures.join("\n"));
-        ensure!(!report.rows.is_empty(), "no case matches the filters");
-        Ok(())
-    }
-}
 
 /// What a case is measured against, and how.
 pub struct Plan {
@@ -144,6 +24,10 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub(super) fn new(row: Row, rates: Rates) -> Self {
+        Self { row, rates, calls: 1, ops_per_call: 1, budget: Duration::from_millis(250) }
+    }
+
     /// The least ratio that the project accepts.
     pub fn target(mut self, ratio: f64) -> Self {
         self.row.target = Some(ratio);
@@ -278,76 +162,6 @@ impl Plan {
             .installed()
             .run()
     }
-}
-
-struct Side<'a> {
-    label: &'static str,
-    call: Box<dyn FnMut() -> Result<()> + 'a>,
-    /// Switching takes a microsecond, so it stays outside the timed loop.
-    is_installed: bool,
-}
-
-impl<'a> Side<'a> {
-    fn new<R>(label: &'static str, mut call: impl FnMut() -> Result<R> + 'a) -> Self {
-        Self { label, call: Box::new(move || call().map(drop)), is_installed: false }
-    }
-
-    fn measure<R>(&mut self, measure: impl FnOnce(&mut dyn FnMut() -> Result<()>) -> R) -> R {
-        if self.is_installed {
-            installed(|| measure(&mut self.call))
-        } else {
-            measure(&mut self.call)
-        }
-    }
-
-    /// From an idle GPU with a cold cache to finished work.
-    fn seconds_per_call(&mut self, calls: u32) -> Result<f64> {
-        flush_cache();
-        self.measure(|call| {
-            Cuda::synchronize(0);
-            let start = Instant::now();
-            (0..calls).try_for_each(|_| call())?;
-            Cuda::synchronize(0);
-            Ok(start.elapsed().as_secs_f64() / f64::from(calls))
-        })
-    }
-
-    /// Outputs included.
-    fn extra_gpu_bytes(&mut self) -> Result<u64> {
-        memory::reset_peak(GPU)?;
-        let before = memory::allocated(GPU)?;
-        self.measure(|call| call())?;
-        Ok(memory::peak(GPU)? - before)
-    }
-}
-
-/// Pushes earlier calls' operands out of the GPU's cache. It only reads, so that it leaves no dirty
-/// lines for the next call to write back.
-fn flush_cache() {
-    thread_local!(static BALLAST: Tensor = Tensor::ones([FLUSH_BYTES / 4], (Kind::Float, GPU)));
-    BALLAST.with(|ballast| drop(ballast.sum(None)));
-}
-
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
-}
-
-/// Each side's median time. The order rotates, so that no side always inherits the same cache.
-fn take_turns(sides: &mut [Side], calls: u32, budget: Duration) -> Result<Vec<f64>> {
-    const FEWEST_ROUNDS: usize = 5;
-    let mut samples = vec![Vec::new(); sides.len()];
-    let start = Instant::now();
-    for round in (0..).take_while(|&round| round < FEWEST_ROUNDS || start.elapsed() < budget) {
-        let mut order: Vec<_> = (0..sides.len()).map(|at| (at + round / 2) % sides.len()).collect();
-        if round % 2 == 1 {
-            order.reverse();
-        }
-        for side in order {
-            samples[side].push(sides[side].seconds_per_call(calls)?);
-        }
-    }
-    Ok(samples.into_iter().map(median).collect())
 }
 
 pub struct Case<'a> {
