@@ -287,9 +287,9 @@ fn recovers_from_waits_for_the_whole_device() {
         let capture = || Graph::capture(GPU, || tk::full([2], 3, (Kind::Int, GPU)));
         drop(capture().unwrap());
         std::panic::set_hook(Box::new(|_| ()));
-        let failures = (0..300).filter(|_| capture_beside_waits().is_err()).count();
+        let successes = (0..300).filter(|_| capture_beside_waits().is_ok()).count();
         drop(std::panic::take_hook());
-        assert!(failures > 0);
+        assert_eq!(successes, 0);
 
         let (mut graph, t) = capture().unwrap();
         graph.replay().unwrap();
