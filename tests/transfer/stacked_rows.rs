@@ -161,9 +161,8 @@ fn reads_indices_that_it_overwrites(device: Device) {
 /// Each is an allocation of its own, and CUDA tends to put those side by side.
 fn swaps_tensors_that_adjoin() {
     tk::memory::empty_cache();
-    let make = || Vec::from_iter((0..6).map(|_| Tensor::empty([1, 8 << 20], (Kind::Int16, GPU))));
-    let (mut srcs, dsts) = (make(), make());
-    srcs.iter_mut().for_each(|t| drop(t.random_()));
+    let make = |_| Tensor::empty([1, 8 << 20], (Kind::Int16, GPU)).random_();
+    let [mut srcs, dsts] = [(); 2].map(|()| Vec::from_iter((0..6).map(make)));
     srcs.sort_by_key(Tensor::data_ptr);
     on_each_stream(GPU, || {
         let host = Tensor::zeros([1, 6, 8 << 20], (Kind::Int16, CPU));
