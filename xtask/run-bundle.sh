@@ -84,11 +84,17 @@ run_sanitizer() {
   # take hours. The next two read the allocator's statistics, which need its cache, or fault on
   # purpose. And the profiler cannot attach beside a sanitizer.
   local skipped=(--skip stalled --skip huge --skip memory --skip scratch --skip profile::)
+  # A thousand steps take minutes, and launch no kernel that the shorter tests leave out.
+  skipped+=(--skip a_thousand_steps)
   # These two lose track of launches when several threads make them, even with aten's ops alone.
   [[ $1 != racecheck && $1 != initcheck ]] || skipped+=(--skip many_threads)
   # initcheck has to see aten's writes too. The others would only be slowed by its kernels.
   if [[ $1 == initcheck ]]; then
     options+=(--print-limit 0 --show-backtrace device)
+    # It does not see what a batched copy writes. A build with the oldest paths makes none.
+    if grep -q cudaMemcpyBatchAsync "$bundle/test/transfer"; then
+      skipped+=(--skip long_rows:: --skip stacked_rows::)
+    fi
   else
     options+=(--kernel-name kns=tchk --error-exitcode 1)
   fi
