@@ -15,7 +15,10 @@ on_each_device!(
     leaves_the_rest_and_the_errors_to_aten,
     matches_aten_under_autocast,
 );
-on_gpu!(adds_to_a_huge_tensor);
+on_gpu!(
+    #[cfg(libtorch_from = "2.6")]
+    adds_to_a_huge_tensor,
+);
 
 const FLOATS: [Kind; 3] = [Kind::Float, Kind::Half, Kind::BFloat16];
 

@@ -15,7 +15,10 @@ on_each_device!(
     casts_dense_tensors_at_any_offsets,
     leaves_the_rest_and_the_errors_to_aten,
 );
-on_gpu!(transposes_a_huge_tensor);
+on_gpu!(
+    #[cfg(libtorch_from = "2.6")]
+    transposes_a_huge_tensor,
+);
 
 const COPY: &[&str] = &["copy_"];
 const CONVERTED: [Kind; 7] =

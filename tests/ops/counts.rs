@@ -10,7 +10,11 @@ on_each_device!(
     takes_any_non_zero_byte_as_true,
     leaves_the_rest_and_the_errors_to_aten,
 );
-on_gpu!(takes_no_scratch, counts_a_huge_mask);
+on_gpu!(
+    takes_no_scratch,
+    #[cfg(libtorch_from = "2.6")]
+    counts_a_huge_mask,
+);
 
 const COUNTS: &[&str] = &["sum", "count_nonzero", "any", "all", "cumsum"];
 

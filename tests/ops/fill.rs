@@ -12,7 +12,11 @@ on_each_device!(
     rejects_a_shape_that_outgrew_its_storage,
     reports_out_of_memory,
 );
-on_gpu!(fills_a_huge_view, does_not_wait_when_stalled);
+on_gpu!(
+    #[cfg(libtorch_from = "2.6")]
+    fills_a_huge_view,
+    does_not_wait_when_stalled,
+);
 
 fn fills_only_the_view(device: Device) {
     for kind in ONE_KIND_PER_WIDTH {

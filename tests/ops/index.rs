@@ -17,7 +17,9 @@ on_gpu!(
     verifies_no_write_that_has_several_results,
     refuses_a_host_value_where_aten_does,
     asserts_on_an_index_out_of_bounds_and_touches_no_memory,
+    #[cfg(libtorch_from = "2.6")]
     reaches_all_of_a_huge_tensor,
+    #[cfg(libtorch_from = "2.6")]
     moves_huge_rows_whose_halves_are_better_aligned,
     leaves_many_single_picks_of_a_huge_dimension_to_aten,
 );

@@ -16,9 +16,10 @@ on_gpu!(
     takes_long_tiles,
     takes_long_tiles_of_huge_tensors_at_every_width,
     mixes_sparse_and_dense_huge_tiles,
+    #[cfg(libtorch_from = "2.6")]
     handles_a_huge_tensor,
     waits_only_if_it_must_when_stalled,
-    runs_on_many_threads_and_streams
+    runs_on_many_threads_and_streams,
 );
 
 fn check(kind: Kind, view: &View, mask: &Tensor) {

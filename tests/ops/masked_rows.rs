@@ -6,7 +6,8 @@ on_gpu!(
     indexes_and_assigns_every_row_shape,
     updates_large_tensors,
     assigns_in_a_graph,
-    takes_a_huge_column_major_table
+    #[cfg(libtorch_from = "2.6")]
+    takes_a_huge_column_major_table,
 );
 
 /// Short, ragged, long, gapped, column-major and permuted rows.

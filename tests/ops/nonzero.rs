@@ -15,10 +15,11 @@ on_each_device!(
 on_gpu!(
     matches_aten_at_the_edges_of_huge_tiles,
     mixes_sparse_and_dense_huge_tiles,
+    #[cfg(libtorch_from = "2.6")]
     indexes_a_huge_tensor,
     gives_no_count_for_an_expansion_too_huge_for_a_grid,
     stays_within_its_scratch,
-    waits_only_if_it_must_when_stalled
+    waits_only_if_it_must_when_stalled,
 );
 
 fn check(t: &Tensor, case: impl std::fmt::Debug + Copy) {

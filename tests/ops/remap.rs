@@ -11,7 +11,12 @@ on_each_device!(
     leaves_the_errors_to_aten,
     leaves_many_short_rows_of_bytes_to_aten,
 );
-on_gpu!(takes_the_triangle_of_a_huge_matrix, rolls_a_huge_tensor);
+on_gpu!(
+    #[cfg(libtorch_from = "2.6")]
+    takes_the_triangle_of_a_huge_matrix,
+    #[cfg(libtorch_from = "2.6")]
+    rolls_a_huge_tensor,
+);
 
 /// Images of each width, with rows that do and do not fill chunks, in both memory formats.
 fn images(device: Device) -> impl Iterator<Item = Tensor> {

@@ -16,8 +16,9 @@ on_each_device!(
 on_gpu!(
     takes_cpu_scalars,
     updates_long_rows_of_a_huge_tensor,
+    #[cfg(libtorch_from = "2.6")]
     selects_in_a_huge_tensor,
-    does_not_wait_when_stalled
+    does_not_wait_when_stalled,
 );
 
 fn matches_aten_in_every_layout(device: Device) {
