@@ -77,40 +77,56 @@ judge_initcheck() {
     END { exit errors != excused }'
 }
 
-run_sanitizer() {
-  local listed wrapper
-  local options=(--tool "$1" --report-api-errors no --require-cuda-init no)
+# Prints the tests that a sanitizer tool cannot check, as parts of their names.
+beyond_sanitizer() {
   # A sanitizer runs one kernel at a time and slowly, so nothing overlaps a stall, and gigabytes
-  # take hours. The next two read the allocator's statistics, which need its cache, or fault on
-  # purpose. And the profiler cannot attach beside a sanitizer.
-  local skipped=(--skip stalled --skip huge --skip memory --skip scratch --skip profile::)
-  # A thousand steps take minutes, and launch no kernel that the shorter tests leave out.
-  skipped+=(--skip a_thousand_steps)
-  # These two lose track of launches when several threads make them, even with aten's ops alone.
-  [[ $1 != racecheck && $1 != initcheck ]] || skipped+=(--skip many_threads)
-  # initcheck has to see aten's writes too. The others would only be slowed by its kernels.
-  if [[ $1 == initcheck ]]; then
-    options+=(--print-limit 0 --show-backtrace device)
-    # It does not see what a batched copy writes. A build with the oldest paths makes none.
-    if grep -q cudaMemcpyBatchAsync "$bundle/test/transfer"; then
-      skipped+=(--skip long_rows:: --skip stacked_rows::)
-    fi
-  else
-    options+=(--kernel-name kns=tchk --error-exitcode 1)
+  # take hours. A thousand steps take minutes, and launch no kernel that shorter tests leave out.
+  echo stalled huge a_thousand_steps
+  # These two read the allocator's statistics, which need its cache, or fault on purpose. And the
+  # profiler cannot attach beside a sanitizer.
+  echo memory scratch profile::
+  [[ $1 == racecheck || $1 == initcheck ]] || return 0
+  # Both tools lose track of launches when several threads make them, even with aten's ops alone.
+  echo many_threads while_other_threads_run
+  # Both fail in cuBLAS or cuDNN in these.
+  echo multiplies_side_by_side trains_a_whole_step trains_every_common_layer
+  [[ $1 == initcheck ]] || return 0
+  # It reports the results of cuBLAS's half-precision products, and cuDNN's LSTM.
+  echo precision::autocast weights_under_autocast mixed_precision leaves_a_program_unchanged
+  echo recurrence recurrent
+  # It does not see what a batched copy writes. A build with the oldest paths makes none.
+  if grep -q cudaMemcpyBatchAsync "$bundle/test/transfer"; then echo long_rows:: stacked_rows::; fi
+}
+
+# sanitizer_for TOOL FILE: sets `wrapper` to the command that checks one file's tests.
+sanitizer_for() {
+  wrapper=(compute-sanitizer --tool "$1" --report-api-errors no --require-cuda-init no)
+  # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a block.
+  # But a capture can allocate only from the cache.
+  if [[ $1 == memcheck || $1 == initcheck ]] &&
+    [[ ! $2 =~ ^(dispatch|graph.*|precision|queueing|stats|stress|verify)$ ]]; then
+    wrapper=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${wrapper[@]}")
   fi
+  if [[ $1 == initcheck ]]; then
+    wrapper=(judge_initcheck "${wrapper[@]}" --print-limit 0 --show-backtrace device)
+    # Verify mode saves each target before the call, and a new tensor is not yet written.
+    [[ ! $2 =~ ^(graphed_ops|index|random|results|verify)$ ]] ||
+      wrapper+=(--check-api-memory-access no)
+  else
+    wrapper+=(--error-exitcode 1)
+    # Only initcheck has to see aten's kernels, which slow a run down. But racecheck crashes some of
+    # cuBLAS's and cuDNN's if it is told to leave them out.
+    [[ $1 == racecheck && $2 =~ ^(dispatch|graphed_ops|verify)$ ]] ||
+      wrapper+=(--kernel-name kns=tchk)
+  fi
+}
+
+run_sanitizer() {
+  local listed wrapper skipped=()
+  for name in $(beyond_sanitizer "$1"); do skipped+=(--skip "$name"); done
   listed=$(list_tests --ignored "${skipped[@]}" "${@:2}") || exit
   for file in $(cut -d' ' -f2 <<<"$listed" | uniq); do
-    # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a
-    # block. But a capture can allocate only from the cache.
-    wrapper=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1)
-    case $file in dispatch | graph* | precision | queueing | stats | stress | verify) wrapper=() ;; esac
-    wrapper+=(compute-sanitizer "${options[@]}")
-    if [[ $1 == initcheck ]]; then
-      wrapper=(judge_initcheck "${wrapper[@]}")
-      # Verify mode saves each target before the call, and a new tensor is not yet written.
-      [[ ! $file =~ ^(graphed_ops|index|random|results|verify)$ ]] ||
-        wrapper+=(--check-api-memory-access no)
-    fi
+    sanitizer_for "$1" "$file"
     run_listed "$file" --ignored "${@:2}" < <(grep "^[^ ]* $file " <<<"$listed")
   done
 }
