@@ -94,6 +94,8 @@ beyond_sanitizer() {
   # It reports the results of cuBLAS's half-precision products, and cuDNN's LSTM.
   echo precision::autocast weights_under_autocast mixed_precision leaves_a_program_unchanged
   echo recurrence recurrent
+  # This one takes it minutes, and launches no kernel that the test of 57 variables leaves out.
+  echo thousands_of_variables
   # It does not see what a batched copy writes. A build with the oldest paths makes none.
   if grep -q cudaMemcpyBatchAsync "$bundle/test/transfer"; then echo long_rows:: stacked_rows::; fi
 }

@@ -18,6 +18,7 @@ on_each_device!(
     updates_tied_weights_in_turn,
     follows_a_store_that_is_converted,
     trains_a_recurrent_layer,
+    trains_more_variables_than_a_launch_holds,
     trains_thousands_of_variables,
     tells_autograd_that_weights_changed,
     moves_to_another_thread,
@@ -225,11 +226,20 @@ fn trains_a_recurrent_layer(device: Device) {
     assert_within(&ours.all_weights(), &theirs.all_weights(), 1e-4, "LSTM");
 }
 
-fn trains_thousands_of_variables(device: Device) {
-    for count in [55, 56, 57, 2000] {
-        let weights = || (0..count).map(|at| noise(&[1 + at * at % 5003], at).to(device));
-        assert_trains_alike(ADAMW, || Model::of(device, weights()));
+fn assert_trains_many_alike(count: i64, device: Device) {
+    let weights = || (0..count).map(|at| noise(&[1 + at * at % 5003], at).to(device));
+    assert_trains_alike(ADAMW, || Model::of(device, weights()));
+}
+
+/// A launch's arguments hold the table of 56 variables. A longer one is fetched from the host.
+fn trains_more_variables_than_a_launch_holds(device: Device) {
+    for count in [55, 56, 57] {
+        assert_trains_many_alike(count, device);
     }
+}
+
+fn trains_thousands_of_variables(device: Device) {
+    assert_trains_many_alike(2000, device);
 }
 
 fn tells_autograd_that_weights_changed(device: Device) {
