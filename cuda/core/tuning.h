@@ -69,6 +69,9 @@ inline int64_t most_latency_bound_elements(const Gpu& gpu) {
 // Wide elements coalesce well one at a time, and better than a few chunks of a short row do.
 constexpr ShortestRow kShortestSelectRow = {2 * kChunkBytes, 4 * kChunkBytes};          // H200
 constexpr ShortestRow kShortestWideSelectRow = {4 * kGpuLineBytes, 4 * kGpuLineBytes};  // Hopper
+// Rows of two chunks leave a thread only four 4-byte elements, which is no more than it would take
+// one at a time.
+constexpr ShortestRow kShortestWordSelectRow = {3 * kChunkBytes, 4 * kChunkBytes};  // H100
 // Going down columns takes several chunks from each row. With shorter rows, a block that takes
 // elements in order covers enough of them to use whole sectors of the transposed input.
 constexpr ShortestRow kShortestTransposedRow = {kGpuLineBytes, kGpuLineBytes};  // Hopper

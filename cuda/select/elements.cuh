@@ -1,5 +1,8 @@
-// The select kernel for targets whose rows are short or not consecutive. Adjacent threads take
+// The select kernels for targets whose rows are short or not consecutive. Adjacent threads take
 // adjacent elements, and each finds its elements' offsets in every operand from their position.
+//
+// One kernel writes every element, and one works in place. A single kernel for both would spend
+// more instructions, which are the limit for narrow elements.
 #pragma once
 
 #include "cuda/core/device.cuh"
@@ -11,61 +14,90 @@ namespace tchk::kernels::elementwise {
 constexpr int kThreads = tuning::kSelectThreads;
 constexpr int kBatch = tuning::kSelectBatch;
 
-// What the kernel does with an element that the mask does not select.
-enum class Unselected {
-  kTakeOtherwise,
-  kSkip,
-  // Write it back if its warp stores much else: partial sectors are slow in GPU memory.
-  kBlend,
+struct Params {
+  Params(const SelectOperands& operands, const SelectLayout& layout)
+      : operands(operands), numel(layout.numel()), indexer(layout) {}
+
+  unsigned blocks() const { return blocks_for(numel, kBatch * kThreads); }
+
+  SelectOperands operands;
+  uint32_t numel;
+  PieceIndexer<Select::kOperands> indexer;
 };
 
+// Writes every element of the target.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    select_elements(const __grid_constant__ SelectOperands operands,
-                    const __grid_constant__ PieceIndexer<Select::kOperands> indexer, uint32_t numel,
-                    Unselected unselected) {
-  uint32_t positions[kBatch];
-  uint32_t at[kBatch][Select::kOperands];
+__global__ void __launch_bounds__(kThreads) select_elements(const __grid_constant__ Params params) {
+  const SelectOperands& operands = params.operands;
+  const uint32_t first = blockIdx.x * kBatch * kThreads + threadIdx.x;
+  if (first >= params.numel) return;
+  uint32_t positions[kBatch], at[kBatch][Select::kOperands];
+  // Past the end a thread takes its first element again, so that no access needs a test.
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
-    positions[k] = (blockIdx.x * kBatch + k) * kThreads + threadIdx.x;
+    positions[k] = first + k * kThreads < params.numel ? first + k * kThreads : first;
   }
-  indexer.locate(positions, at);
+  params.indexer.locate(positions, at);
 
   bool chosen[kBatch];
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
-    chosen[k] = positions[k] < numel &&
+    chosen[k] = operands.mask == nullptr || operands.mask[at[k][Select::kMask]] != 0;
+  }
+  const auto* selected = static_cast<const T*>(operands.selected.data);
+  const auto* otherwise = static_cast<const T*>(operands.otherwise.data);
+  // Loads only, so that they all go out before the first is needed.
+  T result[kBatch];
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    result[k] =
+        from_pattern<T>(chosen[k] ? operands.selected.constant : operands.otherwise.constant);
+    if (chosen[k] && selected) result[k] = selected[at[k][Select::kSelected]];
+    if (!chosen[k] && otherwise) result[k] = otherwise[at[k][Select::kOtherwise]];
+  }
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    if (chosen[k]) result[k] = result[k] ^ from_pattern<T>(operands.sign_flip);
+    static_cast<T*>(operands.target)[at[k][Select::kTarget]] = result[k];
+  }
+}
+
+// A warp that stores many elements writes the others back, because partial sectors are slow in GPU
+// memory. It reads them from `kept`, which is the target again, or null to leave them alone. The
+// compiler would drop a store to the very pointer that it saw the value come from.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    select_elements_in_place(const __grid_constant__ Params params, const T* kept) {
+  const SelectOperands& operands = params.operands;
+  uint32_t positions[kBatch], at[kBatch][Select::kOperands];
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    positions[k] = (blockIdx.x * kBatch + k) * kThreads + threadIdx.x;
+  }
+  params.indexer.locate(positions, at);
+
+  bool chosen[kBatch];
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    chosen[k] = positions[k] < params.numel &&
                 (operands.mask == nullptr || operands.mask[at[k][Select::kMask]] != 0);
   }
-  T* target = static_cast<T*>(operands.target);
-  // Loads only, so that they all go out before the first is needed.
-  T selected[kBatch], result[kBatch];
+  const auto* selected = static_cast<const T*>(operands.selected.data);
+  T result[kBatch];
   bool writes[kBatch];
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
-    const int in_warp = __popc(__ballot_sync(kAllLanes, chosen[k]));
-    const bool exists = positions[k] < numel;
-    const bool blends = exists && unselected == Unselected::kBlend &&
-                        in_warp > tuning::kMostSingleStores && in_warp < kWarpSize;
-    const bool takes_otherwise = exists && unselected == Unselected::kTakeOtherwise && !chosen[k];
-    writes[k] = chosen[k] || blends || takes_otherwise;
-
-    selected[k] = from_pattern<T>(operands.selected.constant);
-    if (chosen[k] && operands.selected.data) {
-      selected[k] = static_cast<const T*>(operands.selected.data)[at[k][Select::kSelected]];
-    }
-    result[k] = from_pattern<T>(operands.otherwise.constant);
-    if (blends || (takes_otherwise && operands.otherwise.data)) {
-      result[k] =
-          *(blends ? target + at[k][Select::kTarget]
-                   : static_cast<const T*>(operands.otherwise.data) + at[k][Select::kOtherwise]);
-    }
+    const bool is_dense = __popc(__ballot_sync(kAllLanes, chosen[k])) > tuning::kMostSingleStores;
+    const bool blends = kept && is_dense && positions[k] < params.numel && !chosen[k];
+    writes[k] = chosen[k] || blends;
+    result[k] = from_pattern<T>(operands.selected.constant);
+    if (chosen[k] && selected) result[k] = selected[at[k][Select::kSelected]];
+    if (blends) result[k] = kept[at[k][Select::kTarget]];
   }
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
-    if (chosen[k]) result[k] = selected[k] ^ from_pattern<T>(operands.sign_flip);
-    if (writes[k]) target[at[k][Select::kTarget]] = result[k];
+    if (chosen[k]) result[k] = result[k] ^ from_pattern<T>(operands.sign_flip);
+    if (writes[k]) static_cast<T*>(operands.target)[at[k][Select::kTarget]] = result[k];
   }
 }
 

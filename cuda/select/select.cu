@@ -89,10 +89,29 @@ Status launch_host_runs(const Select& op, const SelectOperands& operands, const 
 }
 
 template <class T>
+Status launch_elements(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
+                       Stream stream) {
+  using namespace elementwise;
+  const Params params(operands, piece);
+  if (!op.in_place) {
+    select_elements<T><<<params.blocks(), kThreads, 0, stream>>>(params);
+    return launched();
+  }
+  const bool shares_sectors = op.host_side != HostSide::kTarget && piece.ndim() > 0 &&
+                              piece[0].strides[Select::kTarget] * sizeof(T) <= kChunkBytes;
+  const bool blends = shares_sectors && !op.writes_only_selected;
+  select_elements_in_place<<<params.blocks(), kThreads, 0, stream>>>(
+      params, blends ? static_cast<const T*>(operands.target) : nullptr);
+  return launched();
+}
+
+template <class T>
 bool suits_chunks(const Select& op, const SelectOperands& operands, const SelectLayout& piece) {
   ShortestRow shortest =
       sizeof(T) >= 8 ? tuning::kShortestWideSelectRow : tuning::kShortestSelectRow;
-  if (sizeof(T) < 8 && op.host_side == HostSide::kNeither && transposed_dim(piece) == 1) {
+  const bool on_device = op.host_side == HostSide::kNeither;
+  if (sizeof(T) == 4 && on_device) shortest = tuning::kShortestWordSelectRow;
+  if (sizeof(T) < 8 && on_device && transposed_dim(piece) == 1) {
     shortest = tuning::kShortestTransposedRow;
   }
   return RowTiling<Select::kOperands>::suits(piece, operands.target, sizeof(T), shortest);
@@ -109,15 +128,7 @@ Status select_piece(const Select& op, const SelectOperands& operands, const Sele
   if (!is_bound_by_latency && suits_chunks<T>(op, operands, piece)) {
     return launch_chunks<T>(op, operands, piece, stream);
   }
-  using namespace elementwise;
-  const bool shares_sectors = op.host_side != HostSide::kTarget && piece.ndim() > 0 &&
-                              piece[0].strides[Select::kTarget] * sizeof(T) <= kChunkBytes;
-  const Unselected kept =
-      shares_sectors && !op.writes_only_selected ? Unselected::kBlend : Unselected::kSkip;
-  select_elements<T><<<blocks_for(piece.numel(), kThreads * kBatch), kThreads, 0, stream>>>(
-      operands, PieceIndexer<Select::kOperands>(piece), static_cast<uint32_t>(piece.numel()),
-      op.in_place ? kept : Unselected::kTakeOtherwise);
-  return launched();
+  return launch_elements<T>(op, operands, piece, stream);
 }
 
 }  // namespace
