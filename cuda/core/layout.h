@@ -43,6 +43,13 @@ class Layout {
 
   int64_t numel() const { return numel_; }
 
+  // Of the dimensions before `dim`.
+  int64_t numel_inside(int dim) const {
+    int64_t count = 1;
+    for (int d = 0; d < dim; ++d) count *= dims_[d].size;
+    return count;
+  }
+
   // The offset of an operand's last element.
   int64_t reach(int operand) const {
     int64_t last = 0;

@@ -35,6 +35,9 @@ constexpr int kLineAlignedRowBytes = 8 * kGpuLineBytes;  // H200
 constexpr int kScanThreads = 1024;  // H200
 constexpr int kScanStretch = 4096;  // H100
 
+// Smaller tensors are not visited in bands, because the cache holds them anyway.
+constexpr int64_t kFewestElementsToBand = 1 << 20;  // H100
+
 // ---- select: fills ----
 
 constexpr int kFillThreads = 256;        // H200
@@ -190,6 +193,22 @@ constexpr int kMostTileBytes = 24 << 10;                                        
 constexpr int kFewestMatrixSlots = 128;  // H100
 // A smaller tensor is done sooner by more threads with less to do.
 constexpr int kFewestElementsToTile = 1 << 16;  // H100
+// A tile stores the ends of a row an element at a time, unless they are aligned to this many bytes.
+constexpr int tile_row_alignment(int width) {
+  return width <= 2 ? kChunkBytes : kernels::kSectorBytes;  // H100
+}
+// A row of this many elements makes up for such ends.
+constexpr int shortest_ragged_tile_row(int width) {
+  return width <= 2 ? 64 : width == 4 ? 48 : 32;  // H100
+}
+
+// A transposed input that suits no tile goes in bands of this many elements, if it would otherwise
+// touch so many sectors before it came back to the first. Wider elements gain too little.
+constexpr int kMapBandElements = 16;          // H100
+constexpr int kFewestSectorsToBand = 256;     // H100
+constexpr int kWidestBandedElementBytes = 4;  // H100
+// Columns that fill no band take a second pass over their sectors, which a few bands do not repay.
+constexpr int kFewestUnevenBands = 4;  // H100
 
 // A concatenation interleaves its parts if the target's rows and some part's runs are this short.
 constexpr int kLongestInterleavedRunBytes = kGpuLineBytes - 1;  // H100
@@ -219,15 +238,23 @@ constexpr int indexed_at_once(int width) { return width <= 4 ? 4 : 2; }  // H100
 constexpr int kFetchedAtOnce = 4;                                        // H100
 // Single elements of a dimension this long each cost a random access to memory, whoever moves them.
 // There we tie at best, and lose up to a fifth on some patterns, if they are this many.
-constexpr int64_t kLongestGatheredDim = (1 << 26) - 1;   // H200
+constexpr int64_t longest_gathered_dim(int width) {
+  return (1 << 28) / std::max(width, 4) - 1;  // Hopper
+}
 constexpr int64_t kLongestScatteredDim = (1 << 22) - 1;  // H200
 constexpr int64_t kManySinglePicks = 1 << 20;            // H200
 // So many indices would push a gather's source out of the cache, which costs up to an eighth.
 constexpr int64_t kFewestIndicesToStream = 1 << 24;  // H100
-// From this size on, a copy between operands whose innermost dimensions differ goes in bands of the
-// target's, each this wide.
-constexpr int64_t kFewestElementsToBand = 1 << 20;  // H100
-constexpr int kBandElements = 32;                   // H100
+// A copy between operands whose innermost dimensions differ goes in bands of the target's, each
+// this wide.
+constexpr int kIndexBandElements = 32;  // H100
+// Up to this many columns form one band, since one more dimension costs more than a cut saves.
+constexpr int kMostUncutColumns = 128;  // H100
+// A scatter whose index is transposed takes this many rows at a time, if it writes more than the
+// second number of elements to each. It takes all rows of a target that the cache holds.
+constexpr int kScatterBandRows = 8;                   // H100
+constexpr int kMostUnbandedScatterPicks = 512;        // H100
+constexpr int64_t kMostCachedScatterBytes = 8 << 20;  // H100
 // From this size on, a kernel that first lists or fetches rows makes up for that step.
 constexpr int64_t kFewestBytesToTileRows = 2 << 20;  // H100
 // Runs that are not aligned are moved in chunks from this length on.

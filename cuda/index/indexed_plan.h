@@ -1,6 +1,9 @@
 // Simplifies an indexed copy, and chooses its kernel.
 #pragma once
 
+#include <optional>
+
+#include "cuda/core/bands.h"
 #include "cuda/core/indexer.h"
 #include "cuda/core/tuning.h"
 #include "cuda/index/indexed_copy.h"
@@ -57,43 +60,42 @@ inline void widen(IndexedCopy& copy) {
   for (int64_t& step : copy.steps) step >>= shift;
 }
 
-// Where the innermost dimension takes a sector of the source or the target for each element, the
-// dimension that uses the rest of those sectors. Otherwise 0.
-inline int dim_within_sectors(const IndexedCopy& copy) {
-  const IndexedCopy::Shape& layout = copy.layout;
-  for (const int operand : {IndexedCopy::kSource, IndexedCopy::kTarget}) {
+// `dim_within_sectors` for one of the copy's operands.
+inline int near_dim(const IndexedCopy& copy, int operand) {
+  return dim_within_sectors(copy.layout.ndim(), [&](int d) {
+    const auto& strides = copy.layout[d].strides;
+    if (operand == IndexedCopy::kIndex) return strides[operand] * copy.index_width;
     // A dimension that moves only the index stays within the indexed one.
-    const auto bytes_apart = [&](int d) {
-      const auto& strides = layout[d].strides;
-      const bool is_picked = strides[operand] == 0 && strides[IndexedCopy::kIndex] != 0;
-      return (is_picked ? copy.steps[operand] : strides[operand]) * copy.width;
-    };
-    if (layout.ndim() == 0 || bytes_apart(0) < kSectorBytes) continue;
-    int nearest = 0;
-    for (int d = 1; d < layout.ndim(); ++d) {
-      if (bytes_apart(d) > 0 && bytes_apart(d) < bytes_apart(nearest)) nearest = d;
-    }
-    // With an index for each element, neighbours in the band are no neighbours in memory.
-    const auto moves_index = [&](int d) { return layout[d].strides[IndexedCopy::kIndex] != 0; };
-    if (bytes_apart(nearest) < kSectorBytes && !(moves_index(0) && moves_index(nearest)))
-      return nearest;
-  }
-  return 0;
+    const bool is_picked = strides[operand] == 0 && strides[IndexedCopy::kIndex] != 0;
+    return (is_picked ? copy.steps[operand] : strides[operand]) * copy.width;
+  });
 }
 
-// The layout in bands of the innermost dimension, down dimension `second` in each band. The
-// columns that do not fill a band are left out.
-inline IndexedCopy::Shape in_bands(const IndexedCopy::Shape& layout, int second) {
-  constexpr int kWidth = tuning::kBandElements;
-  const auto& [target, source, index] = layout[0].strides;
-  IndexedCopy::Shape banded;
-  banded.push(kWidth, layout[0].strides);
-  banded.push(layout[second].size, layout[second].strides);
-  banded.push(layout[0].size / kWidth, {kWidth * target, kWidth * source, kWidth * index});
-  for (int d = 1; d < layout.ndim(); ++d) {
-    if (d != second) banded.push(layout[d].size, layout[d].strides);
+// For a source or a target that is transposed.
+inline std::optional<Bands> bands_of_columns(const IndexedCopy& copy) {
+  const auto moves_index = [&](int d) { return copy.layout[d].strides[IndexedCopy::kIndex] != 0; };
+  for (const int operand : {IndexedCopy::kSource, IndexedCopy::kTarget}) {
+    const int down = near_dim(copy, operand);
+    // With an index for each element, neighbours in the band are no neighbours in memory.
+    if (down == 0 || (moves_index(0) && moves_index(down))) continue;
+    const int64_t columns = copy.layout[0].size;
+    return {{0, columns <= tuning::kMostUncutColumns ? columns : tuning::kIndexBandElements, down}};
   }
-  return banded;
+  return {};
+}
+
+// For a scatter within rows whose index is transposed. A few rows share the index's sectors, and
+// the cache still holds all that they write.
+inline std::optional<Bands> bands_of_rows(const IndexedCopy& copy) {
+  const IndexedCopy::Shape& layout = copy.layout;
+  const int across = near_dim(copy, IndexedCopy::kIndex);
+  if (across == 0 || layout[0].strides[IndexedCopy::kTarget] != 0 ||
+      layout[0].size <= tuning::kMostUnbandedScatterPicks) {
+    return {};
+  }
+  const int64_t target_bytes = layout.numel() / layout[0].size * copy.bound * copy.width;
+  const bool is_cached = target_bytes <= tuning::kMostCachedScatterBytes;
+  return {{across, is_cached ? layout[across].size : tuning::kScatterBandRows, /*down=*/0}};
 }
 
 struct CopyLimits {
@@ -123,17 +125,12 @@ Status for_each_simple_copy(IndexedCopy copy, const Visit& visit, CopyLimits lim
     return for_each_piece(layout, {kMaxWholeDims, limits.most_in_piece}, visit_piece, offsets);
   };
 
-  const Shape& layout = copy.layout;
-  const int second = layout.numel() >= limits.fewest_to_band ? dim_within_sectors(copy) : 0;
-  if (second == 0) return visit_pieces(layout, {});
-  if (layout[0].size < 2 * tuning::kBandElements)
-    return visit_pieces(layout.with_second(second), {});
-  const Status status = visit_pieces(in_bands(layout, second), {});
-  if (!status.ok()) return status;
-  const int64_t rest = layout[0].size % tuning::kBandElements;
-  Shape::Offsets offsets = layout[0].strides;
-  for (int64_t& offset : offsets) offset *= layout[0].size - rest;
-  return visit_pieces(layout.with_size(0, rest), offsets);
+  if (copy.layout.numel() >= limits.fewest_to_band) {
+    for (const auto& bands : {bands_of_columns(copy), bands_of_rows(copy)}) {
+      if (bands) return visit_in_bands(copy.layout, *bands, visit_pieces);
+    }
+  }
+  return visit_pieces(copy.layout, {});
 }
 
 // The rest take a copy that is simple.

@@ -6,6 +6,8 @@ namespace tchk::kernels {
 namespace {
 
 struct CopyPlan {
+  explicit CopyPlan(const Layout<2>& layout) { take_elements(layout); }
+
   explicit CopyPlan(const MapPiece<2>& piece) {
     if (const auto transposed = TransposePlan<2>::find(piece)) {
       kernel = kTranspose;
@@ -14,9 +16,13 @@ struct CopyPlan {
       kernel = kSlots;
       blocks = blocks_for((new (&slots) SlotPlan<2>(piece))->slots(), kMapThreads);
     } else {
-      kernel = kElements;
-      blocks = (new (&elements) ElementPlan<2, kMostSlotDims>(piece.layout))->blocks();
+      take_elements(piece.layout);
     }
+  }
+
+  void take_elements(const Layout<2>& layout) {
+    kernel = kElements;
+    blocks = (new (&elements) ElementPlan<2, kMostSlotDims>(layout))->blocks();
   }
 
   enum { kTranspose, kSlots, kElements } kernel;
@@ -68,26 +74,44 @@ int common_unit(const Concatenation& op) {
   return unit;
 }
 
+// Adds the parts from `first` to `end`, which share a layout. Launches the batch when it is full.
+Status add_group(CopyBatch& batch, const MapPiece<2>& piece, const Part* first, const Part* end,
+                 Stream stream) {
+  const int unit = piece.widths[0];
+  const auto add_each = [&](const CopyPlan& plan, const Layout<2>::Offsets& offsets) -> Status {
+    for (const Part* part = first; part != end; ++part) {
+      if (!batch.has_room(/*needs_plan=*/part == first)) {
+        if (const Status status = launch(batch, unit, stream); !status.ok()) return status;
+        batch.total = batch.entry_count = batch.plan_count = 0;
+      }
+      if (part == first || batch.plan_count == 0) batch.add(plan);
+      batch.add({static_cast<char*>(part->target) + offsets[0] * unit,
+                 {static_cast<const char*>(part->source) + offsets[1] * unit}},
+                plan.blocks);
+    }
+    return {};
+  };
+  const CopyPlan plan(piece);
+  // Bands add a dimension.
+  const bool can_band = plan.kernel != CopyPlan::kTranspose && piece.layout.ndim() < kMostSlotDims;
+  const std::optional<Bands> bands = can_band ? piece.bands() : std::nullopt;
+  if (!bands) return add_each(plan, {});
+  return visit_in_bands(piece.layout, *bands, [&](const Layout<2>& layout, const auto& offsets) {
+    return add_each(CopyPlan(layout), offsets);
+  });
+}
+
 Status copy_each_part(const Concatenation& op, Stream stream) {
   const int unit = common_unit(op);
   CopyBatch batch;
   for (const Part* part = op.parts; part != op.parts + op.count;) {
     const Layout<2> layout = part->layout->regrouped(unit / op.width);
     MapPiece<2> piece = {layout, {unit, unit}, {}};
-    const Part *first = part, *end = end_of_group(op, first, piece.addresses);
-    for (; part != end; ++part) {
-      if (!is_plain(layout)) {
-        const Status status = copy(part->target, part->source, layout, unit, stream);
-        if (!status.ok()) return status;
-        continue;
-      }
-      if (!batch.has_room(/*needs_plan=*/part == first)) {
-        if (const Status status = launch(batch, unit, stream); !status.ok()) return status;
-        batch.total = batch.entry_count = batch.plan_count = 0;
-      }
-      if (part == first || batch.plan_count == 0) batch.add(CopyPlan(piece));
-      batch.add({part->target, {part->source}}, batch.plans[batch.plan_count - 1].blocks);
-    }
+    const Part* end = is_plain(layout) ? end_of_group(op, part, piece.addresses) : part + 1;
+    const Status status = is_plain(layout) ? add_group(batch, piece, part, end, stream)
+                                           : copy(part->target, part->source, layout, unit, stream);
+    if (!status.ok()) return status;
+    part = end;
   }
   return launch(batch, unit, stream);
 }

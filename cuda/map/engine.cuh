@@ -204,29 +204,40 @@ __global__ void __launch_bounds__(kMapThreads)
 
 template <class F, int N>
 Status map_piece(const F& f, const MapPiece<N>& piece, Stream stream) {
-  Pointers<N> pointers = {reinterpret_cast<void*>(piece.addresses[0]), {}};
-  for (int i = 1; i < N; ++i) pointers.inputs[i - 1] = reinterpret_cast<void*>(piece.addresses[i]);
-  const auto launch = [&](const auto& plan, unsigned blocks, int shared_bytes) {
+  using Offsets = typename Layout<N>::Offsets;
+  const auto launch = [&](const auto& plan, unsigned blocks, int shared_bytes = 0,
+                          const Offsets& offsets = Offsets()) {
+    const auto start = [&](int i) {
+      return reinterpret_cast<void*>(piece.addresses[i] + offsets[i] * piece.widths[i]);
+    };
+    Pointers<N> pointers = {start(0), {}};
+    for (int i = 1; i < N; ++i) pointers.inputs[i - 1] = start(i);
     map_kernel<<<blocks, kMapThreads, shared_bytes, stream>>>(f, pointers, plan);
     return launched();
+  };
+  const auto launch_elements = [&](const Layout<N>& layout, const Offsets& offsets) {
+    const ElementPlan<N, kMostElementDims> plan(layout);
+    return launch(plan, plan.blocks(), 0, offsets);
   };
   if (DensePlan::suits(piece)) {
     const DensePlan plan = {static_cast<int>(piece.layout.numel())};
     const int lead = piece.addresses[0] / piece.widths[0] % F::kDenseElements;
-    return launch(plan, blocks_for(lead + plan.numel, kMapThreads * F::kDenseElements), 0);
+    return launch(plan, blocks_for(lead + plan.numel, kMapThreads * F::kDenseElements));
   }
   if (piece.layout.ndim() <= kMostSlotDims) {
     if (const auto transposed = TransposePlan<N>::find(piece)) {
       const TransposePlan<N> plan(piece, *transposed);
       return launch(plan, plan.tiles(), plan.shared_bytes());
     }
+    if (const auto bands = piece.bands()) {
+      return visit_in_bands(piece.layout, *bands, launch_elements);
+    }
     if (SlotPlan<N>::suits(piece)) {
       const SlotPlan<N> plan(piece);
-      return launch(plan, blocks_for(plan.slots(), kMapThreads), 0);
+      return launch(plan, blocks_for(plan.slots(), kMapThreads));
     }
   }
-  const ElementPlan<N, kMostElementDims> plan(piece.layout);
-  return launch(plan, plan.blocks(), 0);
+  return launch_elements(piece.layout, {});
 }
 
 // `layout` is in the target's address order.

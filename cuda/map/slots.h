@@ -11,6 +11,9 @@
 // of the bias's rows, and can be read at a stride. The others are located an element at a time.
 #pragma once
 
+#include <optional>
+
+#include "cuda/core/bands.h"
 #include "cuda/core/indexer.h"
 #include "cuda/core/tuning.h"
 
@@ -44,6 +47,27 @@ struct MapPiece {
         return false;
     }
     return true;
+  }
+
+  // For a transposed input whose sectors would leave the cache before they are used again.
+  std::optional<Bands> bands() const {
+    if (layout.numel() < tuning::kFewestElementsToBand) return {};
+    for (int i = 1; i < N; ++i) {
+      const auto bytes_apart = [&](int d) { return layout[d].strides[i] * widths[i]; };
+      const int down = dim_within_sectors(layout.ndim(), bytes_apart);
+      if (widths[i] > tuning::kWidestBandedElementBytes ||
+          layout.numel_inside(down) < tuning::kFewestSectorsToBand) {
+        continue;
+      }
+      // Short rows stay whole, and a band takes several.
+      int across = 0;
+      while (layout.numel_inside(across + 1) < tuning::kMapBandElements) ++across;
+      const int64_t columns = layout[across].size;
+      const int64_t width = ceil_div(tuning::kMapBandElements, layout.numel_inside(across));
+      const bool is_cut = columns % width == 0 || columns >= tuning::kFewestUnevenBands * width;
+      return {{across, is_cut ? width : columns, down}};
+    }
+    return {};
   }
 
   // The most elements by which a stretch of the target that starts a dimension from `first_dim` on

@@ -75,10 +75,9 @@ class TransposePlan {
       if (layout[0].strides[operand] <= 1) continue;
       for (int dim = 1; dim < layout.ndim(); ++dim) {
         if (layout[dim].strides[operand] != 1) continue;
-        const bool writes_sectors =
-            rows_follow(layout, dim) || layout[0].size * piece.widths[0] >= kSectorBytes;
+        const bool stores_slots = rows_follow(layout, dim) || are_rows_mostly_slots(piece);
         const int64_t slots = layout[0].size * layout[dim].size / piece.slot_elements();
-        if (writes_sectors && slots >= tuning::kFewestMatrixSlots) return {{operand, dim}};
+        if (stores_slots && slots >= tuning::kFewestMatrixSlots) return {{operand, dim}};
       }
     }
     return {};
@@ -192,6 +191,15 @@ class TransposePlan {
 
   static bool rows_follow(const Layout<N>& layout, int dim) {
     return dim == 1 && layout[1].strides[0] == layout[0].size;
+  }
+
+  static bool are_rows_mostly_slots(const MapPiece<N>& piece) {
+    const Layout<N>& layout = piece.layout;
+    const int width = piece.widths[0];
+    uint64_t combined = piece.addresses[0] | layout[0].size * width;
+    for (int d = 1; d < layout.ndim(); ++d) combined |= layout[d].strides[0] * width;
+    return combined % tuning::tile_row_alignment(width) == 0 ||
+           layout[0].size >= tuning::shortest_ragged_tile_row(width);
   }
 
   // The size of the fewest equal parts that are no larger than `most`, rounded up to `multiple`.

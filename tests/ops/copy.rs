@@ -9,6 +9,7 @@ on_each_device!(
     stores_true_as_aten_does,
     transposes_any_sizes_and_offsets,
     permutes_any_number_of_dimensions,
+    reverses_dimensions_with_short_rows,
     casts_edge_values_as_aten,
     casts_while_permuting,
     casts_with_the_strides_of_aten,
@@ -118,6 +119,27 @@ fn permutes_any_number_of_dimensions(device: Device) {
             assert_copies(&View::contiguous(&source.size(), 0), kind, &source);
         }
     }
+}
+
+/// These are large enough to go in bands. Some fill their last band, and some do not.
+fn reverses_dimensions_with_short_rows(device: Device) {
+    for kind in ONE_KIND_PER_WIDTH {
+        for [columns, rows, length] in [[601, 599, 3], [300, 512, 8], [1100, 30, 33]] {
+            let size = [columns, rows, length];
+            let source = View::new(&size, &[1, columns, rows * columns], 1).random(kind, device);
+            assert_copies(&View::contiguous(&size, 0), kind, &source);
+            let row = length + 2;
+            assert_copies(&View::new(&size, &[rows * row, row, 1], 1), kind, &source);
+            assert_served(device, &["cat"], &|| Tensor::f_cat(&[&source, &source], 0), size);
+        }
+    }
+    // Each has a last column that fills no band, so together they overflow one launch.
+    let images = random(&[40, 3, 599, 601], Kind::Uint8, device).permute([0, 3, 2, 1]).unbind(0);
+    assert_all_served(device, &["cat"], &[&|| Tensor::f_cat(&images, 0)]);
+    let image = random(&[3, 599, 601], Kind::Half, device).permute([2, 1, 0]);
+    let dense = random(&image.size(), Kind::Half, device);
+    assert_copies(&View::contiguous(&image.size(), 1), Kind::Float, &image);
+    assert_all_served(device, &["map"], &[&|| dense.f_add(&image), &|| dense.f_lt_tensor(&image)]);
 }
 
 fn casts_edge_values_as_aten(device: Device) {

@@ -109,6 +109,10 @@ fn indexes_large_tensors_along_any_dimension(device: Device) {
     check_each_dimension(&bytes, &[Kind::Uint8], device);
     let wider = [View::contiguous(&[2201, 767], 1), View::new(&[131, 13_001], &[1, 131], 0)];
     check_each_dimension(&wider, &[Kind::BFloat16, Kind::Float], device);
+    // A scatter takes all rows at once in bf16, which fits the cache, and takes bands in f32.
+    for kind in [Kind::BFloat16, Kind::Float] {
+        check_each_op(&View::new(&[13_001, 171], &[1, 13_001], 1), kind, 0, device);
+    }
 }
 
 fn gives_the_strides_of_aten_for_any_index(device: Device) {
@@ -379,6 +383,10 @@ fn leaves_many_single_picks_of_a_huge_dimension_to_aten() {
     let select = |t: &Tensor, count| t.f_index_select(0, &many.narrow(0, 0, count));
     let fill = |t: &Tensor| t.copy().f_index_fill_(0, &many, 1);
     let (shorter, rows) = (t.narrow(0, 0, 1 << 21), t.view([-1, 2]));
-    assert_none_served(FAMILY, &[&|| select(&t, 1 << 20), &|| fill(&t)]);
+    let wide = random(&[1 << 25], Kind::Int64, GPU);
+    assert_none_served(
+        FAMILY,
+        &[&|| select(&t, 1 << 20), &|| select(&wide, 1 << 20), &|| fill(&t)],
+    );
     assert_all_served(GPU, FAMILY, &[&|| select(&t, 1000), &|| fill(&shorter), &|| fill(&rows)]);
 }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cuda/compact/compact.h"
+#include "cuda/core/bands.h"
 #include "cuda/core/overlap.h"
 #include "cuda/core/tiling.h"
 #include "cuda/index/row_plan.h"
@@ -83,6 +84,41 @@ void pieces_cover_a_layout_once() {
     CHECK(for_each_piece(second > 0 ? ordered.with_second(second) : ordered, limits, visit).ok());
     CHECK(visits == visits_of(layout));
   }
+}
+
+// The offsets in the order of their visits.
+std::vector<int64_t> walk_in_bands(const Layout<1>& layout, Bands bands) {
+  std::vector<int64_t> offsets;
+  const auto visit = [&](const Layout<1>& part, const auto& start) {
+    CHECK(part.numel() > 0 && part.ndim() <= layout.ndim() + 1);
+    for (int64_t position = 0; position < part.numel(); ++position) {
+      offsets.push_back(start[0] + offset_by_division(part, position));
+    }
+    return Status{};
+  };
+  CHECK(visit_in_bands(layout, bands, visit).ok());
+  return offsets;
+}
+
+void bands_cover_a_layout_once() {
+  for (int trial = 0; trial < 2000;) {
+    const Layout<1> layout = random_layout(5, 9, 40);
+    const int across = below(5), down = below(5);
+    if (across == down || std::max(across, down) >= layout.ndim()) continue;
+    ++trial;
+    Visits visits;
+    for (const int64_t at : walk_in_bands(layout, {across, 1 + below(10), down})) ++visits[at];
+    CHECK(visits == visits_of(layout));
+  }
+}
+
+void bands_match_their_worked_example() {
+  // An offset's digits are its row and its column.
+  Layout<1> matrix;
+  matrix.push(5, {1});
+  matrix.push(3, {10});
+  const std::vector<int64_t> expected = {0, 1, 10, 11, 20, 21, 2, 3, 12, 13, 22, 23, 4, 14, 24};
+  CHECK(walk_in_bands(matrix, {/*across=*/0, /*width=*/2, /*down=*/1}) == expected);
 }
 
 void threads_cover_each_row_once_in_aligned_chunks() {
@@ -276,10 +312,11 @@ void scratch_stays_within_its_documented_bounds() {
 }  // namespace
 
 int main() {
-  run("core", {divides_exactly<uint32_t>, divides_exactly<uint64_t>, collapses_dense_dimensions,
-               pieces_cover_a_layout_once, threads_cover_each_row_once_in_aligned_chunks,
-               slots_move_each_byte_of_a_row_once, tiles_take_each_segment_of_each_row_once,
-               overlap_is_exact_across_widths, finds_planes_only_where_their_chunks_line_up,
-               occupancy_follows_the_device, tiling_matches_its_worked_example,
-               scratch_stays_within_its_documented_bounds});
+  run("core",
+      {divides_exactly<uint32_t>, divides_exactly<uint64_t>, collapses_dense_dimensions,
+       pieces_cover_a_layout_once, bands_cover_a_layout_once, bands_match_their_worked_example,
+       threads_cover_each_row_once_in_aligned_chunks, slots_move_each_byte_of_a_row_once,
+       tiles_take_each_segment_of_each_row_once, overlap_is_exact_across_widths,
+       finds_planes_only_where_their_chunks_line_up, occupancy_follows_the_device,
+       tiling_matches_its_worked_example, scratch_stays_within_its_documented_bounds});
 }

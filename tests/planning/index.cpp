@@ -1,6 +1,7 @@
 // The index family's plan: simplifying a copy must not change which bytes it moves.
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "cuda/index/indexed_plan.h"
 #include "tests/planning/check.h"
@@ -46,7 +47,7 @@ IndexedCopy random_copy() {
   IndexedCopy::Shape::Offsets next = {1, is_transposed ? 40 : 1, 1};
   for (int64_t d = 0; d < ndim; ++d) {
     const int64_t size =
-        is_transposed && d == 0 ? 60 + below(40) : 1 + below(2) * 3 + below(2) * below(6);
+        is_transposed && d == 0 ? 110 + below(80) : 1 + below(2) * 3 + below(2) * below(6);
     if (is_transposed && d == ndim - 1) next[IndexedCopy::kSource] = 1;
     IndexedCopy::Shape::Offsets strides = next;
     if (fills) strides[IndexedCopy::kSource] = 0;
@@ -83,6 +84,33 @@ void simple_copies_move_the_same_bytes() {
   CHECK(widened > 50 && cut > 50 && banded > 50);
 }
 
+// The target is too large for the cache, and its last rows fill no band.
+void scatter_with_a_transposed_index_moves_the_same_bytes_in_bands() {
+  constexpr int64_t kRows = 21, kPicks = 600;
+  IndexedCopy copy(IndexOp::kScatter);
+  copy.bound = 1 << 20;
+  copy.width = 2;
+  copy.index_width = 8;
+  copy.target = const_cast<void*>(copy.source = copy.index = address(4096));
+  copy.steps[IndexedCopy::kTarget] = 1;
+  copy.layout.push(kPicks, {0, 1, kRows});
+  copy.layout.push(kRows, {copy.bound, kPicks, 1});
+  Moves expected, found;
+  add_moves(copy, expected);
+  std::vector<int64_t> innermost;
+  const auto visit = [&](const IndexedCopy& piece) {
+    add_moves(piece, found);
+    innermost.push_back(piece.layout[0].size);
+    return Status();
+  };
+  CHECK(for_each_simple_copy(copy, visit, {/*fewest_to_band=*/0}).ok());
+  CHECK(found == expected);
+  CHECK(innermost.size() == 2 && innermost[0] == tchk::tuning::kScatterBandRows);
+}
+
 }  // namespace
 
-int main() { run("index", {simple_copies_move_the_same_bytes}); }
+int main() {
+  run("index", {simple_copies_move_the_same_bytes,
+                scatter_with_a_transposed_index_moves_the_same_bytes_in_bands});
+}

@@ -140,6 +140,28 @@ void tiles_bring_each_element_to_its_slot() {
   }
 }
 
+// Each element is one byte.
+std::optional<Bands> bands_of_reversed(std::initializer_list<int64_t> sizes) {
+  Layout<2> layout;
+  int64_t outside = std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
+  for (const int64_t size : sizes) layout.push(size, {layout.numel(), outside /= size});
+  return MapPiece<2>{layout, {1, 1}, {}}.bands();
+}
+
+void bands_go_down_the_consecutive_dimension_of_a_large_input() {
+  const auto is = [](std::optional<Bands> bands, int across, int64_t width, int down) {
+    return bands && bands->across == across && bands->width == width && bands->down == down;
+  };
+  // Six whole rows of three fill a band.
+  CHECK(is(bands_of_reversed({3, 599, 601}), 1, 6, 2));
+  CHECK(is(bands_of_reversed({32, 64, 1024}), 0, 16, 2));
+  // Two bands would not repay the column that is left.
+  CHECK(is(bands_of_reversed({33, 30, 1100}), 0, 33, 2));
+  CHECK(!bands_of_reversed({3, 599, 60}));
+  // This comes back to a sector after 15 others.
+  CHECK(!bands_of_reversed({3, 5, 1 << 20}));
+}
+
 void regrouping_keeps_the_bytes() {
   for (int trial = 0; trial < 2000; ++trial) {
     const Layout<2> layout = random_layout(1, 5000);
@@ -216,6 +238,7 @@ int main() {
               tiles_bring_each_element_to_its_slot<uint32_t, uint8_t>,
               tiles_bring_each_element_to_its_slot<uint8_t, uint64_t>,
               tiles_bring_each_element_to_its_slot<__uint128_t, __uint128_t>,
-              regrouping_keeps_the_bytes, remaps_follow_their_rules<uint32_t, 16>,
-              remaps_follow_their_rules<uint32_t, 1>, remaps_follow_their_rules<uint64_t, 4>});
+              bands_go_down_the_consecutive_dimension_of_a_large_input, regrouping_keeps_the_bytes,
+              remaps_follow_their_rules<uint32_t, 16>, remaps_follow_their_rules<uint32_t, 1>,
+              remaps_follow_their_rules<uint64_t, 4>});
 }

@@ -114,7 +114,7 @@ Outcome<> Picks::can_win(int64_t longest_dim) const {
 }
 
 Outcome<Tensor> Picks::try_read(kernels::IndexOp op, Tensor out, at::IntArrayRef strides) const {
-  TCHK_TRY(can_win(tuning::kLongestGatheredDim));
+  TCHK_TRY(can_win(tuning::longest_gathered_dim(width_of(*t_))));
   if (out.defined()) {
     TCHK_TRY(share_gpu({t_, &out}));
     if (out.scalar_type() != t_->scalar_type()) return Decline::kDtype;
