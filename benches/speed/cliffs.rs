@@ -37,6 +37,23 @@ fn drop_ins(bench: &mut Bench) {
     case("pad of u8 [100,100] to [10001,10001]", &|case| {
         case.stock_call(&random([100, 100], Kind::Uint8), |t| t.constant_pad_nd([0, 9901, 0, 9901]))
     });
+    case("pad of f32 [8,64,65536] with its dimensions reversed", &|case| {
+        let t = random([8, 64, 1 << 16], Kind::Float).permute([2, 1, 0]);
+        case.stock_call(&t, |t| t.constant_pad_nd([1; 4]))
+    });
+    case("u8 [3,4000,3000] with its dimensions reversed, made contiguous", &|case| {
+        let t = random([3, 4000, 3000], Kind::Uint8).permute([2, 1, 0]);
+        case.stock_call(&t, |t| t.contiguous())
+    });
+    case("cat of 64 u8 [3,599,601] with their dimensions reversed", &|case| {
+        let t = random([64, 3, 599, 601], Kind::Uint8).permute([0, 3, 2, 1]);
+        let images = t.unbind(0);
+        case.stock_call(&t, |_| Tensor::cat(&images, 0))
+    });
+    case("cat of two column-major f16 [2^18,65], last", &|case| {
+        let t = random([65, 1 << 18], Kind::Half).tr();
+        case.stock_call(&t, |t| Tensor::cat(&[&*t, &*t], 1))
+    });
     for count in [100, 200] {
         case(&format!("stack of {count} u8 [2^20], last"), &|case| {
             let rows = random([count, 1 << 20], Kind::Uint8);

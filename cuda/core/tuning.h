@@ -221,14 +221,20 @@ constexpr int64_t kFewestBytesToInterleave = 1 << 20;  // H200
 constexpr int interleaved_tile_bytes(int64_t bytes) {
   return bytes < (16 << 20) ? 4 << 10 : 16 << 10;  // H100
 }
-// From this size on, a fill and a copy pad sooner if the input is transposed, or is under a third
-// of the result.
+// From this size on, a fill and a copy pad sooner if the input is transposed and has long rows, or
+// is under a third of the result.
 constexpr int64_t kFewestElementsToPadInTwoPasses = 1 << 20;  // H100
+constexpr int kShortestRowPaddedInTwoPasses = 64;             // H100
 constexpr int kMostPaddingGrowth = 3;                         // H100
 // Bytes in rows shorter than a chunk are remapped one at a time, which loses from this many on.
 constexpr int64_t kMostBytesRemappedSingly = 1 << 22;  // H200
 // A concatenation that takes several launches has to move this much with each to hide them.
 constexpr int64_t kFewestBytesInLaunch = 16 << 20;  // H100
+// aten is quicker for transposed inputs with shorter rows than this, in elements. That holds from
+// the first size of result on if they end within sectors, and from the second if within lines.
+constexpr int kShortestTransposedCatRow = 96;               // Hopper
+constexpr int64_t kFewestCatBytesToSplitSectors = 2 << 20;  // Hopper
+constexpr int64_t kFewestCatBytesToSplitLines = 16 << 20;   // Hopper
 
 // ---- index ----
 

@@ -8,6 +8,7 @@ on_each_device!(
     interleaves_narrow_inputs,
     pairs_up_inputs_in_any_layout,
     takes_many_inputs,
+    leaves_short_transposed_rows_of_a_large_result_to_aten,
     takes_empty_and_mixed_inputs,
     leaves_the_rest_and_the_errors_to_aten,
 );
@@ -86,6 +87,17 @@ fn takes_many_inputs(device: Device) {
     assert_joins(&rows(11, |at| 400_000 + at), 1);
     let (many, varied) = (rows(65, |_| 3), rows(9, |at| at + 1));
     assert_none_served(&["cat"], &[&|| Tensor::f_cat(&many, 1), &|| Tensor::f_cat(&varied, 1)]);
+}
+
+fn leaves_short_transposed_rows_of_a_large_result_to_aten(device: Device) {
+    let pair = |rows, length| [(); 2].map(|()| random(&[length, rows], Kind::Float, device).tr());
+    let (ragged, large) = (pair(20_000, 17), pair(270_000, 8));
+    assert_none_served(&["cat"], &[&|| Tensor::f_cat(&ragged, 1), &|| Tensor::f_cat(&large, 1)]);
+    assert_joins(&ragged, 0);
+    assert_joins(&[ragged[0].contiguous(), ragged[1].shallow_clone()], 1);
+    for (rows, length) in [(10_000, 17), (70_000, 8), (70_000, 32), (30_000, 97)] {
+        assert_joins(&pair(rows, length), 1);
+    }
 }
 
 fn takes_empty_and_mixed_inputs(device: Device) {

@@ -64,6 +64,8 @@ fn pads_and_cuts(device: Device) {
     for (input, by) in [(t.tr(), 1), (t.narrow(0, 0, 9), 1000)] {
         assert_served(device, &["copy_"], &|| input.f_constant_pad_nd([by; 4]), describe(&input));
     }
+    let short_rows = random(&[8, 1 << 17], Kind::Float, device).tr();
+    assert_all_served(device, &["constant_pad_nd"], &[&|| short_rows.f_constant_pad_nd([1; 4])]);
 }
 
 fn keeps_any_triangle(device: Device) {

@@ -60,6 +60,21 @@ bool hides_its_launches(const CatInputs& inputs, int64_t layouts, int64_t bytes)
   return launches == 1 || bytes >= launches * tuning::kFewestBytesInLaunch;
 }
 
+// Whether the inputs take turns within the sectors or lines of the result, whose innermost
+// dimension is `dim`, and are transposed or as widely strided along it. We would write each such
+// sector in parts, at times far apart. aten copies the inputs side by side.
+bool have_short_transposed_rows(const CatInputs& inputs, int64_t dim, int64_t bytes) {
+  if (inputs.size() < 2 || bytes < tuning::kFewestCatBytesToSplitSectors) return false;
+  const int granule =
+      bytes < tuning::kFewestCatBytesToSplitLines ? kernels::kSectorBytes : kernels::kGpuLineBytes;
+  return std::all_of(inputs.begin(), inputs.end(), [&](const Tensor* t) {
+    const int64_t length = t->size(dim), row_bytes = length * width_of(*t);
+    return t->stride(dim) * width_of(*t) >= kernels::kSectorBytes &&
+           length < tuning::kShortestTransposedCatRow && row_bytes >= kernels::kChunkBytes &&
+           row_bytes % granule != 0;
+  });
+}
+
 // `inputs` are not empty, and have `layout_count` layouts.
 void launch_cat(Launch& launch, const Tensor& out, const CatInputs& inputs, int64_t dim,
                 int64_t layout_count) {
@@ -118,6 +133,9 @@ Outcome<Tensor> try_cat_out(const at::ITensorListRef& list, int64_t dim, const T
   const int64_t layouts = count_layouts(inputs);
   const int64_t bytes = c10::multiply_integers(*shape) * width_of(model);
   if (bytes > 0 && !hides_its_launches(inputs, layouts, bytes)) return Decline::kSlower;
+  const int64_t inner = format == at::MemoryFormat::Contiguous ? shape->size() - 1 : 1;
+  const bool joins_rows = out.defined() ? out.stride(dim) == 1 : dim == inner;
+  if (joins_rows && have_short_transposed_rows(inputs, dim, bytes)) return Decline::kSlower;
 
   Launch launch(model.device());
   const Tensor result = out.defined() ? out : launch.empty(*shape, dtype, format);

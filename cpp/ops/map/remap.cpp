@@ -142,8 +142,8 @@ bool pads_best_in_one_pass(const Tensor& t, c10::SymIntArrayRef padding, const a
   }
   if (after < tuning::kFewestElementsToPadInTwoPasses) return true;
   const int64_t inner = t.suggest_memory_format() == at::MemoryFormat::Contiguous ? -1 : 1;
-  const bool is_transposed =
-      t.size(inner) > 1 && t.stride(inner) * width_of(t) >= kernels::kSectorBytes;
+  const bool is_transposed = t.size(inner) >= tuning::kShortestRowPaddedInTwoPasses &&
+                             t.stride(inner) * width_of(t) >= kernels::kSectorBytes;
   const bool splits_short_rows =
       is_bound_by_locating(t) && padding.size() >= 2 && (padding[0] != 0 || padding[1] != 0);
   return !is_transposed && !splits_short_rows && after <= tuning::kMostPaddingGrowth * before;

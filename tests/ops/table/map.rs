@@ -35,6 +35,13 @@ const fn cat(variant: &'static str, stock: Call, out: fn(&Sample, &Tensor) -> St
     }
 }
 
+fn has_many_short_transposed_rows(t: &Tensor) -> bool {
+    let width = t.kind().elt_size_in_bytes() as i64;
+    let last = t.size().pop().zip(t.stride().pop());
+    t.numel() as i64 * width >= 1 << 20
+        && last.is_some_and(|(length, stride)| length < 96 && stride * width >= 32)
+}
+
 /// The records of an op on floats: its new and `out` forms, and its in-place form.
 macro_rules! forms {
     ($name:literal, $variant:expr, $new:ident, $in_place:ident, $out:ident, |$x:ident| $($other:expr)?) => {
@@ -92,11 +99,14 @@ pub const MOVES: &[Op] = &[
         |x| Tensor::f_cat(&[&x.t, &x.other], 0),
         |x, out| Tensor::f_cat_out(out, &[&x.t, &x.other], 0),
     ),
-    cat(
-        "last dimension",
-        |x| Tensor::f_cat(&[&x.t, &x.other], -1),
-        |x, out| Tensor::f_cat_out(out, &[&x.t, &x.other], -1),
-    ),
+    Op {
+        must_be_served: |x| x.t.numel() > 0 && !has_many_short_transposed_rows(&x.t),
+        ..cat(
+            "last dimension",
+            |x| Tensor::f_cat(&[&x.t, &x.other], -1),
+            |x, out| Tensor::f_cat_out(out, &[&x.t, &x.other], -1),
+        )
+    },
     cat(
         "stack",
         |x| Tensor::f_stack(&[&x.t, &x.other], -1),
