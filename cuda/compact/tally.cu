@@ -244,10 +244,7 @@ __global__ void __launch_bounds__(kThreads)
   const uint32_t first = blockIdx.x * kAtOnce * kThreads + threadIdx.x;
   if (first >= numel) return;
   uint32_t positions[kAtOnce], at[kAtOnce][Tally::kOperands], counts[kAtOnce] = {};
-  // Past the end a thread takes its first total again, so that no access needs a test.
-#pragma unroll
-  for (int k = 0; k < kAtOnce; ++k)
-    positions[k] = first + k * kThreads < numel ? first + k * kThreads : first;
+  spread_positions<kThreads>(first, numel, positions);
   kept.locate(positions, at);
 #pragma unroll 2
   for (int i = 0; i < few.size; ++i) {

@@ -37,6 +37,17 @@ inline unsigned blocks_for(int64_t items, int64_t per_block) {
   return static_cast<unsigned>(std::min<int64_t>(ceil_div(items, per_block), UINT32_MAX));
 }
 
+// A thread's positions lie `Threads` apart, from `first`, which is below `numel`. Past the end it
+// takes `first` again, so that no access needs a test.
+template <int Threads, int Count>
+__device__ __forceinline__ void spread_positions(uint32_t first, uint32_t numel,
+                                                 uint32_t (&positions)[Count]) {
+#pragma unroll
+  for (int k = 0; k < Count; ++k) {
+    positions[k] = first + k * Threads < numel ? first + k * Threads : first;
+  }
+}
+
 template <int Width>
 struct BitsOf;
 // clang-format off

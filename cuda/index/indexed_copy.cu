@@ -25,11 +25,7 @@ __global__ void __launch_bounds__(kThreads, kMostResidentThreads / kThreads)
   const uint32_t first = blockIdx.x * kAtOnce * kThreads + threadIdx.x;
   if (first >= plan.numel) return;
   uint32_t positions[kAtOnce], offsets[kAtOnce][kOperands];
-  // Past the end a thread takes its first element again, so that no access needs a test.
-#pragma unroll
-  for (int k = 0; k < kAtOnce; ++k) {
-    positions[k] = first + k * kThreads < plan.numel ? first + k * kThreads : first;
-  }
+  spread_positions<kThreads>(first, plan.numel, positions);
   plan.indexer.locate(positions, offsets);
 
   int64_t indices[kAtOnce];

@@ -32,11 +32,7 @@ __global__ void __launch_bounds__(kThreads) select_elements(const __grid_constan
   const uint32_t first = blockIdx.x * kBatch * kThreads + threadIdx.x;
   if (first >= params.numel) return;
   uint32_t positions[kBatch], at[kBatch][Select::kOperands];
-  // Past the end a thread takes its first element again, so that no access needs a test.
-#pragma unroll
-  for (int k = 0; k < kBatch; ++k) {
-    positions[k] = first + k * kThreads < params.numel ? first + k * kThreads : first;
-  }
+  spread_positions<kThreads>(first, params.numel, positions);
   params.indexer.locate(positions, at);
 
   bool chosen[kBatch];
