@@ -178,11 +178,7 @@ __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointer
   const uint32_t first = block * kCount * kMapThreads + threadIdx.x;
   if (first >= plan.numel) return;
   uint32_t positions[kCount], offsets[kCount][N];
-  // Past the end a thread takes its first element again, so that no access needs a test.
-#pragma unroll
-  for (int k = 0; k < kCount; ++k) {
-    positions[k] = first + k * kMapThreads < plan.numel ? first + k * kMapThreads : first;
-  }
+  spread_positions<kMapThreads>(first, plan.numel, positions);
   plan.indexer.locate(positions, offsets);
   const auto results = f([&](int i, auto type) {
     using T = decltype(type);
