@@ -65,6 +65,17 @@ fn drop_ins(bench: &mut Bench) {
         let mask = mask(t.size(), 0.5);
         case.stock_call(&t, |t| t.masked_fill_(&mask, 1.5))
     });
+    case("masked_fill_, 5 of each 8 columns of i64 [2^22,8], p=1", &|case| {
+        let t = random([1 << 22, 8], Kind::Int64).narrow(1, 0, 5);
+        let mask = mask(t.size(), 1.0);
+        case.stock_call(&t, |t| t.masked_fill_(&mask, 7))
+    });
+    case("a[mask] = transposed rows, u8 [16,512,4096]", &|case| {
+        let picked = Tensor::arange(16, (Kind::Int64, GPU)).remainder(4).ne(1);
+        let rows = random([12, 4096, 512], Kind::Uint8).transpose(1, 2);
+        let t = random([16, 512, 4096], Kind::Uint8);
+        case.stock_call(&t, |t| t.index_put_(&[Some(&picked)], &rows, false))
+    });
     case("fill_ of one column of bf16 [2^23,64]", &|case| {
         case.stock_call(&random([1 << 23, 64], Kind::BFloat16).select(1, 5), |t| t.fill_(1.5))
     });

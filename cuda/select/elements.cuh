@@ -58,12 +58,21 @@ __global__ void __launch_bounds__(kThreads) select_elements(const __grid_constan
   }
 }
 
-// A warp that stores many elements writes the others back, because partial sectors are slow in GPU
-// memory. It reads them from `kept`, which is the target again, or null to leave them alone. The
-// compiler would drop a store to the very pointer that it saw the value come from.
+// Partly written sectors are slow in GPU memory, so a warp that stores many elements reads all of
+// its elements first, and writes the unselected ones back. The selected ones are read too, which
+// fetches the sectors that they share with a gap in the target.
+template <class T>
+struct Blending {
+  // The target again, because the compiler would drop a store to the very pointer that it saw the
+  // value come from.
+  const T* target;
+  // A warp that selects more elements does not blend.
+  int most_selected;
+};
+
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    select_elements_in_place(const __grid_constant__ Params params, const T* kept) {
+    select_elements_in_place(const __grid_constant__ Params params, const Blending<T> blending) {
   const SelectOperands& operands = params.operands;
   uint32_t positions[kBatch], at[kBatch][Select::kOperands];
 #pragma unroll
@@ -79,20 +88,22 @@ __global__ void __launch_bounds__(kThreads)
                 (operands.mask == nullptr || operands.mask[at[k][Select::kMask]] != 0);
   }
   const auto* selected = static_cast<const T*>(operands.selected.data);
-  T result[kBatch];
+  T incoming[kBatch], result[kBatch];
   bool writes[kBatch];
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
-    const bool is_dense = __popc(__ballot_sync(kAllLanes, chosen[k])) > tuning::kMostSingleStores;
-    const bool blends = kept && is_dense && positions[k] < params.numel && !chosen[k];
+    const int in_warp = __popc(__ballot_sync(kAllLanes, chosen[k]));
+    const bool blends = in_warp > tuning::kMostSingleStores && in_warp <= blending.most_selected &&
+                        positions[k] < params.numel;
     writes[k] = chosen[k] || blends;
-    result[k] = from_pattern<T>(operands.selected.constant);
-    if (chosen[k] && selected) result[k] = selected[at[k][Select::kSelected]];
-    if (blends) result[k] = kept[at[k][Select::kTarget]];
+    incoming[k] = from_pattern<T>(operands.selected.constant);
+    if (chosen[k] && selected) incoming[k] = selected[at[k][Select::kSelected]];
+    result[k] = T();
+    if (blends) result[k] = blending.target[at[k][Select::kTarget]];
   }
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
-    if (chosen[k]) result[k] = result[k] ^ from_pattern<T>(operands.sign_flip);
+    if (chosen[k]) result[k] = incoming[k] ^ from_pattern<T>(operands.sign_flip);
     if (writes[k]) static_cast<T*>(operands.target)[at[k][Select::kTarget]] = result[k];
   }
 }

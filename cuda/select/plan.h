@@ -81,6 +81,21 @@ inline bool follows_host_runs(const Select& op, const SelectOperands& operands,
   return piece.ndim() > 1 || piece[0].strides[Select::kTarget] != 1 || skew % kChunkBytes != 0;
 }
 
+// The most elements that a warp of the elementwise kernel may select and still read the target
+// first. One that selects all has nothing to write back, and gains only where the target's runs end
+// within sectors.
+inline int most_selected_to_blend(const Select& op, const SelectOperands& operands,
+                                  const SelectLayout& piece) {
+  const bool shares_sectors = op.host_side != HostSide::kTarget && piece.ndim() > 0 &&
+                              piece[0].strides[Select::kTarget] * op.width <= kChunkBytes;
+  if (!shares_sectors || op.writes_only_selected) return 0;
+  const Layout<1> target = piece.of_operand(Select::kTarget);
+  if (target.ndim() == 1 || target[0].strides[0] != 1) return kWarpSize - 1;
+  uint64_t run_ends = address_of(operands.target) | target[0].size * op.width;
+  for (int d = 1; d < target.ndim(); ++d) run_ends |= target[d].strides[0] * op.width;
+  return run_ends % kSectorBytes == 0 ? kWarpSize - 1 : kWarpSize;
+}
+
 // The two below take a piece whose rows are consecutive in the target.
 
 // The dimension along which some input lies close together though it is scattered along the rows,

@@ -97,11 +97,9 @@ Status launch_elements(const Select& op, const SelectOperands& operands, const S
     select_elements<T><<<params.blocks(), kThreads, 0, stream>>>(params);
     return launched();
   }
-  const bool shares_sectors = op.host_side != HostSide::kTarget && piece.ndim() > 0 &&
-                              piece[0].strides[Select::kTarget] * sizeof(T) <= kChunkBytes;
-  const bool blends = shares_sectors && !op.writes_only_selected;
-  select_elements_in_place<<<params.blocks(), kThreads, 0, stream>>>(
-      params, blends ? static_cast<const T*>(operands.target) : nullptr);
+  const Blending<T> blending = {static_cast<const T*>(operands.target),
+                                most_selected_to_blend(op, operands, piece)};
+  select_elements_in_place<<<params.blocks(), kThreads, 0, stream>>>(params, blending);
   return launched();
 }
 
