@@ -175,17 +175,24 @@ Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Str
 
 }  // namespace over_pcie
 
-// Calls `launch` on the same tensors with their rows cut to pieces that 32 bits can index.
+// Calls `launch` on the same tensors with their rows in the order of the visit, and cut to pieces
+// that 32 bits can index.
 template <class Launch>
-Status for_each_row_piece(const RowTensors& tensors, const Launch& launch) {
-  const auto visit = [&](const Layout<RowTensors::kOperands>& row, const auto& offsets) {
+Status for_each_row_piece(RowTensors tensors, int64_t rows, const Launch& launch) {
+  using Row = Layout<RowTensors::kOperands>;
+  const auto visit = [&](const Row& row, const Row::Offsets& offsets) {
     RowTensors piece = tensors;
     piece.row = row;
     piece.target = static_cast<char*>(tensors.target) + offsets[kTarget] * tensors.width;
     piece.source = static_cast<const char*>(tensors.source) + offsets[kSource] * tensors.width;
     return launch(piece);
   };
-  return for_each_piece(tensors.row.ordered_by(leader_of(tensors)), kPieceLimits, visit);
+  const auto visit_pieces = [&](const Row& row, const Row::Offsets& offsets) {
+    return for_each_piece(row, kPieceLimits, visit, offsets);
+  };
+  tensors.row = tensors.row.ordered_by(leader_of(tensors));
+  const std::optional<Bands> bands = bands_within_rows(tensors, rows);
+  return bands ? visit_in_bands(tensors.row, *bands, visit_pieces) : visit_pieces(tensors.row, {});
 }
 
 template <class Finder>
@@ -220,7 +227,7 @@ Status move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream st
   if (tensors.fills_lines) {
     return over_pcie::launch(tensors, MarkedFinder(tensors, pairs), pairs.length, stream);
   }
-  return for_each_row_piece(tensors, [&](const RowTensors& piece) {
+  return for_each_row_piece(tensors, pairs.length, [&](const RowTensors& piece) {
     return move_listed(piece, ListedFinder(piece, pairs), pairs.length, stream);
   });
 }
@@ -241,7 +248,7 @@ Status move_rows(const RowStack& stack, const TrustedPairs& pairs, Stream stream
 
 Status move_masked_rows(const RowTensors& tensors, const MaskedRows& rows, Stream stream) {
   if (rows.layout.numel() == 0) return {};
-  return for_each_row_piece(tensors, [&](const RowTensors& piece) {
+  return for_each_row_piece(tensors, rows.layout.numel(), [&](const RowTensors& piece) {
     return tiled::launch(piece, MaskedFinder(rows), rows.layout.numel(), stream);
   });
 }

@@ -5,6 +5,9 @@
 // an aligned chunk of the target, filled from wherever its elements lie in the source.
 #pragma once
 
+#include <optional>
+
+#include "cuda/core/bands.h"
 #include "cuda/core/tuning.h"
 #include "cuda/index/row_move.h"
 
@@ -13,6 +16,25 @@ namespace tchk::kernels {
 // The operand in whose address order a row is visited: the one in host memory, or else the target.
 inline int leader_of(const RowTensors& tensors) {
   return tensors.host_side == HostSide::kSource ? RowTensors::kSource : RowTensors::kTarget;
+}
+
+// For many rows within the GPU that are transposed in the source. `tensors.row` is in the target's
+// order.
+inline std::optional<Bands> bands_within_rows(const RowTensors& tensors, int64_t rows) {
+  const auto& row = tensors.row;
+  if (tensors.host_side != HostSide::kNeither || rows * row.numel() < tuning::kFewestElementsToBand)
+    return {};
+  // Rows that share sectors are taken side by side instead.
+  for (const int64_t stride : tensors.row_strides) {
+    if (stride > 0 && stride * tensors.width <= kSectorBytes) return {};
+  }
+  const int down = dim_within_sectors(
+      row.ndim(), [&](int d) { return row[d].strides[RowTensors::kSource] * tensors.width; });
+  if (row.numel_inside(down) < tuning::kFewestSectorsToBand) return {};
+  const int64_t columns = row[0].size;
+  if (columns < tuning::kFewestRowBandColumns) return {};
+  const bool is_cut = columns > tuning::kMostUncutColumns;
+  return {{0, is_cut ? tuning::row_band_elements(tensors.width) : columns, down}};
 }
 
 // Offsets, strides and lengths count units.

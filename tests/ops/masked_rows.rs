@@ -4,6 +4,7 @@ use crate::common::*;
 
 on_gpu!(
     indexes_and_assigns_every_row_shape,
+    moves_rows_that_are_transposed_in_the_source,
     updates_large_tensors,
     assigns_in_a_graph,
     #[cfg(libtorch_from = "2.6")]
@@ -60,6 +61,28 @@ fn indexes_and_assigns_every_row_shape() {
             for values in &values {
                 check_update(&buffer, &view, |t| t.index_put_(&mask, values, false));
             }
+        }
+    }
+}
+
+/// From 2^20 elements these go in bands: one, several, or several and a few columns more.
+fn moves_rows_that_are_transposed_in_the_source() {
+    for kind in ONE_KIND_PER_WIDTH {
+        for [planes, rows, columns] in [[45, 33, 100], [1, 500, 256], [1, 600, 257], [37, 9, 403]] {
+            let view = View::contiguous(&[16, planes, rows, columns], 3);
+            let buffer = view.random_buffer(kind, GPU);
+            let transposed =
+                |count| random(&[count, columns, rows, planes], kind, GPU).transpose(1, 3);
+            let picked = Tensor::arange(16, (Kind::Int64, GPU)).remainder(4).ne(1);
+            let (mask, values) = ([Some(&picked)], transposed(12));
+            check_update(&buffer, &view, |t| t.index_put_(&mask, &values, false));
+            check_update(&buffer, &view, |t| t.index_put_(&mask, &values.get(0), false));
+
+            let (ours, aten) = (buffer.copy(), buffer.copy());
+            let (targets, src) = (picked.nonzero().flatten(0, -1), transposed(12));
+            let _ = view.of(&aten).index_copy_(0, &targets, &src);
+            served(GPU, || tk::copy_rows_(&mut view.of(&ours), &targets, &src, ..));
+            assert_same_bits(&ours, &aten, (kind, &view));
         }
     }
 }

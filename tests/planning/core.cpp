@@ -270,6 +270,36 @@ void finds_planes_only_where_their_chunks_line_up() {
   CHECK(planes(3, 8016, 0) == 0);
 }
 
+void a_full_warp_blends_only_where_runs_end_within_sectors() {
+  const auto most_selected = [](int64_t columns, int64_t row_stride, bool writes_only_selected) {
+    Select op;
+    op.width = 8;
+    op.writes_only_selected = writes_only_selected;
+    op.layout.push(columns, {1, 1000, 0, 0});
+    op.layout.push(1000, {row_stride, 1, 0, 0});
+    return most_selected_to_blend(op, op.operands, op.layout);
+  };
+  CHECK(most_selected(5, 8, false) == kWarpSize);
+  CHECK(most_selected(4, 7, false) == kWarpSize);
+  CHECK(most_selected(4, 8, false) == kWarpSize - 1);
+  CHECK(most_selected(5, 5, false) == kWarpSize - 1);
+  CHECK(most_selected(5, 8, true) == 0);
+}
+
+void bands_go_down_rows_that_are_transposed_in_the_source() {
+  constexpr int64_t kColumns = 1000, kRowElements = kColumns * 100;
+  RowTensors tensors;
+  tensors.width = 2;
+  tensors.row_strides[0] = tensors.row_strides[1] = kRowElements;
+  tensors.row.push(kColumns, {1, 100});
+  tensors.row.push(100, {kColumns, 1});
+  const auto bands = bands_within_rows(tensors, 16);
+  CHECK(bands && bands->across == 0 && bands->width == 64 && bands->down == 1);
+  CHECK(!bands_within_rows(tensors, 2));
+  tensors.host_side = HostSide::kTarget;
+  CHECK(!bands_within_rows(tensors, 16));
+}
+
 void occupancy_follows_the_device() {
   CHECK(tchk::tuning::full_occupancy(kH100) == 1 << 18);
   CHECK(tchk::tuning::full_occupancy(kT4) == 1 << 15);
@@ -312,11 +342,12 @@ void scratch_stays_within_its_documented_bounds() {
 }  // namespace
 
 int main() {
-  run("core",
-      {divides_exactly<uint32_t>, divides_exactly<uint64_t>, collapses_dense_dimensions,
-       pieces_cover_a_layout_once, bands_cover_a_layout_once, bands_match_their_worked_example,
-       threads_cover_each_row_once_in_aligned_chunks, slots_move_each_byte_of_a_row_once,
-       tiles_take_each_segment_of_each_row_once, overlap_is_exact_across_widths,
-       finds_planes_only_where_their_chunks_line_up, occupancy_follows_the_device,
-       tiling_matches_its_worked_example, scratch_stays_within_its_documented_bounds});
+  run("core", {divides_exactly<uint32_t>, divides_exactly<uint64_t>, collapses_dense_dimensions,
+               pieces_cover_a_layout_once, bands_cover_a_layout_once,
+               bands_match_their_worked_example, threads_cover_each_row_once_in_aligned_chunks,
+               slots_move_each_byte_of_a_row_once, tiles_take_each_segment_of_each_row_once,
+               overlap_is_exact_across_widths, finds_planes_only_where_their_chunks_line_up,
+               a_full_warp_blends_only_where_runs_end_within_sectors,
+               bands_go_down_rows_that_are_transposed_in_the_source, occupancy_follows_the_device,
+               tiling_matches_its_worked_example, scratch_stays_within_its_documented_bounds});
 }
