@@ -256,10 +256,11 @@ constexpr int64_t kFewestIndicesToStream = 1 << 24;  // H100
 constexpr int kIndexBandElements = 32;  // H100
 // Up to this many columns form one band, since one more dimension costs more than a cut saves.
 constexpr int kMostUncutColumns = 128;  // H100
-// The row kernels' bands are a line of the target wide. They lose with fewer columns than this.
+// The row kernels' bands are at least a line of the target wide.
 constexpr int row_band_elements(int width) {
   return std::max(kGpuLineBytes / width, kIndexBandElements);  // H200
 }
+// With fewer columns, a band would write parts of sectors, and lose.
 constexpr int kFewestRowBandColumns = 8;  // H200
 // A scatter whose index is transposed takes this many rows at a time, if it writes more than the
 // second number of elements to each. It takes all rows of a target that the cache holds.

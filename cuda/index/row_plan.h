@@ -13,7 +13,7 @@
 
 namespace tchk::kernels {
 
-// The operand in whose address order a row is visited: the one in host memory, or else the target.
+// The operand that sets the order of a row's visit: the one in host memory, or else the target.
 inline int leader_of(const RowTensors& tensors) {
   return tensors.host_side == HostSide::kSource ? RowTensors::kSource : RowTensors::kTarget;
 }
@@ -49,7 +49,7 @@ class RowSlots {
     int start;
   };
 
-  // `tensors.row` is in the leader's order, and within `kPieceLimits`.
+  // `tensors.row` starts with the leader's innermost dimension, and is within `kPieceLimits`.
   explicit RowSlots(const RowTensors& tensors) : leader_(leader_of(tensors)) {
     using Dim = Layout<kOperands>::Dim;
     const Layout<kOperands>& row = tensors.row;

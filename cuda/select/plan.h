@@ -83,7 +83,7 @@ inline bool follows_host_runs(const Select& op, const SelectOperands& operands,
 
 // The most elements that a warp of the elementwise kernel may select and still read the target
 // first. One that selects all has nothing to write back, and gains only where the target's runs end
-// within sectors.
+// within sectors. Single elements at a stride are written sooner without the read.
 inline int most_selected_to_blend(const Select& op, const SelectOperands& operands,
                                   const SelectLayout& piece) {
   const bool shares_sectors = op.host_side != HostSide::kTarget && piece.ndim() > 0 &&
