@@ -85,10 +85,9 @@ class TallyPlan {
   void find_runs(const Tally& tally, bool is_across) {
     length = is_across ? tally.kept[0].size : tally.counted[0].size;
     stride = is_across ? tally.kept[0].strides[Tally::kFlags] : tally.counted[0].strides[0];
-    uint64_t starts = address_of(tally.flags);
-    for (int d = is_across; d < tally.kept.ndim(); ++d)
-      starts |= tally.kept[d].strides[Tally::kFlags];
-    for (int d = !is_across; d < tally.counted.ndim(); ++d) starts |= tally.counted[d].strides[0];
+    const uint64_t starts = address_of(tally.flags) |
+                            tally.kept.stride_bits(Tally::kFlags, is_across) |
+                            tally.counted.stride_bits(0, !is_across);
     const int load_bytes = is_across ? kColumns : kChunkBytes;
     are_loads_whole = stride == 1 && (starts | length) % load_bytes == 0;
     const int longest_lead = stride == 1 && !is_across ? kChunkBytes - widest_access(starts) : 0;

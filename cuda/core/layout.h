@@ -57,6 +57,14 @@ class Layout {
     return last;
   }
 
+  // An operand's strides from `first_dim` outward, ORed. A power of two that divides this divides
+  // every offset along those dimensions.
+  uint64_t stride_bits(int operand, int first_dim = 1) const {
+    uint64_t bits = 0;
+    for (int d = first_dim; d < ndim_; ++d) bits |= dims_[d].strides[operand];
+    return bits;
+  }
+
   // How many elements, from the first on, are consecutive in an operand.
   int64_t run_length(int operand) const {
     int64_t length = 1;

@@ -121,9 +121,7 @@ class RowTiling {
  private:
   // The largest power of two, up to a GPU line, that divides the address of every row.
   static int start_alignment(const Layout<N>& layout, const void* target, int width) {
-    uint64_t combined = address_of(target);
-    for (int d = 1; d < layout.ndim(); ++d) combined |= layout[d].strides[0] * width;
-    return alignment_of(combined, kGpuLineBytes);
+    return alignment_of(address_of(target) | layout.stride_bits(0) * width, kGpuLineBytes);
   }
 
   static int row_alignment(const Layout<N>& layout, const void* target, int width) {

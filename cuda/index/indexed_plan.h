@@ -43,8 +43,8 @@ inline bool has_runs(const IndexedCopy& copy) {
 inline void widen(IndexedCopy& copy) {
   const IndexedCopy::Shape& layout = copy.layout;
   if (!has_runs(copy) || (copy.source && layout[0].strides[IndexedCopy::kSource] != 1)) return;
-  uint64_t combined = layout[0].size | copy.steps[0] | copy.steps[1];
-  for (int d = 1; d < layout.ndim(); ++d) combined |= layout[d].strides[0] | layout[d].strides[1];
+  const uint64_t combined = layout[0].size | copy.steps[0] | copy.steps[1] | layout.stride_bits(0) |
+                            layout.stride_bits(1);
   const int unit =
       widest_access(combined * copy.width | address_of(copy.target) | address_of(copy.source));
   const int shift = ceil_log2(unit / copy.width);
@@ -184,10 +184,8 @@ struct FetchedRows {
         index_stride(copy.layout[0].strides[IndexedCopy::kIndex]),
         rows_share_index(copy.layout.with_size(0, 1).reach(IndexedCopy::kIndex) == 0),
         source_bytes((copy.layout.reach(IndexedCopy::kSource) + copy.bound) * copy.width) {
-    uint64_t combined = address_of(copy.source);
-    for (int d = 1; d < copy.layout.ndim(); ++d) {
-      combined |= copy.layout[d].strides[IndexedCopy::kSource] * copy.width;
-    }
+    const uint64_t combined =
+        address_of(copy.source) | copy.layout.stride_bits(IndexedCopy::kSource) * copy.width;
     const int longest_lead = kChunkBytes - widest_access(combined);
     row_chunks = Divider<uint32_t>(ceil_div(longest_lead + copy.bound * copy.width, kChunkBytes));
     tile_rows = std::max<int>(1, tuning::kFetchedTileBytes / kChunkBytes / row_chunks.divisor());

@@ -15,8 +15,7 @@ struct RowTensors {
 
   // The bits that can be set in the address of a run, which is a row's innermost dimension.
   uint64_t address_bits(int operand) const {
-    uint64_t strides = row_strides[operand];
-    for (int d = 1; d < row.ndim(); ++d) strides |= row[d].strides[operand];
+    const uint64_t strides = row_strides[operand] | row.stride_bits(operand);
     return row_address(operand, 0) | strides * width;
   }
 

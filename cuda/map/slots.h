@@ -73,8 +73,7 @@ struct MapPiece {
   // The most elements by which a stretch of the target that starts a dimension from `first_dim` on
   // can lie past a multiple of this many slots.
   int longest_lead(int first_dim, int slots = 1) const {
-    uint64_t combined = addresses[0] / widths[0];
-    for (int d = first_dim; d < layout.ndim(); ++d) combined |= layout[d].strides[0];
+    const uint64_t combined = addresses[0] / widths[0] | layout.stride_bits(0, first_dim);
     return slots * slot_elements() - alignment_of(combined, slots * slot_elements());
   }
 };
@@ -82,8 +81,7 @@ struct MapPiece {
 // The widest element, up to a chunk, that a copy can be regrouped into.
 inline int widest_unit(const Layout<2>& layout, int width, uintptr_t combined_addresses) {
   if (layout.ndim() == 0 || layout[0].strides[0] != 1 || layout[0].strides[1] != 1) return width;
-  uint64_t combined = layout[0].size;
-  for (int d = 1; d < layout.ndim(); ++d) combined |= layout[d].strides[0] | layout[d].strides[1];
+  const uint64_t combined = layout[0].size | layout.stride_bits(0) | layout.stride_bits(1);
   return widest_access(combined * width | combined_addresses);
 }
 

@@ -196,8 +196,7 @@ class TransposePlan {
   static bool are_rows_mostly_slots(const MapPiece<N>& piece) {
     const Layout<N>& layout = piece.layout;
     const int width = piece.widths[0];
-    uint64_t combined = piece.addresses[0] | layout[0].size * width;
-    for (int d = 1; d < layout.ndim(); ++d) combined |= layout[d].strides[0] * width;
+    const uint64_t combined = piece.addresses[0] | (layout[0].size | layout.stride_bits(0)) * width;
     return combined % tuning::tile_row_alignment(width) == 0 ||
            layout[0].size >= tuning::shortest_ragged_tile_row(width);
   }

@@ -91,8 +91,8 @@ inline int most_selected_to_blend(const Select& op, const SelectOperands& operan
   if (!shares_sectors || op.writes_only_selected) return 0;
   const Layout<1> target = piece.of_operand(Select::kTarget);
   if (target.ndim() == 1 || target[0].strides[0] != 1) return kWarpSize - 1;
-  uint64_t run_ends = address_of(operands.target) | target[0].size * op.width;
-  for (int d = 1; d < target.ndim(); ++d) run_ends |= target[d].strides[0] * op.width;
+  const uint64_t run_ends =
+      address_of(operands.target) | (target[0].size | target.stride_bits(0)) * op.width;
   return run_ends % kSectorBytes == 0 ? kWarpSize - 1 : kWarpSize;
 }
 
