@@ -178,7 +178,7 @@ Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Str
 // Calls `launch` on the same tensors with their rows in the order of the visit, and cut to pieces
 // that 32 bits can index.
 template <class Launch>
-Status for_each_row_piece(RowTensors tensors, int64_t rows, const Launch& launch) {
+Status for_each_row_piece(const RowTensors& tensors, int64_t rows, const Launch& launch) {
   using Row = Layout<RowTensors::kOperands>;
   const auto visit = [&](const Row& row, const Row::Offsets& offsets) {
     RowTensors piece = tensors;
@@ -190,9 +190,9 @@ Status for_each_row_piece(RowTensors tensors, int64_t rows, const Launch& launch
   const auto visit_pieces = [&](const Row& row, const Row::Offsets& offsets) {
     return for_each_piece(row, kPieceLimits, visit, offsets);
   };
-  tensors.row = tensors.row.ordered_by(leader_of(tensors));
-  const std::optional<Bands> bands = bands_within_rows(tensors, rows);
-  return bands ? visit_in_bands(tensors.row, *bands, visit_pieces) : visit_pieces(tensors.row, {});
+  const Row ordered = tensors.row.ordered_by(leader_of(tensors));
+  const std::optional<Bands> bands = bands_within_rows(tensors, ordered, rows);
+  return bands ? visit_in_bands(ordered, *bands, visit_pieces) : visit_pieces(ordered, {});
 }
 
 template <class Finder>

@@ -18,10 +18,11 @@ inline int leader_of(const RowTensors& tensors) {
   return tensors.host_side == HostSide::kSource ? RowTensors::kSource : RowTensors::kTarget;
 }
 
-// For many rows within the GPU that are transposed in the source. `tensors.row` is in the target's
-// order.
-inline std::optional<Bands> bands_within_rows(const RowTensors& tensors, int64_t rows) {
-  const auto& row = tensors.row;
+// For many rows within the GPU that are transposed in the source. `row` is `tensors.row` in the
+// target's order.
+inline std::optional<Bands> bands_within_rows(const RowTensors& tensors,
+                                              const Layout<RowTensors::kOperands>& row,
+                                              int64_t rows) {
   if (tensors.host_side != HostSide::kNeither || rows * row.numel() < tuning::kFewestElementsToBand)
     return {};
   // Rows that share sectors are taken side by side instead.

@@ -293,11 +293,11 @@ void bands_go_down_rows_that_are_transposed_in_the_source() {
   tensors.row_strides[0] = tensors.row_strides[1] = kRowElements;
   tensors.row.push(kColumns, {1, 100});
   tensors.row.push(100, {kColumns, 1});
-  const auto bands = bands_within_rows(tensors, 16);
+  const auto bands = bands_within_rows(tensors, tensors.row, 16);
   CHECK(bands && bands->across == 0 && bands->width == 64 && bands->down == 1);
-  CHECK(!bands_within_rows(tensors, 2));
+  CHECK(!bands_within_rows(tensors, tensors.row, 2));
   tensors.host_side = HostSide::kTarget;
-  CHECK(!bands_within_rows(tensors, 16));
+  CHECK(!bands_within_rows(tensors, tensors.row, 16));
 }
 
 void occupancy_follows_the_device() {
