@@ -41,8 +41,8 @@ constexpr bool has_abilities_of(int version) {
   return !kForcesOldestPaths && TCHK_LIBTORCH >= version;
 }
 
-// Before, only the Python module exports the base class for an allocator of one's own.
-constexpr bool kAllocatorCanBeReplaced = has_abilities_of(205);
+// Before, a graph's arena has never stood in for the cudaMallocAsync backend.
+constexpr bool kArenaIsKnown = has_abilities_of(205);
 // Before, `nonzero` and all that aten builds on it refuse 2^31 - 1 elements or more.
 constexpr bool kHugeTensorsAreKnown = has_abilities_of(206);
 constexpr bool kGatherTakesInt32 = has_abilities_of(208);
@@ -56,6 +56,15 @@ constexpr bool kReciprocalIsInF64 = has_abilities_of(211);
 // When CUDA rejects a capture, 2.13 stops allocating from its pools but never releases them.
 // Earlier versions do neither, and later ones do both.
 constexpr bool kRejectedCaptureKeepsEndedPools = TCHK_LIBTORCH == 213;
+// Whether `CUDAGraph::reset` gives up the pools of a capture that has failed to begin.
+constexpr bool kResetEndsPools = TCHK_LIBTORCH >= 215;
+
+// Whether a storage can be given a function to call before its memory is handed out.
+#if __has_include(<c10/core/StorageMaterializer.h>)
+#define TCHK_STORAGE_HAS_MATERIALIZER 1
+#else
+#define TCHK_STORAGE_HAS_MATERIALIZER 0
+#endif
 
 // Whether libtorch has `clearCublasWorkspacesForStream`.
 #define TCHK_ATEN_FREES_WORKSPACES (TCHK_LIBTORCH >= 212)
@@ -126,15 +135,39 @@ using StatType = c10::CachingDeviceAllocator::StatType;
 using StatType = c10::cuda::CUDACachingAllocator::StatType;
 #endif
 
-// An `Allocator` over the base class that libtorch offers, or null unless kAllocatorCanBeReplaced.
-template <template <class Base> class Allocator>
-GpuAllocator* new_allocator() {
+// A base for an allocator of one's own, whose tools do nothing or throw.
 #if TCHK_LIBTORCH >= 205
-  return new Allocator<torch::cuda::CUDAPluggableAllocator::CUDAPluggableAllocator>;
+struct AllocatorBase : torch::cuda::CUDAPluggableAllocator::CUDAPluggableAllocator {
+  AllocatorBase() : CUDAPluggableAllocator(nullptr, nullptr) {}
+};
 #else
-  return nullptr;
+// Only the Python module exports the class above.
+namespace caching = c10::cuda::CUDACachingAllocator;
+struct AllocatorBase : GpuAllocator {
+  using Index = c10::DeviceIndex;
+  using State = std::shared_ptr<caching::AllocatorState>;
+  [[noreturn]] static void lacks() { TORCH_CHECK(false, "not available while a graph is captured"); }
+
+  void copy_data(void*, const void*, size_t) const override { lacks(); }
+  void init(int) override {}
+  void setMemoryFraction(double, Index) override { lacks(); }
+  void emptyCache() override {}
+  void* getBaseAllocation(void*, size_t*) override { lacks(); }
+  caching::DeviceStats getDeviceStats(Index) override { lacks(); }
+  void resetAccumulatedStats(Index) override { lacks(); }
+  void resetPeakStats(Index) override { lacks(); }
+  caching::SnapshotInfo snapshot() override { lacks(); }
+  void beginAllocateToPool(Index, PoolId, std::function<bool(cudaStream_t)>) override { lacks(); }
+  void endAllocateToPool(Index, PoolId) override { lacks(); }
+  void releasePool(Index, PoolId) override {}
+  std::shared_ptr<void> getIpcDevPtr(std::string) override { lacks(); }
+  void recordHistory(bool, caching::CreateContextFn, size_t, caching::RecordContext) override {}
+  void attachOutOfMemoryObserver(caching::OutOfMemoryObserver) override { lacks(); }
+  void attachAllocatorTraceTracker(caching::AllocatorTraceTracker) override { lacks(); }
+  State getCheckpointState(Index, PoolId) override { lacks(); }
+  caching::CheckpointDelta setCheckpointPoolState(Index, State) override { lacks(); }
+};
 #endif
-}
 
 inline void init_cuda() {
 #if TCHK_LIBTORCH >= 206

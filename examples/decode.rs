@@ -1,7 +1,7 @@
 //! A decoder that samples one token at a time, eagerly and under `Graphed`.
 //!
 //! Every step has the same shapes: the KV cache has its full length from the start, and the
-//! position is a tensor. A number in Rust would be frozen in the graph, so `Graphed` would refuse.
+//! position is a tensor. An op that took it as a number in Rust could not be replayed.
 
 mod common;
 

@@ -158,7 +158,7 @@ fn main() -> Result<()> {
         anyhow::Ok(vec![loss])
     });
     let replayed = timed_training("ours under Graphed", device, |lr, text| {
-        optimizer.set_lr(lr)?; // outside the function, since it changes
+        optimizer.set_lr(lr)?;
         Ok(step.call(&[text])?.remove(0))
     })?;
 

@@ -69,8 +69,7 @@ pub enum Error {
         message: String,
     },
 
-    /// A graph cannot do what the code does, in [`Graph::capture`](crate::Graph::capture) or under
-    /// [`Graphed`](crate::Graphed).
+    /// A graph cannot do what the code does, in [`Graph::capture`](crate::Graph::capture).
     #[error("{op}: {message}")]
     #[non_exhaustive]
     NotCapturable {
@@ -78,8 +77,8 @@ pub enum Error {
         op: &'static str,
         /// What a graph cannot do, and what to do instead.
         message: String,
-        /// Whether a [`Graphed`](crate::Graphed) called its function before it refused. If so, the
-        /// function's CPU code has run up to the fault, and none of its GPU work has.
+        /// Whether `Graph::capture` called its function before it refused. If so, the function's
+        /// CPU code has run, and none of its GPU work has.
         ran: bool,
     },
 

@@ -56,6 +56,7 @@
 mod bridge;
 mod error;
 mod file;
+mod fuse;
 mod install;
 mod ops;
 mod profile;
@@ -67,6 +68,7 @@ mod transfer;
 pub use tch;
 
 pub use crate::error::{Error, Refused, Result};
+pub use crate::fuse::*;
 pub use crate::install::{InstallOptions, install, install_with, is_installed, uninstall};
 pub use crate::ops::*;
 pub use crate::profile::{OpProfile, Profile, profile};

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 pub const SWEEP: &str = "sweep";
 pub const DROP_IN_SEARCH: &str = "search among drop-ins";
 pub const COPY_SEARCH: &str = "search among copies";
-/// The group whose ratios are also given as one figure.
+// The groups whose ratios are also given as one figure.
 pub const PROGRAMS: &str = "programs";
+pub const FUSED_PROGRAMS: &str = "programs under fuse";
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Timing {
@@ -124,7 +125,7 @@ impl Report {
     pub fn tables(&self) -> String {
         let section = |rows: &[Row]| {
             let group = &rows[0].group;
-            if group == PROGRAMS {
+            if [PROGRAMS, FUSED_PROGRAMS].contains(&group.as_str()) {
                 let logs: f64 = rows.iter().map(|row| row.ratio().ln()).sum();
                 let (table, mean) = (table(rows), (logs / rows.len() as f64).exp());
                 return format!(

@@ -8,7 +8,7 @@
 #include "cpp/bridge/error.h"
 #include "cpp/core/outcome.h"
 #include "cpp/core/profiler.h"
-#include "cpp/graphed/run.h"
+#include "cpp/deferred/scope.h"
 #include "cpp/ops/optim/optimizer.h"
 #include "cpp/runtime/modes.h"
 #include "cpp/runtime/runtime.h"
@@ -19,7 +19,7 @@ namespace tchk::bridge {
 // Defined by declarations.rs.
 struct ConfigArg;
 struct CudaFacts;
-struct Finished;
+struct FuseCounts;
 struct OpCounts;
 struct OptionsArg;
 struct OverrideName;
@@ -28,7 +28,6 @@ struct RowsArg;
 struct ScalarArg;
 struct Tally;
 struct TensorArg;
-struct Verdict;
 
 using BoxedTensor = std::unique_ptr<Tensor>;
 using BoxedTensors = std::unique_ptr<std::vector<Tensor>>;
@@ -90,6 +89,11 @@ uint8_t* lend_elements_to_write(const Tensor& host, int32_t kind);
 // runtime.cpp
 std::shared_ptr<Stream> new_stream(int64_t device, int32_t priority);
 std::shared_ptr<Stream> current_stream(int64_t device);
+size_t expose_stream(const Stream& stream);
+EventPtr record_event(const Stream& stream);
+void wait_for_event(const Stream& stream, const Event& event);
+bool is_stream_done(const Stream& stream);
+void synchronize_stream(const Stream& stream);
 void keep_alive(const Stream& stream, const Tensor& t);
 std::unique_ptr<Graph> begin_capture(int64_t device);
 EventPtr replay(Graph& graph);
@@ -98,30 +102,25 @@ uint64_t reserved_bytes(int64_t device);
 uint64_t free_bytes(int64_t device);
 uint64_t peak_bytes(int64_t device);
 void reset_peak(int64_t device);
+void empty_cache();
 CudaFacts cuda_facts();
 rust::String libtorch_version();
 using runtime::allow_exit;
 using runtime::delay_exit;
-using runtime::empty_cache;
 using runtime::set_sync_debug_mode;
 
-// graphed.cpp
-using TracePtr = std::shared_ptr<graphed::Trace>;
-using ReplayerPtr = std::shared_ptr<graphed::Replayer>;
-bool can_graph();
-rust::Vec<int64_t> signature_of(TensorsArg inputs);
-void add_gradient_pattern(const graphed::Trace& trace, rust::Vec<int64_t>& signature);
-std::unique_ptr<graphed::Run> begin_eager_run(TensorsArg inputs);
-std::unique_ptr<graphed::Run> begin_rehearsal(TensorsArg inputs, const TracePtr& earlier);
-std::unique_ptr<graphed::Run> begin_captured_run(TensorsArg inputs, const graphed::Trace& rehearsal,
-                                                 const ReplayerPtr& sibling);
-BoxedTensors arguments_of(const graphed::Run& run);
-void receive_results(graphed::Run& run, TensorsArg results);
-Finished finish_run(graphed::Run& run);
-Verdict judge(const graphed::Trace& trace, const TracePtr& earlier);
-bool can_capture_with(const graphed::Trace& rehearsal, TensorsArg inputs);
-bool can_replay_with(const graphed::Replayer& replayer, TensorsArg inputs);
-Queued replay_call(const graphed::Replayer& replayer, TensorsArg inputs);
+// fuse.cpp
+std::unique_ptr<deferred::Scope> begin_scope();
+std::unique_ptr<deferred::Scope> begin_scope_with(deferred::Cache& cache);
+std::unique_ptr<deferred::Pause> pause();
+std::unique_ptr<deferred::Cache> new_cache();
+size_t graph_count(const deferred::Cache& cache);
+void set_max_graphs(deferred::Cache& cache, size_t max_graphs);
+void keep_inputs(TensorsArg inputs);
+BoxedTensor copy_of(const Tensor& t);
+rust::String queued_ops();
+FuseCounts fuse_counts();
+void defer_on_cpu(bool is_on);
 
 // train.cpp. A negative group stands for all.
 std::unique_ptr<optim::Optimizer> new_optimizer(const ConfigArg& config, double lr, int64_t device);
@@ -142,6 +141,7 @@ void set_tf32(bool is_allowed);
 // install.cpp
 rust::Vec<OverrideName> override_names();
 void install(rust::Slice<const bool> is_chosen, bool verifies);
+void set_default_choice(rust::Slice<const bool> is_chosen, bool verifies);
 void uninstall();
 bool is_installed();
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpp/bridge/bridge.h"
+#include "cpp/core/launch.h"
 #include "tch-kernels/src/bridge/declarations.rs.h"
 
 namespace tchk::bridge {

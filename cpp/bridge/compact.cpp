@@ -61,7 +61,7 @@ BoxedTensor nonzero(const Tensor& t) {
 }
 
 BoxedTensors nonzero_padded(const Tensor& t, int64_t capacity) {
-  const Entry entry(TCHK_OP("nonzero_padded"), {&t}, capacity);
+  const Entry entry(TCHK_OP("nonzero_padded"), {&t});
   require_data(t, "t");
   require_capacity(capacity, t.dim() * sizeof(int64_t));
   constexpr int64_t kPadding = -1;
@@ -76,7 +76,7 @@ BoxedTensors nonzero_padded(const Tensor& t, int64_t capacity) {
 
 BoxedTensor count_nonzero(const Tensor& t, SizeArg dims_arg) {
   const at::IntArrayRef dims = to_ints(dims_arg);
-  const Entry entry(TCHK_OP("count_nonzero"), {&t}, dims);
+  const Entry entry(TCHK_OP("count_nonzero"), {&t});
   require_strided(t, "t");
   const c10::AutoGradMode no_grad(false);
   return boxed(drop_in(
@@ -116,7 +116,7 @@ BoxedTensors masked_select_all(TensorsArg ts_arg, const Tensor& mask) {
 }
 
 BoxedTensors masked_select_padded(const Tensor& t, const Tensor& mask, int64_t capacity) {
-  const Entry entry(TCHK_OP("masked_select_padded"), {&t, &mask}, capacity);
+  const Entry entry(TCHK_OP("masked_select_padded"), {&t, &mask});
   check_select(t, "t", mask);
   require_data(t, "t");
   require_data(mask, "mask");

@@ -4,18 +4,17 @@
 #include <c10/util/FunctionRef.h>
 
 #include "cpp/core/launch.h"
+#include "cpp/deferred/scope.h"
 
 namespace tchk::bridge {
 
-// Opens a call from Rust. Unlike aten's ops and our overrides of them, such a call also keeps its
-// GPU operands from being reused before the current stream is done with them.
-class Entry : Call {
+// Opens a call from Rust, behind the ops that `fuse` has put off. Unlike aten's ops and our overrides
+// of them, such a call also keeps its GPU operands from being reused before the current stream is
+// done with them.
+class Entry : deferred::Pause, Call {
  public:
-  // `others` are the arguments that are not tensors. A call that can be captured lists them all, so
-  // that `Graphed` sees them change.
-  template <class... Others>
-  Entry(Op& op, TensorPtrs operands, const Others&... others)
-      : Call(op, operands, [&]([[maybe_unused]] auto& all) { (all.emplace_back(others), ...); }) {
+  Entry(Op& op, TensorPtrs operands)
+      : Pause({deferred::Reason::kOwnFunction, op.name}, operands), Call(op, operands) {
     for (const Tensor* operand : operands) keep_for_current_stream(*operand);
   }
 };

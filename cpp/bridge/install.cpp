@@ -15,6 +15,10 @@ void install(rust::Slice<const bool> is_chosen, bool verifies) {
   tchk::install::switch_on(c10::ArrayRef<bool>(is_chosen.data(), is_chosen.size()), verifies);
 }
 
+void set_default_choice(rust::Slice<const bool> is_chosen, bool verifies) {
+  tchk::install::set_default(c10::ArrayRef<bool>(is_chosen.data(), is_chosen.size()), verifies);
+}
+
 void uninstall() { tchk::install::switch_off(); }
 
 bool is_installed() { return tchk::install::is_on(); }

@@ -5,22 +5,66 @@
 #include "cpp/core/checks.h"
 
 namespace tchk::bridge {
+namespace {
+
+using deferred::Reason;
+
+// The stream, with all the work on it that `fuse` had put off.
+const Stream& flushed(const Stream& stream, Reason reason, const char* function) {
+  deferred::flush_all({reason, function}, stream.unwrap());
+  return stream;
+}
+
+// The device, with all the memory taken and freed that this thread's ops would have by now.
+c10::Device accounted(int64_t device) {
+  deferred::flush({Reason::kOwnFunction, "memory"});
+  return device_of(device);
+}
+
+}  // namespace
 
 std::shared_ptr<Stream> new_stream(int64_t device, int32_t priority) {
-  return runtime::new_stream(device_of(device), priority);
+  std::shared_ptr<Stream> stream = runtime::new_stream(device_of(device), priority);
+  deferred::forget_exposure(stream->unwrap());
+  return stream;
 }
 
 std::shared_ptr<Stream> current_stream(int64_t device) {
   return runtime::current_stream(device_of(device));
 }
 
+size_t expose_stream(const Stream& stream) {
+  deferred::expose(stream.unwrap());
+  deferred::Queue::flush_all({Reason::kPointer, "Stream::as_raw"}, stream.unwrap());
+  return stream.handle();
+}
+
+EventPtr record_event(const Stream& stream) {
+  return flushed(stream, Reason::kStream, "Stream::record").record();
+}
+
+void wait_for_event(const Stream& stream, const Event& event) {
+  flushed(stream, Reason::kStream, "Stream::wait").wait(event);
+}
+
+bool is_stream_done(const Stream& stream) {
+  return flushed(stream, Reason::kWait, "Stream::is_done").is_done();
+}
+
+void synchronize_stream(const Stream& stream) {
+  flushed(stream, Reason::kWait, "Stream::synchronize").synchronize();
+}
+
 void keep_alive(const Stream& stream, const Tensor& t) {
   require_data(t, "t");
   if (!t.is_cuda()) invalid("`t` must be on a CUDA device, but is on ", t.device());
+  const deferred::Pause pause({Reason::kStream, "Stream::keep_alive"}, {&t});
   stream.keep_alive(t);
 }
 
 std::unique_ptr<Graph> begin_capture(int64_t device) {
+  // The capture would otherwise have to launch what it needs of other threads' ops.
+  deferred::flush_all({Reason::kOwnFunction, "Graph::capture"});
   return runtime::begin_capture(device_of(device));
 }
 
@@ -28,18 +72,26 @@ EventPtr replay(Graph& graph) {
   const Entry entry(TCHK_OP("Graph::replay"), {});
   runtime::refuse_in_capture("is a graph itself");
   if (const std::optional<std::string> change = graph.find_change()) invalid(*change);
-  return graph.replay([] {}, [] {});
+  deferred::Queue::flush_all({Reason::kOwnFunction, "Graph::replay"},
+                             runtime::current_stream(graph.device())->unwrap());
+  return graph.replay();
 }
 
-uint64_t allocated_bytes(int64_t device) { return runtime::allocated_bytes(device_of(device)); }
+uint64_t allocated_bytes(int64_t device) { return runtime::allocated_bytes(accounted(device)); }
 
-uint64_t reserved_bytes(int64_t device) { return runtime::reserved_bytes(device_of(device)); }
+uint64_t reserved_bytes(int64_t device) { return runtime::reserved_bytes(accounted(device)); }
 
-uint64_t free_bytes(int64_t device) { return runtime::free_bytes(device_of(device)); }
+uint64_t free_bytes(int64_t device) { return runtime::free_bytes(accounted(device)); }
 
-uint64_t peak_bytes(int64_t device) { return runtime::peak_bytes(device_of(device)); }
+uint64_t peak_bytes(int64_t device) { return runtime::peak_bytes(accounted(device)); }
 
-void reset_peak(int64_t device) { runtime::reset_peak(device_of(device)); }
+void reset_peak(int64_t device) { runtime::reset_peak(accounted(device)); }
+
+void empty_cache() {
+  deferred::Queue::flush_all({Reason::kOwnFunction, "memory::empty_cache"});
+  deferred::GraphCache::clear_all();
+  runtime::empty_cache();
+}
 
 CudaFacts cuda_facts() {
   const runtime::CudaFacts found = runtime::cuda_facts();

@@ -37,7 +37,7 @@ void require_condition(const Tensor& condition) {
 }  // namespace
 
 BoxedTensor zeros(SizeArg size, OptionsArg options_arg) {
-  const Entry entry(TCHK_OP("zeros"), {}, to_ints(size), options_arg.kind);
+  const Entry entry(TCHK_OP("zeros"), {});
   const at::TensorOptions options = to_options(options_arg);
   const at::IntArrayRef sizes = to_sizes(size, options.dtype().toScalarType());
   const auto aten = [&] {
@@ -50,7 +50,7 @@ BoxedTensor zeros(SizeArg size, OptionsArg options_arg) {
 
 BoxedTensor full(SizeArg size, ScalarArg value_arg, OptionsArg options_arg) {
   const at::Scalar value = to_scalar(value_arg);
-  const Entry entry(TCHK_OP("full"), {}, to_ints(size), value, options_arg.kind);
+  const Entry entry(TCHK_OP("full"), {});
   const at::TensorOptions options = to_options(options_arg);
   const at::ScalarType dtype = options.dtype().toScalarType();
   const at::IntArrayRef sizes = to_sizes(size, dtype);
@@ -70,7 +70,7 @@ void zero_(const Tensor& t) {
 
 void fill_(const Tensor& t, ScalarArg value_arg) {
   const at::Scalar value = to_scalar(value_arg);
-  const Entry entry(TCHK_OP("fill_"), {&t}, value);
+  const Entry entry(TCHK_OP("fill_"), {&t});
   require_strided(t, "t");
   require_writable(t, "t");
   const auto aten = [&] {
@@ -93,7 +93,7 @@ BoxedTensor where_self(const Tensor& t, const Tensor& condition, const Tensor& o
 
 BoxedTensor where_scalarother(const Tensor& t, const Tensor& condition, ScalarArg other_arg) {
   const at::Scalar other = to_scalar(other_arg);
-  const Entry entry(TCHK_OP("where_scalarother"), {&t, &condition}, other);
+  const Entry entry(TCHK_OP("where_scalarother"), {&t, &condition});
   require_strided(t, "t");
   require_condition(condition);
   require_broadcast(condition, "condition", t.sizes(), "`t`");
@@ -107,7 +107,7 @@ BoxedTensor where_scalarother(const Tensor& t, const Tensor& condition, ScalarAr
 
 BoxedTensor masked_fill(const Tensor& t, const Tensor& mask, ScalarArg value_arg) {
   const at::Scalar value = to_scalar(value_arg);
-  const Entry entry(TCHK_OP("masked_fill"), {&t, &mask}, value);
+  const Entry entry(TCHK_OP("masked_fill"), {&t, &mask});
   require_strided(t, "t");
   require_mask(mask, "mask");
   require_broadcast(mask, "mask", t.sizes(), "`t`");
@@ -120,7 +120,7 @@ BoxedTensor masked_fill(const Tensor& t, const Tensor& mask, ScalarArg value_arg
 
 void masked_fill_(const Tensor& t, const Tensor& mask, ScalarArg value_arg) {
   const at::Scalar value = to_scalar(value_arg);
-  const Entry entry(TCHK_OP("masked_fill_"), {&t, &mask}, value);
+  const Entry entry(TCHK_OP("masked_fill_"), {&t, &mask});
   require_strided(t, "t");
   require_writable(t, "t");
   require_mask(mask, "mask");

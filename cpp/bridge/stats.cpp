@@ -26,9 +26,13 @@ rust::Vec<OpCounts> op_counts() {
   return all;
 }
 
-std::unique_ptr<Profiler> start_profiler() { return std::make_unique<Profiler>(); }
+std::unique_ptr<Profiler> start_profiler() {
+  deferred::flush({deferred::Reason::kOwnFunction, "profile"});
+  return std::make_unique<Profiler>();
+}
 
 void save_profile(Profiler& profiler, rust::Slice<const uint8_t> path) {
+  deferred::flush({deferred::Reason::kOwnFunction, "profile"});
   profiler.save({path.begin(), path.end()});
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 void perform(Op& op, optim::Optimizer& optimizer, const optim::Task& task) {
   const std::vector<const Tensor*> operands = optimizer.prepare(task);
-  const Entry entry(op, operands, static_cast<int64_t>(task.clip), task.max);
+  const Entry entry(op, operands);
   optimizer.run(task);
 }
 
@@ -66,6 +66,7 @@ std::unique_ptr<AutocastGuard> begin_autocast(int32_t kind) {
 }
 
 void set_tf32(bool is_allowed) {
+  deferred::Queue::flush_all({deferred::Reason::kSetting, "set_tf32"});
   at::globalContext().setAllowTF32CuBLAS(is_allowed);
   at::globalContext().setAllowTF32CuDNN(is_allowed);
 }

@@ -18,6 +18,12 @@
 namespace tchk::bridge {
 namespace {
 
+// For a tensor that the call's Entry does not list.
+const Tensor& settled(const Tensor& t) {
+  deferred::settle(t, /*is_written=*/false, nullptr);
+  return t;
+}
+
 Rows to_rows(const RowsArg& rows) {
   switch (rows.kind) {
     case RowsKind::From:
@@ -30,9 +36,9 @@ Rows to_rows(const RowsArg& rows) {
               at::from_blob(const_cast<int64_t*>(rows.slice.data()),
                             {static_cast<int64_t>(rows.slice.size())}, at::kLong)};
     case RowsKind::Padded:
-      return {Rows::kPadded, 0, 0, rows.indices, rows.count};
+      return {Rows::kPadded, 0, 0, settled(rows.indices), settled(rows.count)};
     default:
-      return {Rows::kList, 0, 0, rows.indices};
+      return {Rows::kList, 0, 0, settled(rows.indices)};
   }
 }
 
@@ -108,7 +114,7 @@ Queued changes_all(TensorsArg currents_arg, TensorsArg bases_arg, int64_t capaci
 
 void apply_changes(const Tensor& target, const Tensor& indices, const Tensor& values) {
   const Entry entry(TCHK_OP("Changes::apply"), {&target});
-  tchk::apply_changes(target, indices, values);
+  tchk::apply_changes(target, settled(indices), settled(values));
 }
 
 Queued to_host(const Tensor& t) {

@@ -16,12 +16,11 @@ Nesting::~Nesting() { is_thread_nested = was_nested_; }
 
 bool Nesting::is_nested() { return is_thread_nested; }
 
-Call::Call(Op& op, TensorPtrs operands, AddArguments add_others) : op_(op), outer_(open_call) {
+Call::Call(Op& op, TensorPtrs operands) : op_(op), outer_(open_call) {
   if (record_.isActive()) {
     std::vector<c10::IValue> inputs;
     if (record_.needsInputs()) {
       for (const Tensor* operand : operands) inputs.emplace_back(*operand);
-      if (add_others) add_others(inputs);
     }
     const std::string label = "tch_kernels::" + op.name;
     record_.before(label.c_str(), &inputs);

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <ATen/record_function.h>
-#include <c10/util/FunctionRef.h>
 
 #include "cpp/core/counters.h"
 
@@ -33,10 +32,7 @@ enum class Mark { kServed, kWaits, kCrossesPcie };
 // captured.
 class Call {
  public:
-  using AddArguments = c10::function_ref<void(std::vector<c10::IValue>&)>;
-
-  // `add_others` lists the arguments that are not tensors, and runs only if someone is looking.
-  Call(Op& op, TensorPtrs operands, AddArguments add_others = {});
+  Call(Op& op, TensorPtrs operands);
   ~Call();
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;

@@ -10,6 +10,12 @@ namespace {
 
 std::atomic<bool> profiler_exists = false;
 
+template <class Step>
+auto apart_from_graphs(const Step& step) {
+  const std::lock_guard lock(runtime::profiler_mutex());
+  return step();
+}
+
 }  // namespace
 
 Profiler::Profiler() {
@@ -23,16 +29,16 @@ Profiler::Profiler() {
   const ProfilerConfig config(ProfilerState::KINETO, /*report_input_shapes=*/true);
   std::set activities = {ActivityType::CPU};
   if (runtime::is_available()) activities.insert(ActivityType::CUDA);
-  torch::autograd::profiler::prepareProfiler(config, activities);
+  apart_from_graphs([&] { torch::autograd::profiler::prepareProfiler(config, activities); });
   // Work that was queued earlier is not this profile's.
   runtime::wait_for_gpus_unless_capturing();
-  torch::autograd::profiler::enableProfiler(config, activities);
+  apart_from_graphs([&] { torch::autograd::profiler::enableProfiler(config, activities); });
   is_recording_ = true;
 }
 
 Profiler::~Profiler() {
   try {
-    if (is_recording_) torch::autograd::profiler::disableProfiler();
+    if (is_recording_) apart_from_graphs(torch::autograd::profiler::disableProfiler);
   } catch (const std::exception&) {
     // Nobody wants the recording, so its loss is no error.
   }
@@ -47,7 +53,7 @@ void Profiler::save(const std::string& path) {
     runtime::wait_for_gpus_unless_capturing();
   }
   is_recording_ = false;
-  torch::autograd::profiler::disableProfiler()->save(path);
+  apart_from_graphs(torch::autograd::profiler::disableProfiler)->save(path);
 }
 
 }  // namespace tchk

@@ -1,6 +1,8 @@
 // libtorch's profiler, which tch does not bind.
 #pragma once
 
+#include <ATen/record_function.h>
+
 #include <string>
 
 namespace tchk {
@@ -19,6 +21,8 @@ class Profiler {
   void save(const std::string& path);
 
  private:
+  // `fuse` switches them off.
+  at::RecordFunctionGuard callbacks_{true};
   bool is_recording_ = false;
 };
 

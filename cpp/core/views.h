@@ -74,7 +74,7 @@ bool are_dense_alike(const Tensor& a, const Tensor& b);
 // `t` with each dimension that repeats its elements cut to length 1.
 Tensor unexpanded(const Tensor& t);
 // A tensor with no autograd history over part of `storage`, which must hold it.
-Tensor view_of(const c10::Storage& storage, at::ScalarType dtype, at::IntArrayRef sizes,
+Tensor view_of(c10::Storage storage, at::ScalarType dtype, at::IntArrayRef sizes,
                at::IntArrayRef strides, int64_t offset);
 // The stored bits of `t` as a dtype that every aten copy op takes. It has no lazy conjugation or
 // negation, no autograd history and a version counter of its own.

@@ -4,6 +4,7 @@
 
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "cpp/install/route.h"
 #include "cpp/runtime/warnings.h"
@@ -22,7 +23,7 @@ void register_row(torch::Library& aten, const char* op, const char* overload_nam
   static auto* by_overload = new std::unordered_map<c10::OperatorName, Entries>;
   const c10::OperatorName overload(op, overload_name);
   Entries& entries = (*by_overload)[overload];
-  entries.push_back({row, switches.is_chosen[number], Op::named(row.name)});
+  entries.push_back({row, number, Op::named(row.name)});
   if (entries.size() == 1) {
     aten.impl(c10::toString(overload).c_str(), Route<Signature>(overload, entries));
   }
@@ -33,7 +34,8 @@ void register_row(torch::Library& aten, size_t number, const Override<AtenOp>& r
   register_row(aten, AtenOp::name, AtenOp::overload_name, number, row);
 }
 
-void register_rows() {
+// When the program loads, because no thread may run an op while its kernel is replaced.
+[[maybe_unused]] const bool are_rows_registered = [] {
   // libtorch warns about a kernel that replaces another.
   const SilencedWarnings silenced;
   auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA,
@@ -41,29 +43,44 @@ void register_rows() {
   for_each_row(
       [&](size_t number, const char*, const auto& row) { register_row(*aten, number, row); });
   // Destroying the library would write the table again.
-  static_cast<void>(aten.release());
-}
+  return aten.release() != nullptr;
+}();
 
 }  // namespace
 #endif
 
+namespace {
+
+thread_local bool is_thread_served = false;
+
+void choose(Choice& choice, c10::ArrayRef<bool> is_chosen, bool verifies) {
+  // Two threads' choices must not mix.
+  static std::mutex choosing;
+  const std::lock_guard lock(choosing);
+  for (size_t row = 0; row < kRowCount; ++row) {
+    choice.is_chosen[row].store(is_chosen.at(row), std::memory_order_relaxed);
+  }
+  choice.verifies = verifies;
+}
+
+}  // namespace
+
 c10::ArrayRef<RowName> row_names() { return kRowNames; }
 
 void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies) {
-#ifndef TCHK_NO_CUDA
-  // Registering with no GPU too lets any machine check the signatures against its libtorch.
-  static std::once_flag registered;
-  std::call_once(registered, register_rows);
-#endif
-  // Two threads' choices must not mix.
-  static std::mutex switching;
-  const std::lock_guard lock(switching);
-  for (size_t row = 0; row < kRowCount; ++row) {
-    switches.is_chosen[row].store(is_chosen.at(row), std::memory_order_relaxed);
-  }
-  switches.verifies = verifies;
+  choose(switches.installed, is_chosen, verifies);
   switches.is_on = true;
 }
+
+void set_default(c10::ArrayRef<bool> is_chosen, bool verifies) {
+  choose(switches.by_default, is_chosen, verifies);
+}
+
+Serving::Serving() : was_on_(std::exchange(is_thread_served, true)) {}
+
+Serving::~Serving() { is_thread_served = was_on_; }
+
+bool Serving::is_on() { return is_thread_served; }
 
 void switch_off() { switches.is_on = false; }
 

@@ -18,4 +18,20 @@ void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies);
 void switch_off();
 bool is_on();
 
+// Serves this thread's calls while it lives, even if we are switched off. The choice is then that of
+// `set_default`.
+class Serving {
+ public:
+  Serving();
+  ~Serving();
+  Serving(const Serving&) = delete;
+  Serving& operator=(const Serving&) = delete;
+
+  static bool is_on();
+
+ private:
+  bool was_on_;
+};
+void set_default(c10::ArrayRef<bool> is_chosen, bool verifies);
+
 }  // namespace tchk::install

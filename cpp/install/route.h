@@ -11,11 +11,20 @@
 
 namespace tchk::install {
 
-// The dispatcher reads its table without a lock, so that is written once and these do the rest.
-struct Switches {
-  std::atomic<bool> is_on = false;
+struct Choice {
   std::atomic<bool> verifies = false;
   std::array<std::atomic<bool>, kRowCount> is_chosen = {};
+};
+
+// The dispatcher reads its table without a lock, so that is written once and these do the rest.
+struct Switches {
+  // Null if this thread's calls all go to aten.
+  const Choice* choice() const {
+    return is_on ? &installed : Serving::is_on() ? &by_default : nullptr;
+  }
+
+  std::atomic<bool> is_on = false;
+  Choice installed, by_default;
 };
 inline Switches switches;
 
@@ -27,27 +36,27 @@ template <class Result, class... Args>
 class Route<Result(Args...)> {
  public:
   struct Entry : Row<Result(Args...)> {
-    const std::atomic<bool>& is_chosen;
+    size_t number;
     Op& op;
   };
 
-  // `entries` are the op's rows, of which at most one claims any call. More may be added until the
-  // first `switch_on` has finished.
+  // `entries` are the op's rows, of which at most one claims any call. More may be added until all
+  // rows are registered.
   Route(const c10::OperatorName& overload, const std::vector<Entry>& entries)
       : overload_(overload), entries_(entries), aten_(entries.front().aten) {}
 
   Result operator()(Args... args) const {
-    if (switches.is_on && !Nesting::is_nested()) {
+    if (const Choice* choice = switches.choice(); choice && !Nesting::is_nested()) {
       for (const Entry& entry : entries_) {
-        if (entry.claims == nullptr || entry.claims(args...)) return call(entry, args...);
+        if (entry.claims == nullptr || entry.claims(args...)) return call(*choice, entry, args...);
       }
     }
     return aten_(args...);
   }
 
  private:
-  Result call(const Entry& entry, Args... args) const {
-    if (!entry.is_chosen.load(std::memory_order_relaxed)) {
+  Result call(const Choice& choice, const Entry& entry, Args... args) const {
+    if (!choice.is_chosen[entry.number].load(std::memory_order_relaxed)) {
       // None of an op that is left out is ours, not even the ops that aten builds it from.
       const Nesting nested(true);
       return aten_(args...);
@@ -57,7 +66,7 @@ class Route<Result(Args...)> {
     const Call call(entry.op, operands.all());
     if (const Outcome<> plain = can_override(operands.all()); !plain) {
       Call::count(plain.reason());
-    } else if (switches.verifies && can_verify(operands)) {
+    } else if (choice.verifies && can_verify(operands)) {
       // The trials work on copies, so the program's own call is still to be made.
       if (Outcome<bool> agree = counted(verify(entry, operands, args...)); agree && agree.take()) {
         ++entry.op.verified;

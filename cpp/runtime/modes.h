@@ -7,14 +7,11 @@
 
 namespace tchk {
 
-// Surrounds code that is captured, or stands in for a replay.
-//
-// It turns autocast's cache off. A cast from that cache would be missing from a graph, and one put
-// there by a capture would hold nothing.
+// Surrounds a user's function. Unless that ends well, it puts grad mode and autocast back as they
+// were, which tch fails to do after a panic.
 class ModeGuard {
  public:
   ModeGuard();
-  // Puts grad mode and autocast back as they were, which tch fails to do after a panic.
   ~ModeGuard();
   ModeGuard(const ModeGuard&) = delete;
   ModeGuard& operator=(const ModeGuard&) = delete;
@@ -27,8 +24,20 @@ class ModeGuard {
   c10::impl::LocalDispatchKeySet keys_;
   c10::ScalarType autocast_dtype_;
   int autocast_depth_;
-  bool caches_casts_;
   bool keeps_changes_ = false;
+};
+
+// Turns autocast's cache off while it lives. A cast from that cache would be missing from a graph,
+// and one put there by a capture would hold nothing.
+class UncachedCasts {
+ public:
+  UncachedCasts();
+  ~UncachedCasts();
+  UncachedCasts(const UncachedCasts&) = delete;
+  UncachedCasts& operator=(const UncachedCasts&) = delete;
+
+ private:
+  bool were_cached_;
 };
 
 // Has this thread's CUDA ops autocast to `dtype` while it lives, or not at all for f32.
@@ -45,7 +54,7 @@ class AutocastGuard {
  private:
   bool was_enabled_;
   c10::ScalarType dtype_;
-  bool cached_casts_;
+  UncachedCasts uncached_casts_;
 };
 
 // Keeps backward passes off autograd's own threads while it lives.

@@ -1,7 +1,8 @@
 #include "cpp/runtime/observer.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/graph_task.h>
+
+#include <mutex>
 
 #include "cpp/compat.h"
 #include "cpp/runtime/obstacle.h"
@@ -10,10 +11,10 @@ namespace tchk {
 namespace {
 
 // libtorch's callbacks carry no state, so they find their observer here.
-thread_local Observer* thread_observer = nullptr;
-std::atomic<Observer*> following_observer = nullptr;
-
-Observer* find_following_observer() { return following_observer; }
+std::atomic<Observer*> observer = nullptr;
+// Other threads hold it while they call the observer, so that it cannot end meanwhile.
+std::mutex observer_mutex;
+std::atomic<at::CallbackHandle> following_callback = 0;
 
 // Autograd reports these as if they were ops. The ops inside them are the real work.
 bool is_autograds_label(std::string_view name) {
@@ -29,8 +30,8 @@ void for_each_tensor(const Values& values, c10::function_ref<void(const Tensor&)
   }
 }
 
-template <Observer* (*find_observer)()>
-class Callbacks {
+// The ops of the observed thread, and of those to which libtorch carries its state.
+class Following {
  public:
   static at::CallbackHandle add() {
     // TorchScript's fused kernels pass through no op, so a script's own arguments are shown too.
@@ -48,11 +49,11 @@ class Callbacks {
   };
 
   static std::unique_ptr<at::ObserverContext> before(const at::RecordFunction& record) {
-    Observer* observer = find_observer();
-    if (observer == nullptr || is_autograds_label(record.name())) return nullptr;
+    Observer* found = observer;
+    if (found == nullptr || is_autograds_label(record.name())) return nullptr;
     auto call = std::make_unique<OpenCall>();
     const ObservedOp op = {record, open_ops, open_scripts};
-    observer->before(op);
+    found->before(op);
     if (const std::optional<Obstacle> obstacle = obstacle_in(op)) note_obstacle(*obstacle);
     ++(op.is_script() ? open_scripts : open_ops);
     return call;
@@ -63,14 +64,37 @@ class Callbacks {
     const auto& call = static_cast<const OpenCall&>(*context);
     open_ops = call.outer_ops;
     open_scripts = call.outer_scripts;
-    if (Observer* observer = find_observer()) {
-      observer->after({record, open_ops, open_scripts},
+    if (Observer* found = observer) {
+      found->after({record, open_ops, open_scripts},
                       std::uncaught_exceptions() > call.exceptions);
     }
   }
 
   static inline thread_local int open_ops = 0, open_scripts = 0;
 };
+
+template <void (Observer::*notify)(const ObservedOp&)>
+void notify_unless_following(const at::RecordFunction& record) {
+  const auto& own = at::get_record_function_tls_().sorted_tls_callbacks_;
+  const auto follows = [](const auto& callback) { return callback.handle_ == following_callback; };
+  if (std::any_of(own.begin(), own.end(), follows)) return;
+  const std::lock_guard lock(observer_mutex);
+  if (Observer* found = observer) (found->*notify)({record, 0, 0});
+}
+
+at::CallbackHandle watch_other_threads() {
+  const auto before = [](const at::RecordFunction& record) {
+    notify_unless_following<&Observer::before_elsewhere>(record);
+    return std::unique_ptr<at::ObserverContext>();
+  };
+  const auto after = [](const at::RecordFunction& record, at::ObserverContext*) {
+    notify_unless_following<&Observer::after_elsewhere>(record);
+  };
+  return at::addGlobalCallback(at::RecordFunctionCallback(before, after)
+                                   .needsInputs(true)
+                                   .needsOutputs(true)
+                                   .scopes({at::RecordScope::FUNCTION}));
+}
 
 }  // namespace
 
@@ -93,41 +117,35 @@ void for_each_leaf(const c10::IValue& value, c10::function_ref<void(const c10::I
   for (const auto& entry : value.toGenericDict()) for_each_leaf(entry.value(), visit);
 }
 
-bool is_random(const at::RecordFunction& op) {
-  const auto name = op.operator_name();
-  const auto found = name ? c10::Dispatcher::singleton().findOp(*name) : std::nullopt;
-  return found && found->hasTag(at::Tag::nondeterministic_seeded) &&
-         !found->hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
+bool ObservedOp::touches_elements() const {
+  const OpTraits* traits = OpTraits::of(record);
+  if (traits == nullptr) return compat::starts_with(name(), "tch_kernels::");
+  return traits->kind != OpTraits::Kind::kView && traits->kind != OpTraits::Kind::kComposite;
 }
 
 bool drew_on_cpu(const ObservedOp& op) {
   bool has_cpu_output = false, has_gpu_output = false;
   op.for_each_output(
       [&](const Tensor& t) { (t.is_cpu() ? has_cpu_output : has_gpu_output) = true; });
-  return has_cpu_output && !has_gpu_output && is_random(op.record);
+  const OpTraits* traits = has_cpu_output && !has_gpu_output ? OpTraits::of(op.record) : nullptr;
+  return traits && traits->is_random();
 }
 
 bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0; }
 
-ThreadObserver::ThreadObserver(Observer& observer) : callback_(Callbacks<current>::add()) {
-  thread_observer = &observer;
+Observation::Observation(Observer& watching) {
+  following_callback = Following::add();
+  elsewhere_ = watch_other_threads();
+  observer = &watching;
 }
 
-ThreadObserver::~ThreadObserver() {
-  at::removeCallback(callback_);
-  thread_observer = nullptr;
+Observation::~Observation() {
+  const std::lock_guard lock(observer_mutex);
+  observer = nullptr;
+  at::removeCallback(elsewhere_);
+  at::removeCallback(following_callback);
 }
 
-Observer* ThreadObserver::current() { return thread_observer; }
-
-FollowingObserver::FollowingObserver(Observer& observer)
-    : callback_(Callbacks<find_following_observer>::add()) {
-  following_observer = &observer;
-}
-
-FollowingObserver::~FollowingObserver() {
-  at::removeCallback(callback_);
-  following_observer = nullptr;
-}
+bool Observation::is_under_way() { return observer != nullptr; }
 
 }  // namespace tchk

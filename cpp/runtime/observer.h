@@ -1,4 +1,4 @@
-// Watching the ops that a thread runs: aten's, ours, and calls of TorchScript functions.
+// Watching the ops that a capture runs: aten's, ours, and calls of TorchScript functions.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -6,6 +6,7 @@
 #include <c10/util/string_view.h>
 
 #include "cpp/runtime/tensor.h"
+#include "cpp/runtime/traits.h"
 
 namespace tchk {
 
@@ -22,6 +23,8 @@ struct ObservedOp {
   bool is_outermost() const { return outer_ops + outer_scripts == 0; }
   // Such an op touches no memory. An optimizer calls it on each gradient that it drops.
   bool only_detaches() const { return name() == "aten::detach_"; }
+  // False for a view, a script, and an op that only calls others.
+  bool touches_elements() const;
   // Such an op takes all of our optimizer's weights, and looks up their gradients itself.
   bool reads_gradients() const {
     return name() == "tch_kernels::Optimizer::step" || name() == "tch_kernels::Optimizer::clip";
@@ -34,10 +37,7 @@ struct ObservedOp {
 
 // Visits `value`, or the parts of it if it is a list, a module or the like.
 void for_each_leaf(const c10::IValue& value, c10::function_ref<void(const c10::IValue&)> visit);
-// Whether the op can draw random numbers itself. One like `lstm`, which only calls such ops, does
-// not count: it may hold a lock meanwhile, and so must not wait for its turn before that.
-bool is_random(const at::RecordFunction& op);
-// Whether it did so on the CPU. This is for after it has run.
+// Whether the op drew random numbers on the CPU. This is for after it has run.
 bool drew_on_cpu(const ObservedOp& op);
 // Whether this thread is in a backward pass.
 bool is_in_backward();
@@ -48,35 +48,24 @@ class Observer {
   virtual ~Observer() = default;
   virtual void before(const ObservedOp& op) = 0;
   virtual void after(const ObservedOp& op, bool has_thrown) = 0;
-  // `stream` has been made to wait for an event. Only a ThreadObserver's is told.
-  virtual void note_wait(uintptr_t /*stream*/) {}
+  // For the ops of all other threads.
+  virtual void before_elsewhere(const ObservedOp& op) = 0;
+  virtual void after_elsewhere(const ObservedOp& op) = 0;
 };
 
-// Shows an observer the ops of this thread, while it lives. A thread has one at a time.
-class ThreadObserver {
+// Shows an observer the ops of this thread while it lives, and follows its backward passes and
+// scripts onto other threads. The process has one at a time.
+class Observation {
  public:
-  explicit ThreadObserver(Observer& observer);
-  ~ThreadObserver();
-  ThreadObserver(const ThreadObserver&) = delete;
-  ThreadObserver& operator=(const ThreadObserver&) = delete;
+  explicit Observation(Observer& observer);
+  ~Observation();
+  Observation(const Observation&) = delete;
+  Observation& operator=(const Observation&) = delete;
 
-  static Observer* current();
+  static bool is_under_way();
 
  private:
-  at::CallbackHandle callback_;
-};
-
-// The same, but it also follows the thread's backward passes and scripts onto other threads. The
-// process has one at a time.
-class FollowingObserver {
- public:
-  explicit FollowingObserver(Observer& observer);
-  ~FollowingObserver();
-  FollowingObserver(const FollowingObserver&) = delete;
-  FollowingObserver& operator=(const FollowingObserver&) = delete;
-
- private:
-  at::CallbackHandle callback_;
+  at::CallbackHandle elsewhere_;
 };
 
 }  // namespace tchk

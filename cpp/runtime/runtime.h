@@ -1,11 +1,14 @@
 // All that the layers above need from CUDA. cuda/ implements it, or none/ in a build with no CUDA.
 #pragma once
 
+#include <mutex>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
 #include "cpp/runtime/error.h"
 #include "cpp/runtime/graph.h"
+#include "cpp/runtime/replay.h"
 #include "cpp/runtime/stream.h"
 #include "cuda/core/launch.h"
 
@@ -39,16 +42,15 @@ CudaFacts cuda_facts();
 // These three throw unless `device` is a GPU.
 std::shared_ptr<Stream> new_stream(c10::Device device, int32_t priority);
 std::shared_ptr<Stream> current_stream(c10::Device device);
-std::unique_ptr<Graph> begin_capture(c10::Device device, const CaptureOptions& options = {});
+std::unique_ptr<Graph> begin_capture(c10::Device device);
+// Null unless this build has kernels for the stream's device.
+std::unique_ptr<ReplayPool> new_replay_pool(c10::Stream stream);
 
 void check(kernels::Status status);
 kernels::Stream stream_of(c10::Device device);
 // Keeps libtorch from reusing the memory under `t` until the current stream is past this point.
 // `t` is on the GPU or in one of libtorch's cached pinned blocks.
 void keep_for_stream(const Tensor& t, c10::Device device);
-// The storage's use count, without the hold that the above may have on it during a capture.
-size_t count_owners(const WeakStorage& storage);
-inline bool is_dropped(const WeakStorage& storage) { return count_owners(storage) == 0; }
 // An event at the end of the device's current stream.
 EventPtr record(c10::Device device);
 void make_stream_wait(c10::Device device, const Event& event);
@@ -62,21 +64,43 @@ void refuse_in_capture(const char* reason);
 // Comes before any wait, and before the op changes anything: throws during capture, and honours
 // the sync debug mode.
 void announce_wait();
-// Whether no capture, rehearsal or sync debug mode forbids a wait on the device's current stream.
+// Whether no capture or sync debug mode forbids a wait on the device's current stream.
 bool may_wait(c10::Device device);
 void set_sync_debug_mode(uint8_t mode);
-// Waits for every stream of every GPU in use, unless that would spoil some thread's capture.
+// Waits for every stream of every GPU in use, unless that would spoil a user's capture.
 void wait_for_gpus_unless_capturing();
 kernels::Status synchronize(kernels::Stream stream);
 // Spins until work on `stream` has replaced a negative word in pinned memory, and returns it.
 int64_t await_word(const int64_t* word, kernels::Stream stream);
 
-// How far a GPU's random generator has come.
-struct RandomPosition {
-  uint64_t seed;
-  uint64_t offset;
+// Surrounds a wait for a whole device, which CUDA refuses while any thread captures. It waits for
+// the capture under way to end, and holds later ones back. A user's code in a capture may in turn
+// be waiting for this thread, so after some seconds it goes ahead.
+class DeviceWait {
+ public:
+  DeviceWait();
+  ~DeviceWait();
+  DeviceWait(const DeviceWait&) = delete;
+  DeviceWait& operator=(const DeviceWait&) = delete;
+
+  // Whether no capture is under way.
+  explicit operator bool() const { return holds_captures_back_; }
+
+ private:
+  bool holds_captures_back_ = false;
 };
-RandomPosition random_position(c10::Device device);
+
+// CUDA's profiler crashes if it starts or stops while another thread works on a graph.
+inline std::shared_mutex& profiler_mutex() {
+  // Never destroyed: graphs can be dropped while the process exits.
+  static auto* mutex = new std::shared_mutex;
+  return *mutex;
+}
+inline auto apart_from_profiler() { return std::shared_lock(profiler_mutex()); }
+
+// A capture on any thread takes the generator for its own random ops, in turn with those of other
+// threads. Ops take their turn themselves, unless their thread has switched RecordFunction off.
+std::unique_lock<std::recursive_mutex> take_turn_to_draw();
 
 // Host memory that is all zeros, and fit to be pinned.
 c10::DataPtr allocate_zeros(size_t bytes);

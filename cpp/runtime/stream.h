@@ -27,7 +27,8 @@ using EventPtr = std::shared_ptr<Event>;
 class Stream {
  public:
   virtual ~Stream() = default;
-  virtual int64_t id() const = 0;
+  virtual c10::Stream unwrap() const = 0;
+  int64_t id() const { return unwrap().id(); }
   // The cudaStream_t.
   virtual uintptr_t handle() const = 0;
   // Returns the stream that was current on this one's device.

@@ -1,17 +1,18 @@
-//! Whole programs in stock tch calls, with and without `install`, under `Graphed`, and with
+//! Whole programs in stock tch calls, with and without `install`, under `fuse`, and with
 //! `Optimizer`. docs/benchmarks.md gives the method.
 
 mod bert;
 mod fused_adamw;
 mod gpt2;
 mod graph_convolution;
-mod graphed;
 #[allow(dead_code, reason = "shared with the benchmark of single ops")]
 #[path = "../../benches/speed/harness/mod.rs"]
 mod harness;
+mod launch_bound;
 mod llama;
 #[path = "../../benches/speed/report.rs"]
 mod report;
+mod server;
 mod swin;
 mod training;
 
@@ -20,10 +21,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use tch_kernels::InstallOptions;
+use tch_kernels::{InstallOptions, fuse, memory};
 use tch_kernels::tch::{Kind, Tensor};
 
-use crate::harness::{Bench, Plan, installed};
+use crate::harness::{Bench, GPU, Plan, installed};
 use crate::report::Row;
 
 #[derive(Parser)]
@@ -43,6 +44,9 @@ type Step = Box<dyn Fn() -> Result<Vec<Tensor>>>;
 
 /// A function of inputs, whose weights are made.
 type Model = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>>;
+
+/// Enough for every plan to be captured and replayed.
+const SETTLING_CALLS: usize = 7;
 
 struct Program {
     name: &'static str,
@@ -92,22 +96,16 @@ const OTHER_SHAPES: &[Program] = &[
     },
 ];
 
-/// Each with the least ratio that the project accepts of its programs.
-const GROUPS: [(&str, f64, &[Program]); 3] = [
-    (report::PROGRAMS, 1.05, LARGE),
-    ("launch-bound program", 0.98, LAUNCH_BOUND),
-    ("programs in other shapes", 0.98, OTHER_SHAPES),
+/// Each with its group under `fuse`, and the least ratio that the project accepts under `install`.
+const GROUPS: [(&str, &str, f64, &[Program]); 3] = [
+    (report::PROGRAMS, report::FUSED_PROGRAMS, 1.05, LARGE),
+    ("launch-bound program", "other shapes under fuse", 0.98, LAUNCH_BOUND),
+    ("programs in other shapes", "other shapes under fuse", 0.98, OTHER_SHAPES),
 ];
 
 impl Program {
-    /// Runs the step in verify mode and under a plain `install`, against the step on aten alone.
-    fn check(&self, step: &Step) -> Result<()> {
-        let expected = step()?;
-        tch_kernels::install_with(InstallOptions::new().verify(true))?;
-        let verified = step();
-        tch_kernels::uninstall();
-        verified?;
-        for (ours, aten) in installed(step)?.iter().zip(&expected) {
+    fn require_same(&self, ours: &[Tensor], expected: &[Tensor]) -> Result<()> {
+        for (ours, aten) in ours.iter().zip(expected) {
             ensure!(bool::try_from(aten.isfinite().all())?, "an output is not finite");
             let bytes = |t: &Tensor| t.reshape([-1]).view_dtype(Kind::Uint8);
             let is_same = match self.has_atomic_sums {
@@ -119,35 +117,79 @@ impl Program {
         Ok(())
     }
 
-    fn measure(&self, case: Plan) -> Result<(Row, Step)> {
-        let step = (self.make)()?;
-        self.check(&step)?;
-        let case = case.budget(Duration::from_secs(1));
-        let row = case.ours(&step).installed().baseline("aten", &step).run()?;
-        Ok((row, step))
+    /// It first runs the step in verify mode and under a plain `install`, against aten alone.
+    fn measure_installed(&self, case: Plan, step: &Step) -> Result<Row> {
+        let expected = step()?;
+        tch_kernels::install_with(InstallOptions::new().verify(true))?;
+        let verified = step();
+        tch_kernels::uninstall();
+        verified?;
+        self.require_same(&installed(step)?, &expected)?;
+        drop(expected);
+        case.budget(Duration::from_secs(1)).ours(step).installed().baseline("aten", step).run()
+    }
+
+    /// It first checks each call on the way to full speed. `weights` are the bytes that the step holds.
+    fn measure_fused(&self, case: Plan, step: &Step, weights: u64) -> Result<Row> {
+        let (expected, fused) = (step()?, || fuse(step)?);
+        // From an empty cache, so that the graphs' memory counts.
+        let peak_of = |calls, call: &dyn Fn() -> Result<Vec<Tensor>>| {
+            memory::empty_cache();
+            let (before, mut peak) = (memory::allocated(GPU)?, 0);
+            for _ in 0..calls {
+                memory::reset_peak(GPU)?;
+                let outputs = call()?;
+                peak = memory::peak(GPU)?.max(peak);
+                self.require_same(&outputs, &expected)?;
+            }
+            anyhow::Ok(weights + peak - before)
+        };
+        let bytes = (peak_of(1, &|| installed(step))?, peak_of(SETTLING_CALLS, &fused)?);
+        let case = case.target(0.95).target_of_memory(1.1).budget(Duration::from_secs(1));
+        let mut row = case.ours(fused).baseline("install", step).installed().run()?;
+        (row.baseline.extra_gpu_bytes, row.ours.extra_gpu_bytes) = bytes;
+        Ok(row)
+    }
+}
+
+/// A program's step and the bytes of its weights and inputs, made when they are first needed.
+fn made<'a>(program: &Program, slot: &'a mut Option<(Step, u64)>) -> Result<&'a (Step, u64)> {
+    match slot {
+        Some(made) => Ok(made),
+        None => {
+            let before = memory::allocated(GPU)?;
+            let step = (program.make)()?;
+            Ok(slot.insert((step, memory::allocated(GPU)? - before)))
+        }
     }
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let mut bench = Bench::new(arguments.filters)?;
-    let mut steps = Vec::new();
-    for (group, target, programs) in GROUPS {
-        for program in programs {
-            bench.case(group, program.name, |case| {
-                let (row, step) = program.measure(case.target(target))?;
-                steps.push((program.name, step));
-                Ok(row)
-            });
-        }
+    // Before any other `fuse`, since it times the first.
+    launch_bound::run(&mut bench);
+    let programs = GROUPS.iter().flat_map(|group| group.3.iter().map(move |each| (group, each)));
+    let mut programs: Vec<_> = programs.map(|(group, program)| (group, program, None)).collect();
+    for ((group, _, target, _), program, slot) in &mut programs {
+        bench.case(group, program.name, |case| {
+            program.measure_installed(case.target(*target), &made(program, slot)?.0)
+        });
     }
-    graphed::run(&mut bench);
+    for ((_, group, ..), program, slot) in &mut programs {
+        bench.case(group, program.name, |case| {
+            let (step, weights) = made(program, slot)?;
+            program.measure_fused(case, step, *weights)
+        });
+    }
+    server::run(&mut bench);
     training::run(&mut bench);
     // The profiler leaves launches slower, so it comes after all the timing.
-    for (name, step) in steps.iter().filter(|_| arguments.profile) {
+    for (_, Program { name, .. }, slot) in programs.iter().filter(|_| arguments.profile) {
+        let Some((step, _)) = slot else { continue };
         println!("{name}, on aten alone\n{}\n", tch_kernels::profile(step)?.1);
         println!("{name}, installed\n{}\n", installed(|| tch_kernels::profile(step))?.1);
     }
-    println!("{}\n", tch_kernels::op_stats());
+    println!("{}\n\n{}\n", tch_kernels::op_stats(), tch_kernels::fuse_stats());
     bench.finish(&arguments.json)
 }

@@ -1,4 +1,5 @@
-//! `Optimizer` on BERT-base in f32: its step alone, and a whole training step under `Graphed`.
+//! `Optimizer` on BERT-base in f32: its step alone, and a whole training step under `Graphed` and
+//! in a `Graph`.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -7,11 +8,11 @@ use anyhow::{Result, ensure};
 use rust_bert::bert::{BertConfig, BertForSequenceClassification};
 use tch_kernels::tch::nn::{self, OptimizerConfig};
 use tch_kernels::tch::{self, Kind, Tensor};
-use tch_kernels::{Graphed, Optimizer};
+use tch_kernels::{Graph, Graphed, Optimizer};
 
 use crate::bert;
 use crate::fused_adamw::FusedAdamW;
-use crate::harness::{Bench, GPU, Plan, bytes};
+use crate::harness::{Bench, GPU, Plan, bytes, installed};
 use crate::report::Row;
 
 const GROUP: &str = "training";
@@ -27,11 +28,19 @@ pub fn run(bench: &mut Bench) {
     bench.case(GROUP, "AdamW step, with a norm under its limit", |case| clipped_step(case, 1.0));
     bench.case(GROUP, "AdamW step, with gradients clipped", |case| clipped_step(case, 0.99));
     for (batch, length) in [(1, 64), (8, 128)] {
-        let name = format!("whole step in bf16 autocast, {batch} x {length} tokens");
-        bench.case(GROUP, &name, |case| {
-            whole_step(if batch == 1 { case.target(3.0) } else { case }, batch, length)
-        });
+        for (way, target) in [(Way::Graphed, 2.8), (Way::Graph, 7.0)] {
+            let name = format!("whole step in bf16 autocast, {batch} x {length} tokens, {way:?}");
+            bench.case(GROUP, &name, |case| {
+                whole_step(if batch == 1 { case.target(target) } else { case }, way, batch, length)
+            });
+        }
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Graphed,
+    Graph,
 }
 
 struct Classifier {
@@ -137,7 +146,7 @@ fn clipped_step(case: Plan, shrink: f64) -> Result<Row> {
     case.ours(our_step).baseline("tch", stock_step).run()
 }
 
-fn whole_step(case: Plan, batch: i64, length: i64) -> Result<Row> {
+fn whole_step(case: Plan, way: Way, batch: i64, length: i64) -> Result<Row> {
     let [replayed, eager, theirs] = [Classifier::new()?, Classifier::new()?, Classifier::new()?];
     let [tokens, mask] = bert::inputs(batch, length);
     let inputs = [tokens, mask, Tensor::randint(2, [batch], (Kind::Int64, GPU))];
@@ -149,7 +158,18 @@ fn whole_step(case: Plan, batch: i64, length: i64) -> Result<Row> {
         anyhow::Ok(vec![loss])
     };
     let mut graphed = Graphed::new(|inputs| train(&replayed, &replayed_optimizer, inputs));
-    let mut graphed_step = || Ok(graphed.call(&inputs.each_ref())?.remove(0));
+    let mut graph = None::<(Graph, Vec<Tensor>)>;
+    let mut replayed_step = || match (way, &mut graph) {
+        (Way::Graphed, _) => Ok(graphed.call(&inputs.each_ref())?.remove(0)),
+        (Way::Graph, Some((graph, loss))) => Ok(graph.replay().map(|()| loss[0].detach().copy())?),
+        (Way::Graph, None) => {
+            let step = || train(&replayed, &replayed_optimizer, &inputs);
+            let first = step()?.remove(0);
+            let as_ours = |error: anyhow::Error| tch_kernels::Error::Function(error.into());
+            graph = Some(installed(|| Graph::capture(GPU, || step().map_err(as_ours)))?);
+            Ok(first)
+        }
+    };
     let eager_step = || Ok(train(&eager, &optimizer, &inputs)?.remove(0));
     let mut stock_step = || {
         let loss = theirs.loss(&inputs)?;
@@ -162,12 +182,12 @@ fn whole_step(case: Plan, batch: i64, length: i64) -> Result<Row> {
         anyhow::Ok(Tensor::stack(&(0..8).map(|_| step()).collect::<Result<Vec<_>>>()?, 0))
     };
     let expected = losses(&mut stock_step)?;
-    for ours in [losses(&mut graphed_step)?, losses(&mut { eager_step })?] {
+    for ours in [losses(&mut replayed_step)?, losses(&mut { eager_step })?] {
         ensure!(
             ours.allclose(&expected, 0.05, 0.02, false),
             "the losses are {ours}, not {expected}"
         );
     }
     let case = case.calls(3).budget(Duration::from_secs(1));
-    case.ours(graphed_step).baseline("tch", stock_step).also("without Graphed", eager_step).run()
+    case.ours(replayed_step).baseline("tch", stock_step).also("eager with Optimizer", eager_step).run()
 }

@@ -49,20 +49,47 @@ pub(crate) mod ffi {
         tensors: UniquePtr<CxxVector<Tensor>>,
     }
 
-    /// A run of a `Graphed`'s function. Only a captured one has an event and a replayer, and an
-    /// eager one has no trace.
-    struct Finished {
-        results: Queued,
-        trace: SharedPtr<Trace>,
-        replayer: SharedPtr<Replayer>,
+    #[namespace = "tchk::deferred"]
+    #[repr(u8)]
+    enum Reason {
+        #[cxx_name = "kEnd"]
+        End,
+        #[cxx_name = "kFull"]
+        Full,
+        #[cxx_name = "kWait"]
+        Wait,
+        #[cxx_name = "kNew"]
+        New,
+        #[cxx_name = "kRandom"]
+        Random,
+        #[cxx_name = "kUnsupported"]
+        Unsupported,
+        #[cxx_name = "kOwnFunction"]
+        OwnFunction,
+        #[cxx_name = "kStream"]
+        Stream,
+        #[cxx_name = "kSetting"]
+        Setting,
+        #[cxx_name = "kPointer"]
+        Pointer,
+        #[cxx_name = "kOtherThread"]
+        OtherThread,
     }
 
-    struct Verdict {
-        used_gpu: bool,
-        ran_script: bool,
-        trains: bool,
-        /// Why no graph can stand in for the function. Empty if one can.
-        objection: String,
+    struct ReasonCount {
+        op: String,
+        reason: Reason,
+        count: u64,
+    }
+
+    struct FuseCounts {
+        deferred: u64,
+        replayed: u64,
+        captures: u64,
+        failed_captures: u64,
+        /// These name no op.
+        ran_at_once: Vec<ReasonCount>,
+        flushes: Vec<ReasonCount>,
     }
 
     #[derive(Debug)]
@@ -299,12 +326,12 @@ pub(crate) mod ffi {
         fn new_stream(device: i64, priority: i32) -> Result<SharedPtr<Stream>>;
         fn current_stream(device: i64) -> Result<SharedPtr<Stream>>;
         fn id(self: &Stream) -> i64;
-        fn handle(self: &Stream) -> usize;
+        fn expose_stream(stream: &Stream) -> usize;
         fn make_current(self: &Stream) -> SharedPtr<Stream>;
-        fn record(self: &Stream) -> Result<SharedPtr<Event>>;
-        fn wait(self: &Stream, event: &Event) -> Result<()>;
-        fn is_done(self: &Stream) -> Result<bool>;
-        fn synchronize(self: &Stream) -> Result<()>;
+        fn record_event(stream: &Stream) -> Result<SharedPtr<Event>>;
+        fn wait_for_event(stream: &Stream, event: &Event) -> Result<()>;
+        fn is_stream_done(stream: &Stream) -> Result<bool>;
+        fn synchronize_stream(stream: &Stream) -> Result<()>;
         fn keep_alive(stream: &Stream, t: &Tensor) -> Result<()>;
 
         #[namespace = "tchk"]
@@ -314,35 +341,23 @@ pub(crate) mod ffi {
         fn abandon_capture(self: Pin<&mut Graph>) -> Result<()>;
         fn replay(graph: Pin<&mut Graph>) -> Result<SharedPtr<Event>>;
 
-        #[namespace = "tchk::graphed"]
-        type Run;
-        #[namespace = "tchk::graphed"]
-        type Trace;
-        #[namespace = "tchk::graphed"]
-        type Replayer;
-        fn can_graph() -> Result<bool>;
-        fn signature_of(inputs: &[TensorArg]) -> Result<Vec<i64>>;
-        fn add_gradient_pattern(trace: &Trace, signature: &mut Vec<i64>);
-        fn begin_eager_run(inputs: &[TensorArg]) -> Result<UniquePtr<Run>>;
-        fn begin_rehearsal(
-            inputs: &[TensorArg],
-            earlier: &SharedPtr<Trace>,
-        ) -> Result<UniquePtr<Run>>;
-        fn begin_captured_run(
-            inputs: &[TensorArg],
-            rehearsal: &Trace,
-            sibling: &SharedPtr<Replayer>,
-        ) -> Result<UniquePtr<Run>>;
-        fn arguments_of(run: &Run) -> UniquePtr<CxxVector<Tensor>>;
-        fn receive_results(run: Pin<&mut Run>, results: &[TensorArg]) -> Result<()>;
-        fn finish_run(run: Pin<&mut Run>) -> Result<Finished>;
-        fn abandon(self: Pin<&mut Run>) -> Result<()>;
-        fn judge(trace: &Trace, earlier: &SharedPtr<Trace>) -> Verdict;
-        fn is_current(self: &Trace) -> bool;
-        fn can_capture_with(rehearsal: &Trace, inputs: &[TensorArg]) -> bool;
-        fn can_replay_with(replayer: &Replayer, inputs: &[TensorArg]) -> bool;
-        fn is_current(self: &Replayer) -> Result<bool>;
-        fn replay_call(replayer: &Replayer, inputs: &[TensorArg]) -> Result<Queued>;
+        #[namespace = "tchk::deferred"]
+        type Scope;
+        #[namespace = "tchk::deferred"]
+        type Pause;
+        #[namespace = "tchk::deferred"]
+        type Cache;
+        fn begin_scope() -> Result<UniquePtr<Scope>>;
+        /// The cache has to outlive the scope.
+        fn begin_scope_with(cache: Pin<&mut Cache>) -> Result<UniquePtr<Scope>>;
+        fn end(self: Pin<&mut Scope>) -> Result<()>;
+        fn pause() -> Result<UniquePtr<Pause>>;
+        fn new_cache() -> UniquePtr<Cache>;
+        fn graph_count(cache: &Cache) -> usize;
+        fn set_max_graphs(cache: Pin<&mut Cache>, max_graphs: usize);
+        fn clear(self: Pin<&mut Cache>);
+        fn keep_inputs(inputs: &[TensorArg]) -> Result<()>;
+        fn copy_of(t: &Tensor) -> Result<UniquePtr<Tensor>>;
 
         #[namespace = "tchk::optim"]
         type Optimizer;
@@ -398,6 +413,8 @@ pub(crate) mod ffi {
         type ClipKind;
         #[namespace = "tchk::optim"]
         type Setting;
+        #[namespace = "tchk::deferred"]
+        type Reason;
 
         // These cannot throw.
         fn prepare_to_drop(host: &Tensor, last: &SharedPtr<Event>);
@@ -409,6 +426,10 @@ pub(crate) mod ffi {
         fn identity(t: &Tensor) -> usize;
         fn kind_code(t: &Tensor) -> i32;
         fn override_names() -> Vec<OverrideName>;
+        fn set_default_choice(is_chosen: &[bool], verifies: bool);
+        fn queued_ops() -> String;
+        fn fuse_counts() -> FuseCounts;
+        fn defer_on_cpu(is_on: bool);
         fn uninstall();
         fn is_installed() -> bool;
         fn op_counts() -> Vec<OpCounts>;
@@ -429,9 +450,5 @@ unsafe impl Sync for ffi::Stream {}
 // SAFETY: a graph is tied to its thread only while it captures, and `Graph::capture` hands it out
 // only after that.
 unsafe impl Send for ffi::Graph {}
-// SAFETY: a replayer is such a graph, and tensors. It leaves its thread only to be dropped.
-unsafe impl Send for ffi::Replayer {}
-// SAFETY: as for `Send`. No method is called on it after it has left.
-unsafe impl Sync for ffi::Replayer {}
 // SAFETY: an optimizer holds only tensors and numbers, and tensors may change threads.
 unsafe impl Send for ffi::Optimizer {}

@@ -2,6 +2,8 @@
 
 mod options;
 
+use std::sync::LazyLock;
+
 pub use self::options::InstallOptions;
 use crate::bridge::ffi;
 use crate::error::{Error, InOp, Result};
@@ -19,9 +21,8 @@ use crate::error::{Error, InOp, Result};
 ///
 /// The environment variables of [`InstallOptions`] apply here too.
 ///
-/// **Make the first call before other threads run ops**, because libtorch reads its table without
-/// a lock. From then on this and [`uninstall`] only flip a switch, and are safe at any time. With
-/// no GPU they succeed and change nothing.
+/// This and [`uninstall`] only flip a switch, and are safe at any time. With no GPU they succeed and
+/// change nothing.
 ///
 /// ```
 /// # use tch_kernels::tch::{Device, Kind, Tensor};
@@ -56,6 +57,16 @@ pub fn install_with(options: InstallOptions) -> Result<()> {
 fn switch_on(op: &'static str, options: &InstallOptions) -> Result<()> {
     let choice = options.resolve().map_err(|message| Error::invalid(op, message))?;
     ffi::install(&choice.is_chosen, choice.verifies).in_op(op)
+}
+
+/// Chooses the ops that [`fuse`](crate::fuse) serves while none are installed.
+pub(crate) fn choose_defaults(op: &'static str) -> Result<()> {
+    static CHOSEN: LazyLock<Result<(), String>> = LazyLock::new(|| {
+        let choice = InstallOptions::new().resolve()?;
+        ffi::set_default_choice(&choice.is_chosen, choice.verifies);
+        Ok(())
+    });
+    CHOSEN.clone().map_err(|message| Error::invalid(op, message))
 }
 
 /// Sends stock calls to aten's own kernels again. This crate's functions are not affected.

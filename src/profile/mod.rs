@@ -64,7 +64,7 @@ pub struct Profile {
 pub struct OpProfile {
     /// Such as `aten::mm` for a stock op, or `tch_kernels::to_host` for one of this crate's
     /// functions. A wait outside any op has CUDA's name for it. GPU work that no op of this thread
-    /// queued is `(no op)`.
+    /// queued is `(no op)`. A kernel that ran in a graph is `(replay)` and the kernel's name.
     pub name: String,
     /// How often it ran.
     pub calls: u64,

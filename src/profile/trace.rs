@@ -4,13 +4,16 @@
 //! of CUDA's carries the id of the innermost op that was open when it was queued.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::OpProfile;
+
+/// The call in which cpp/deferred/queue.cpp launches the ops that `fuse` has put off.
+const FLUSH: &str = "tch_kernels::flush";
 
 #[derive(Deserialize)]
 struct Trace {
@@ -39,6 +42,8 @@ struct Event {
 struct Details {
     #[serde(rename = "External id")]
     op_id: Option<u64>,
+    /// The same for GPU work and for the call of CUDA's that queued it.
+    correlation: Option<u64>,
 }
 
 impl Event {
@@ -73,6 +78,8 @@ impl Event {
 struct Calls {
     records: Vec<OpProfile>,
     by_id: HashMap<u64, usize>,
+    /// The correlations of the launches of graphs.
+    replays: HashSet<u64>,
 }
 
 impl Calls {
@@ -108,12 +115,16 @@ impl Calls {
             "[waits]" => record.syncs = 1,
             "[crosses PCIe]" => record.pcie_copies = 1,
             // An override is the stock op's kernel, and not a call of its own.
-            name if name.starts_with("tch_kernels::") && record.name.starts_with("aten::") => {}
+            name if is_override(name) && record.name.starts_with("aten::") => {}
             // Nor is one overload of an op that another forwards to.
             name if name == record.name => {}
             name => {
                 record.cpu_time = record.cpu_time.saturating_sub(op.time());
-                return self.add(name, op.time());
+                // A deferred op has been counted where the program called it.
+                let calls = u64::from(record.name != FLUSH);
+                let call = self.add(name, op.time());
+                self.records[call].calls = calls;
+                return call;
             }
         }
         outer
@@ -123,7 +134,10 @@ impl Calls {
     fn add_cuda_event(&mut self, event: &Event, own_thread: Option<&Value>) {
         let op = event.args.op_id.and_then(|id| self.by_id.get(&id).copied());
         if event.is_gpu_work() {
-            let call = op.unwrap_or_else(|| self.add("(no op)", Duration::ZERO));
+            let call = match event.args.correlation.is_some_and(|id| self.replays.contains(&id)) {
+                true => self.add(&format!("(replay) {}", kernel_name(&event.name)), Duration::ZERO),
+                false => op.unwrap_or_else(|| self.add("(no op)", Duration::ZERO)),
+            };
             self.records[call].gpu_time += event.time();
             self.records[call].pcie_copies |= u64::from(event.crosses_pcie());
         } else if event.is_wait() && (op.is_some() || own_thread == Some(&event.thread)) {
@@ -131,6 +145,19 @@ impl Calls {
             self.records[call].syncs = 1;
         }
     }
+}
+
+fn is_override(name: &str) -> bool {
+    name.starts_with("tch_kernels::") && name != FLUSH
+}
+
+/// Cuts a kernel's signature, which can fill a screen, down to its name and the start of its
+/// template arguments. Those tell aten's elementwise kernels apart.
+fn kernel_name(signature: &str) -> String {
+    const MAX_CHARS: usize = 96;
+    let noise = ["void ", "(anonymous namespace)::", "at::native::", "tchk::kernels::"];
+    let name = noise.iter().fold(signature.to_owned(), |name, noise| name.replace(noise, ""));
+    name.split('(').next().unwrap_or_default().trim_end().chars().take(MAX_CHARS).collect()
 }
 
 /// The number that CUDA's calls bear on the thread of `end`, which waits for the GPUs. It can be
@@ -151,7 +178,9 @@ pub(super) fn summarise(chrome_trace: &[u8]) -> serde_json::Result<Vec<OpProfile
     let end = end.map_or(f64::INFINITY, |end| end.start);
     let events = events.iter().filter(|event| event.start < end || event.is_gpu_work());
     let (ops, others): (Vec<_>, Vec<_>) = events.partition(|event| event.is_op());
-    let mut calls = Calls::default();
+    let replays = others.iter().filter(|event| event.name.starts_with("cudaGraphLaunch"));
+    let replays = replays.filter_map(|launch| launch.args.correlation).collect();
+    let mut calls = Calls { replays, ..Calls::default() };
     calls.add_ops(ops);
     others.into_iter().for_each(|event| calls.add_cuda_event(event, own_thread));
 

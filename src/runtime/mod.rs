@@ -3,8 +3,7 @@
 mod diagnose;
 mod event;
 mod exit;
-mod graph;
-mod graphed;
+pub(crate) mod graph;
 pub mod memory;
 mod pending;
 mod stream;
@@ -14,7 +13,6 @@ pub(crate) mod watcher;
 pub use self::diagnose::{Diagnosis, Gpu, diagnose};
 pub use self::event::Event;
 pub use self::graph::Graph;
-pub use self::graphed::Graphed;
 pub use self::pending::Pending;
 pub use self::stream::Stream;
 pub use self::sync_debug::{SyncDebugMode, set_sync_debug_mode};

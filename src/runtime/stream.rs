@@ -62,10 +62,11 @@ impl Stream {
     /// The handle stays valid, but is this stream's alone only while the stream lives. Never
     /// destroy it.
     ///
-    /// A graph captures the work that you queue through it, but does not learn which tensors that
-    /// touches. Keep them alive. Under [`Graphed`](crate::Graphed), do not write an input that way.
+    /// Your work has to keep its place among the ops, so from now on [`fuse`](crate::fuse) defers none
+    /// on this stream. Take even the default stream from here. A [`Graph`](crate::Graph) captures your
+    /// work, but does not learn which tensors that touches: keep them alive.
     pub fn as_raw(&self) -> *mut c_void {
-        ptr::with_exposed_provenance_mut(self.raw.handle())
+        ptr::with_exposed_provenance_mut(ffi::expose_stream(&self.raw))
     }
 
     /// Runs `f` with this as the thread's current stream, for our ops and stock ones alike.
@@ -85,22 +86,22 @@ impl Stream {
 
     /// Marks the end of the work queued so far.
     pub fn record(&self) -> Result<Event> {
-        self.raw.record().map(Event).in_op("Stream::record")
+        ffi::record_event(&self.raw).map(Event).in_op("Stream::record")
     }
 
     /// Holds this stream's later work back until `event`. The CPU does not wait.
     pub fn wait(&self, event: &Event) -> Result<()> {
-        self.raw.wait(&event.0).in_op("Stream::wait")
+        ffi::wait_for_event(&self.raw, &event.0).in_op("Stream::wait")
     }
 
     /// Whether all work queued so far has finished. Does not wait.
     pub fn is_done(&self) -> Result<bool> {
-        self.raw.is_done().in_op("Stream::is_done")
+        ffi::is_stream_done(&self.raw).in_op("Stream::is_done")
     }
 
     /// Blocks until all work queued so far has finished.
     pub fn synchronize(&self) -> Result<()> {
-        self.raw.synchronize().in_op("Stream::synchronize")
+        ffi::synchronize_stream(&self.raw).in_op("Stream::synchronize")
     }
 
     /// Keeps the memory of `t`, once dropped, from being reused before this stream is done with it.

@@ -178,6 +178,7 @@ impl Optimizer {
     fn variables(&self, op: &'static str) -> Result<RefMut<'_, Variables>> {
         let mut variables = self.variables.borrow_mut();
         variables.catch_up(op)?;
+        variables.guard_replays();
         Ok(variables)
     }
 

@@ -9,6 +9,7 @@ use tch::{Tensor, nn};
 
 use crate::bridge::{ffi, raw};
 use crate::error::{InOp, Result};
+use crate::runtime::graph;
 use crate::runtime::watcher::lock;
 
 /// The C++ optimizer, and the variables that it has been given.
@@ -38,6 +39,19 @@ impl Variables {
     pub(super) fn in_store(&self) -> Vec<Tensor> {
         let store = lock(&self.store);
         store.trainable_variables.iter().map(|variable| variable.tensor.shallow_clone()).collect()
+    }
+
+    /// Keeps a graph that captures a step now from being replayed once the store has grown.
+    pub(super) fn guard_replays(&self) {
+        graph::guard_replays(|| {
+            let (store, known) = (self.store.clone(), self.known.len());
+            Box::new(move || {
+                (lock(&store).trainable_variables.len() > known).then_some(
+                    "the optimizer's store has gained a variable, which the graph would not train; \
+                     run one step, and capture again",
+                )
+            })
+        });
     }
 
     /// Takes on the variables that the store has gained.

@@ -187,6 +187,13 @@ pub fn extra_gpu_bytes<R>(op: impl FnOnce() -> R) -> (R, u64) {
     (result, tk::memory::peak(GPU).unwrap() - before)
 }
 
+/// Tensors that leave less than 16 MiB of the GPU free.
+pub fn fill_the_gpu() -> Vec<Tensor> {
+    let all_of =
+        |bytes| std::iter::from_fn(move || Tensor::f_empty([bytes], (Kind::Uint8, GPU)).ok());
+    [1 << 33, 1 << 28, 1 << 24].into_iter().flat_map(all_of).collect()
+}
+
 /// Where a test puts a tensor.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place {

@@ -10,11 +10,14 @@ use crate::common::*;
 
 on_gpu!(
     casts_the_present_weights_under_autocast,
-    warns_once_of_adam,
+    refuses_adam,
     trains_with_momentum_after_a_warm_up,
     refuses_optimizer_state_that_is_made_in_the_capture,
     takes_a_scan_and_a_graphed_call_for_no_optimizer,
-    warns_once_of_work_that_it_misses,
+    refuses_work_that_it_would_miss,
+    refuses_work_on_another_thread,
+    warns_once_of_what_may_be_optimizer_state,
+    raises_the_versions_of_what_it_writes,
     refuses_a_cpu_scalar_where_stock_does,
     refuses_once_a_cpu_scalar_has_changed,
     restores_the_threads_modes,
@@ -67,15 +70,18 @@ fn casts_the_present_weights_under_autocast() {
     }
 }
 
-fn warns_once_of_adam() {
-    let child = || {
-        for _ in 0..2 {
-            let (_, mut step) = trainer(nn::Adam::default());
-            step().unwrap();
-            Graph::capture(GPU, step).unwrap();
-        }
-    };
-    in_new_process(child, |output| assert_eq!(warnings(output, "Adam's step count"), 1));
+fn refuses_adam() {
+    fn check(config: impl OptimizerConfig) {
+        let (weight, mut step) = trainer(config);
+        step().unwrap();
+        let error = Graph::capture(GPU, &mut step).unwrap_err();
+        assert!(matches!(error, Error::NotCapturable { ran: true, .. }), "{error:?}");
+        assert_not_capturable(Err::<(), _>(error), &["Adam's step count", "tch_kernels::Optimizer"]);
+        assert!((weight.double_value(&[0]) + 0.01).abs() < 1e-3);
+    }
+    check(nn::Adam::default());
+    check(nn::Adam { amsgrad: true, ..Default::default() });
+    check(nn::AdamW::default());
 }
 
 fn trains_with_momentum_after_a_warm_up() {
@@ -126,22 +132,56 @@ fn takes_a_scan_and_a_graphed_call_for_no_optimizer() {
     assert_eq!(values::<f32>(&Tensor::cat(&results, 0)), [6.0, 6.0, -6.0, -6.0]);
 }
 
-fn warns_once_of_work_that_it_misses() {
+fn refuses_work_that_it_would_miss() {
+    let (t, side) = (on(GPU, &[1.0_f32]), Stream::new(GPU).unwrap());
+    for _ in 0..2 {
+        let outside = Graph::capture(GPU, || Ok(side.scope(|| t.shallow_clone().neg_())));
+        assert_not_capturable(outside, &["aten::neg_", "not part of the capture", "Stream::wait"]);
+        let drawn = Graph::capture(GPU, || Ok(&t * Tensor::rand([], (Kind::Float, CPU))));
+        assert_not_capturable(drawn, &["random numbers on the CPU", "on the GPU"]);
+    }
+    Graph::capture(GPU, || Ok(side.scope(|| t.view([1, 1])).neg())).unwrap();
+}
+
+fn refuses_work_on_another_thread() {
+    let t = on(GPU, &[1.0_f32]);
+    let elsewhere = |t: &Tensor, work: fn(Tensor) -> Tensor| {
+        let sent = t.shallow_clone();
+        thread::spawn(move || work(sent)).join().unwrap()
+    };
+    let functions: [&dyn Fn() -> Tensor; 4] = [
+        &|| elsewhere(&t, |t| t * 2_i64) + 1_i64,
+        &|| elsewhere(&t, |t| tk::fuse(|| t * 2_i64).unwrap()) + 1_i64,
+        &|| elsewhere(&(&t + 1_i64), |t| t * 2_i64),
+        &|| &t * elsewhere(&t, |_| Tensor::rand([], (Kind::Float, CPU))),
+    ];
+    for f in functions {
+        assert_not_capturable(Graph::capture(GPU, || Ok(f())), &["another thread", "fuse"]);
+    }
+    Graph::capture(GPU, || Ok((&t + 1_i64, elsewhere(&t, |t| t * 2_i64)).0)).unwrap();
+}
+
+fn warns_once_of_what_may_be_optimizer_state() {
     let child = || {
-        let (t, side) = (on(GPU, &[1.0_f32]), Stream::new(GPU).unwrap());
+        let t = on(GPU, &[1.0_f32]);
         let weight = t.copy().set_requires_grad(true);
+        let update = |velocity: Tensor| (weight.shallow_clone().g_sub_(&velocity), velocity);
         for _ in 0..2 {
-            let _ = Graph::capture(GPU, || Ok(side.scope(|| t.shallow_clone().neg_()))).unwrap();
-            let _ = Graph::capture(GPU, || Ok(&t * Tensor::rand([], (Kind::Float, CPU)))).unwrap();
-            let update = |velocity: Tensor| (weight.shallow_clone().g_sub_(&velocity), velocity);
             let _ = Graph::capture(GPU, || Ok(tch::no_grad(|| update(t.copy())))).unwrap();
         }
     };
-    in_new_process(child, |output| {
-        for words in ["not part of the capture", "random numbers on the CPU", "optimizer state"] {
-            assert_eq!(warnings(output, words), 1, "{words}: {output:?}");
-        }
-    });
+    in_new_process(child, |output| assert_eq!(warnings(output, "optimizer state"), 1));
+}
+
+fn raises_the_versions_of_what_it_writes() {
+    let [written, read] = [(); 2].map(|()| on(GPU, &[1.0_f32]).set_requires_grad(true));
+    let update = || Ok(tch::no_grad(|| drop(written.view([]).g_add_(&read.view([])))));
+    let (mut graph, ()) = Graph::capture(GPU, update).unwrap();
+    let losses = [&written, &read].map(|weight| weight.square().sum(None));
+    graph.replay().unwrap();
+    let error = losses[0].f_backward().unwrap_err().to_string();
+    assert!(error.contains("modified by an inplace operation"), "{error}");
+    losses[1].f_backward().unwrap();
 }
 
 fn refuses_a_cpu_scalar_where_stock_does() {
@@ -269,11 +309,21 @@ fn explains_a_fork_that_is_never_joined() {
     assert_eq!(side.scope(|| values::<i32>(&(&t + 1_i64))), [2, 3]);
 }
 
+/// As a library of the user's might, past tch. False if CUDA refuses.
+fn synchronize_directly() -> bool {
+    // SAFETY: the symbol has this type, and has been found.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"cudaDeviceSynchronize".as_ptr());
+        assert!(!symbol.is_null(), "the CUDA runtime is not loaded");
+        std::mem::transmute::<*mut libc::c_void, extern "C" fn() -> i32>(symbol)() == 0
+    }
+}
+
 /// Another thread waits for the whole device until that meets the capture. The capture ends only
 /// afterwards, because the driver can crash in a wait that meets its end.
 fn capture_beside_waits() -> tk::Result<(Graph, ())> {
     thread::scope(|scope| {
-        let waiter = scope.spawn(|| while catch_unwind(synchronize).is_ok() {});
+        let waiter = scope.spawn(|| while synchronize_directly() {});
         Graph::capture(GPU, || {
             waiter.join().unwrap();
             Ok(())
@@ -286,9 +336,7 @@ fn recovers_from_waits_for_the_whole_device() {
     let child = || {
         let capture = || Graph::capture(GPU, || tk::full([2], 3, (Kind::Int, GPU)));
         drop(capture().unwrap());
-        std::panic::set_hook(Box::new(|_| ()));
         let successes = (0..300).filter(|_| capture_beside_waits().is_ok()).count();
-        drop(std::panic::take_hook());
         assert_eq!(successes, 0);
 
         let (mut graph, t) = capture().unwrap();

@@ -11,6 +11,7 @@ use crate::common::*;
 on_gpu!(
     scopes_nest_and_survive_a_panic,
     is_not_handed_out_while_it_lives,
+    has_a_null_handle_by_default,
     has_a_handle_that_cuda_takes,
     stock_ops_follow_the_scope_when_stalled,
     events_order_and_time_work_when_stalled,
@@ -59,10 +60,15 @@ fn is_not_handed_out_while_it_lives() {
     assert!(handles.contains(&new().as_raw()), "dropped streams are reused");
 }
 
+/// In a process of its own, because `fuse` then defers nothing on that stream.
+fn has_a_null_handle_by_default() {
+    let child = || assert!(Stream::current(GPU).unwrap().as_raw().is_null());
+    in_new_process(child, assert_clean_exit);
+}
+
 fn has_a_handle_that_cuda_takes() {
     type Memset = unsafe extern "C" fn(*mut c_void, i32, usize, *mut c_void) -> i32;
     let (t, side) = (Tensor::zeros([4], (Kind::Uint8, GPU)), Stream::new(GPU).unwrap());
-    assert!(Stream::current(GPU).unwrap().as_raw().is_null());
     let (mut graph, status) = Graph::capture(GPU, || {
         let main = Stream::current(GPU)?;
         side.wait(&main.record()?)?;

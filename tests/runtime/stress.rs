@@ -14,7 +14,6 @@ use crate::common::*;
 on_gpu!(
     keeps_results_right_and_leaks_nothing_on_many_threads,
     recovers_from_a_full_gpu_of_huge_tensors,
-    replays_nothing_if_huge_results_do_not_fit,
 );
 
 /// Data that differs with `round`. libtorch's GPU generator is off limits during any capture.
@@ -105,15 +104,17 @@ fn exercise(round: i64) -> tk::Result<()> {
         }
         9 => same(&train(&t, Graphed::call)?, &train(&t, Graphed::call_eagerly)?),
         10 => {
-            let mut shift = Graphed::new(|x| Ok::<_, Error>(vec![x[0].roll([1], [0]) + &kept]));
+            let shift = |x: &Tensor| (x.roll([1], [0]) + &kept).neg() * 3_i64;
             for call in 0..6_i64 {
                 let x = &t + call;
-                same(&shift.call(&[&x])?[0], &(x.roll([1], [0]) + &kept));
+                same(&tk::fuse(|| shift(&x))?, &shift(&x));
             }
         }
         11 => {
             let mut waits = Graphed::new(|x| Ok::<_, Error>(vec![x[0].nonzero()]));
-            assert!((0..6).any(|_| waits.call(&[&t]).is_err()));
+            for _ in 0..6 {
+                same(&waits.call(&[&mask])?[0], &mask.nonzero());
+            }
         }
         12 => {
             let (side, dropped) = (Stream::new(GPU)?, &t + 0_i64);
@@ -168,25 +169,6 @@ fn keeps_results_right_and_leaks_nothing_on_many_threads() {
     assert_eq!(gpu_after, gpu_before);
     // A round pins up to a megabyte, and thousands run each second. The rest is the heap's slack.
     assert!(resident_after - resident_before < 128 << 20, "{resident_before} to {resident_after}");
-}
-
-fn fill_the_gpu() -> Vec<Tensor> {
-    let all_of =
-        |bytes| std::iter::from_fn(move || Tensor::f_empty([bytes], (Kind::Uint8, GPU)).ok());
-    [1 << 33, 1 << 28, 1 << 24].into_iter().flat_map(all_of).collect()
-}
-
-fn replays_nothing_if_huge_results_do_not_fit() {
-    let runs = on(GPU, &[0_i64]);
-    let mut graphed = Graphed::new(|_| {
-        Ok::<_, Error>(vec![runs.shallow_clone().g_add_scalar_(1).repeat([1 << 25])])
-    });
-    (0..6).for_each(|_| drop(graphed.call(&[]).unwrap()));
-    let ballast = fill_the_gpu();
-    assert!(matches!(graphed.call(&[]), Err(Error::OutOfMemory { .. })));
-    drop(ballast);
-    tk::memory::empty_cache();
-    assert_eq!(graphed.call(&[]).unwrap()[0].int64_value(&[-1]), 7);
 }
 
 fn recovers_from_a_full_gpu_of_huge_tensors() {

@@ -21,6 +21,7 @@ on_gpu!(
     refuses_to_replay_without_a_new_momentum,
     refuses_to_replay_after_a_freeze,
     refuses_to_replay_past_outside_gradients,
+    refuses_to_replay_past_a_new_variable,
     refuses_a_setter_in_a_graph,
 );
 
@@ -41,10 +42,10 @@ fn assert_graphed_alike(
     (config, make): (Config, &dyn Fn() -> Model),
     inside: impl Fn(&Model, &Optimizer, &Tensor) -> tk::Result<()>,
     outside: impl Fn(&Model, &Optimizer, i64) -> Tensor,
-    graphs: usize,
 ) {
     let [eager, replayed] = [false, true].map(|is_graphed| {
-        let model = make();
+        let (model, before) = (make(), tk::fuse_stats().deferred);
+        tk::defer_on_cpu(model.0.device() == CPU);
         let optimizer = config.ours(&model);
         let mut graphed = Graphed::new(|inputs| {
             inside(&model, &optimizer, &inputs[0])?;
@@ -58,8 +59,8 @@ fn assert_graphed_alike(
             assert_same_bits(&norm, &optimizer.grad_norm().unwrap(), "the norm after the call");
             history.extend([norm.to(CPU).view([-1]), model.all_weights()]);
         }
-        let expected = if is_graphed && model.0.device().is_cuda() { graphs } else { 0 };
-        assert_eq!(graphed.graph_count(), expected, "{config:?}");
+        tk::defer_on_cpu(false);
+        assert_eq!(tk::fuse_stats().deferred > before, is_graphed, "{config:?}");
         Tensor::cat(&history, 0)
     });
     assert_same_bits(&replayed, &eager, config);
@@ -84,14 +85,12 @@ fn graphed_follows_a_schedule(device: Device) {
                 optimizer.set_lr(0.1 / (1 + step) as f64).unwrap();
                 match step {
                     8 => optimizer.set_weight_decay_group(1, 0.5).unwrap(),
-                    // Plain SGD's graph has no buffers, and is made again.
                     10 => optimizer.set_momentum(0.5).unwrap(),
                     18 => drop(model.weights()[3].set_requires_grad(false)),
                     _ => {}
                 }
                 target(device, step)
             },
-            1,
         );
     }
 }
@@ -104,7 +103,6 @@ fn graphed_leaves_no_gradient_of_another_branch(device: Device) {
             optimizer.backward_step_clip_norm(&loss_of(&[weight], x), 1.0)
         },
         |_, _, step| noise(&[3 + 2 * (step % 2)], step).to(device),
-        2,
     );
 }
 
@@ -118,7 +116,6 @@ fn graphed_steps_on_gradients_from_outside(device: Device) {
             model.loss_of(step, |at| at == 0 || step > 15).backward();
             target(device, step)
         },
-        2,
     );
     // One micro-batch is outside, and leaves new gradients for the function to add to.
     assert_graphed_alike(
@@ -132,7 +129,6 @@ fn graphed_steps_on_gradients_from_outside(device: Device) {
             model.loss(step).backward();
             target(device, step)
         },
-        1,
     );
 }
 
@@ -151,7 +147,6 @@ fn graphed_steps_on_new_gradients(device: Device) {
                 model.loss(step).backward();
                 target(device, step)
             },
-            1,
         );
     }
 }
@@ -169,7 +164,6 @@ fn graphed_takes_a_change_while_it_warms_up(device: Device) {
                 drop(model.weights()[1].set_requires_grad(step >= unfreezes_at));
                 target(device, step)
             },
-            1,
         );
     }
 }
@@ -184,7 +178,6 @@ fn graphed_trains_in_mixed_precision(device: Device) {
             optimizer.backward_step(&tk::autocast(Kind::BFloat16, forward)?)
         },
         |_, _, step| noise(&[8, 16], step).to(device),
-        1,
     );
 }
 
@@ -309,15 +302,16 @@ fn refuses_to_replay_past_outside_gradients() {
     assert_invalid(graph.replay(), &["gradients"]);
 }
 
-/// A schedule that is flat during the warm-up would stay flat.
-fn refuses_a_setter_in_a_graph() {
+fn refuses_to_replay_past_a_new_variable() {
     let x = target(GPU, 0);
     let (model, optimizer) = warmed_up(ADAMW(), &x);
-    let mut graphed = Graphed::new(|inputs| {
-        optimizer.set_lr(0.1)?;
-        optimizer.backward_step(&loss_of(&model.weights(), &inputs[0])).map(|()| vec![])
-    });
-    let calls = (0..8).try_for_each(|_| graphed.call(&[&x]).map(drop));
-    assert_not_capturable(calls, &["Optimizer::set", "before or after the replay"]);
+    let mut graph = capture_step(&model, &optimizer, &x);
+    graph.replay().unwrap();
+    drop(model.0.root().zeros("late", &[3]));
+    assert_invalid(graph.replay(), &["gained a variable", "capture again"]);
+}
+
+fn refuses_a_setter_in_a_graph() {
+    let (_model, optimizer) = warmed_up(ADAMW(), &target(GPU, 0));
     assert_not_capturable(Graph::capture(GPU, || optimizer.set_lr(0.1)), &["changes a setting"]);
 }

@@ -7,7 +7,7 @@ use xshell::Shell;
 const LAYERS: [&str; 11] = [
     "tests/",
     "cpp/bridge/",
-    "cpp/graphed/",
+    "cpp/deferred/",
     "cpp/install/",
     // It is built on the other families.
     "cpp/ops/transfer/",

@@ -189,7 +189,7 @@ impl<'a> Case<'a> {
         self
     }
 
-    /// Runs the side that was added last under `install`. That must not be a baseline.
+    /// Runs the side that was added last under `install`. Baselines come before the others.
     pub fn installed(mut self) -> Self {
         self.sides.last_mut().expect("a case starts with our side").is_installed = true;
         self

@@ -70,7 +70,7 @@ void Optimizer::add(std::string name, const Tensor& weight, size_t group) {
 void Optimizer::zero_grad() const {
   for (const Variable& variable : variables_) {
     Tensor& gradient = variable.weight.mutable_grad();
-    // As libtorch does. This op is how `Graphed` learns that the gradient is dropped.
+    // As libtorch does.
     if (gradient.defined() && !gradient.is_view()) gradient.detach_();
     gradient.reset();
   }

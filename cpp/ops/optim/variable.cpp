@@ -4,7 +4,6 @@
 #include <ATen/ops/view_as_real.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
-#include <ATen/record_function.h>
 
 #include "cpp/core/checks.h"
 #include "cpp/runtime/runtime.h"
@@ -63,10 +62,8 @@ void fit_state(const Variable& variable, size_t buffers) {
 
   if (runtime::is_thread_capturing()) {
     fail(Fault::kNotCapturable, "`", variable.name, "` has no state yet, and every replay would ",
-         "be its first step; run one step before capturing, or use Graphed");
+         "be its first step; run one step before capturing, or use fuse");
   }
-  // To a rehearsal this is no step of the function, which will not do it again.
-  const at::DisableRecordFunctionGuard unobserved;
   State fitted = {at::zeros({}, weight.options().dtype(at::kLong)), {}};
   if (exists) fitted.steps.copy_(state.steps);
   for (size_t i = 0; i < buffers; ++i) {

@@ -15,6 +15,8 @@ struct CaptureState {
   std::condition_variable changed;
   bool under_way = false;
   int running_cleanups = 0;
+  // Those that wait for a capture to end count too, so that the next does not overtake them.
+  int device_waits = 0;
   std::vector<Cleanup> deferred;
 };
 
@@ -48,15 +50,24 @@ void run_cleanups(std::unique_lock<std::mutex>& lock, c10::ArrayRef<Cleanup> cle
 CaptureTurn::CaptureTurn() {
   CaptureState& state = capture_state();
   std::unique_lock lock(state.mutex);
-  state.changed.wait(lock, [&] { return !state.under_way; });
+  state.changed.wait(lock, [&] { return !state.under_way && state.device_waits == 0; });
   state.under_way = holds_capture_turn = true;
   state.changed.wait(lock, [&] { return state.running_cleanups == 0; });
 }
 
+CaptureTurn::CaptureTurn(std::try_to_lock_t) {
+  CaptureState& state = capture_state();
+  const std::lock_guard lock(state.mutex);
+  is_held_ = !state.under_way && state.device_waits == 0 && state.running_cleanups == 0;
+  if (is_held_) state.under_way = holds_capture_turn = true;
+}
+
 CaptureTurn::~CaptureTurn() {
+  if (!is_held_) return;
   CaptureState& state = capture_state();
   std::unique_lock lock(state.mutex);
   state.under_way = holds_capture_turn = false;
+  state.changed.notify_all();
   run_cleanups(lock, std::exchange(state.deferred, {}));
 }
 
@@ -85,3 +96,21 @@ bool is_capturing(c10::cuda::CUDAStream stream) {
 }
 
 }  // namespace tchk::gpu
+
+tchk::runtime::DeviceWait::DeviceWait() {
+  if (is_thread_capturing()) return;
+  constexpr std::chrono::seconds kPatience(5);
+  gpu::CaptureState& state = gpu::capture_state();
+  std::unique_lock lock(state.mutex);
+  ++state.device_waits;
+  holds_captures_back_ = state.changed.wait_for(lock, kPatience, [&] { return !state.under_way; });
+  if (!holds_captures_back_) --state.device_waits;
+}
+
+tchk::runtime::DeviceWait::~DeviceWait() {
+  if (!holds_captures_back_) return;
+  gpu::CaptureState& state = gpu::capture_state();
+  const std::lock_guard lock(state.mutex);
+  --state.device_waits;
+  state.changed.notify_all();
+}

@@ -7,7 +7,6 @@
 #include "cpp/runtime/cuda/contexts.h"
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/stream_uses.h"
-#include "cpp/runtime/observer.h"
 #include "cpp/runtime/obstacle.h"
 
 namespace tchk {
@@ -115,15 +114,18 @@ void announce_wait() {
 
 bool may_wait(c10::Device device) {
   return c10::cuda::warning_state().get_sync_debug_mode() != c10::cuda::SyncDebugMode::L_ERROR &&
-         !gpu::CaptureTurn::held_by_this_thread() && !ThreadObserver::current() &&
-         !is_capturing(device);
+         !gpu::CaptureTurn::held_by_this_thread() && !is_capturing(device);
 }
 
 void set_sync_debug_mode(uint8_t mode) {
   c10::cuda::warning_state().set_sync_debug_mode(static_cast<c10::cuda::SyncDebugMode>(mode));
 }
 
-void wait_for_gpus_unless_capturing() { gpu::unless_capturing(gpu::wait_for_gpus); }
+void wait_for_gpus_unless_capturing() {
+  if (Observation::is_under_way()) return;
+  // The capture of a plan is brief.
+  if (const DeviceWait wait; wait) gpu::wait_for_gpus();
+}
 
 kernels::Status synchronize(kernels::Stream stream) { return {cudaStreamSynchronize(stream)}; }
 

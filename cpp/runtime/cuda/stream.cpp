@@ -3,7 +3,6 @@
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/leases.h"
 #include "cpp/runtime/cuda/stream_uses.h"
-#include "cpp/runtime/observer.h"
 
 namespace tchk {
 namespace {
@@ -13,7 +12,7 @@ class CudaStream final : public Stream {
   explicit CudaStream(gpu::LeasedStream leased)
       : stream_(leased.stream), lease_(std::move(leased.lease)) {}
 
-  int64_t id() const override { return stream_.id(); }
+  c10::Stream unwrap() const override { return stream_.unwrap(); }
   uintptr_t handle() const override { return reinterpret_cast<uintptr_t>(stream_.stream()); }
 
   std::shared_ptr<Stream> make_current() const override {
@@ -26,18 +25,7 @@ class CudaStream final : public Stream {
 
   EventPtr record() const override { return gpu::record_event(stream_, /*timed=*/true); }
 
-  void wait(const Event& event) const override {
-    gpu::wait_for_event(stream_, event);
-    Observer* observer = ThreadObserver::current();
-    if (observer == nullptr) return;
-    // Its work would run once, now, on buffers that hold nothing yet.
-    if (gpu::CaptureTurn::held_by_this_thread() && !gpu::is_capturing(stream_)) {
-      fail(Fault::kNotCapturable,
-           "cannot be captured in a graph, because the event's stream is no ",
-           "part of the capture; call Stream::current inside the function, and not before it");
-    }
-    observer->note_wait(handle());
-  }
+  void wait(const Event& event) const override { gpu::wait_for_event(stream_, event); }
 
   bool is_done() const override {
     if (gpu::is_capturing(stream_)) {

@@ -58,7 +58,6 @@ struct UseState {
   // It has a value while uses are deferred.
   std::optional<SegmentOwners> segments;
   std::unordered_map<const c10::StorageImpl*, Held> held;
-  std::atomic<bool> holds_any = false;
 };
 
 bool is_backends(const c10::DataPtr& memory) {
@@ -86,7 +85,6 @@ void keep_for_stream(const c10::Storage& storage, c10::cuda::CUDAStream stream) 
   }
   // A block's own stream needs no protection, and holding its temporaries could fill the GPU.
   if (state.segments->is_owner(stream, memory.get())) return;
-  state.holds_any = true;
   Held& held = state.held[storage.unsafeGetStorageImpl()];
   held.storage = storage;
   held.streams.insert(stream);
@@ -104,15 +102,7 @@ DeferredUses::~DeferredUses() {
     for (const auto stream : held.streams) record_use(held.storage.data_ptr(), stream);
   }
   state.held.clear();
-  state.holds_any = false;
   state.segments.reset();
 }
 
 }  // namespace tchk::gpu
-
-size_t tchk::runtime::count_owners(const WeakStorage& storage) {
-  gpu::UseState& state = gpu::UseState::get();
-  if (!state.holds_any) return storage.use_count();
-  const std::lock_guard lock(state.mutex);
-  return storage.use_count() - state.held.count(storage._unsafe_get_target());
-}

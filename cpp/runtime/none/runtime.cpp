@@ -22,7 +22,8 @@ CudaFacts cuda_facts() { return {}; }
 bool is_capturing(c10::Device) { return false; }
 bool is_thread_capturing() { return false; }
 void keep_for_stream(const Tensor&, c10::Device) {}
-size_t count_owners(const WeakStorage& storage) { return storage.use_count(); }
+std::unique_ptr<ReplayPool> new_replay_pool(c10::Stream) { return nullptr; }
+std::unique_lock<std::recursive_mutex> take_turn_to_draw() { return {}; }
 void refuse_in_capture(const char*) {}
 void announce_wait() {}
 bool may_wait(c10::Device) { return true; }
@@ -43,14 +44,13 @@ c10::DataPtr allocate_zeros(size_t bytes) {
 
 std::shared_ptr<Stream> new_stream(c10::Device, int32_t) { needs_cuda(); }
 std::shared_ptr<Stream> current_stream(c10::Device) { needs_cuda(); }
-std::unique_ptr<Graph> begin_capture(c10::Device, const CaptureOptions&) { needs_cuda(); }
+std::unique_ptr<Graph> begin_capture(c10::Device) { needs_cuda(); }
 void check(kernels::Status) { needs_cuda(); }
 kernels::Stream stream_of(c10::Device) { needs_cuda(); }
 EventPtr record(c10::Device) { needs_cuda(); }
 void make_stream_wait(c10::Device, const Event&) { needs_cuda(); }
 kernels::Status synchronize(kernels::Stream) { needs_cuda(); }
 int64_t await_word(const int64_t*, kernels::Stream) { needs_cuda(); }
-RandomPosition random_position(c10::Device) { needs_cuda(); }
 void pin(const Tensor&) { needs_cuda(); }
 uint64_t allocated_bytes(c10::Device) { needs_cuda(); }
 uint64_t reserved_bytes(c10::Device) { needs_cuda(); }

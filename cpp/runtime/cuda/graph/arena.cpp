@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/cuda/detour.h"
 #include "cpp/runtime/cuda/stream_uses.h"
 #include "cpp/runtime/warnings.h"
 
@@ -61,20 +61,13 @@ void free_anywhere(void* address) {
   if (!give_up(address, &Block::is_lent)) free_quietly(address);
 }
 
-// Stands in for the backend during a capture, on every thread. What the base class is left with are
-// tools that tch does not reach.
-template <class Base>
-class Detour final : public Base {
+// Stands in for the backend during a capture, on every thread.
+class ArenaDetour final : public Detour {
  public:
-  Detour() : Base(nullptr, nullptr) {}
-
   c10::DataPtr allocate(size_t bytes) override {
     const CUDAStream stream = c10::cuda::getCurrentCUDAStream();
     void* address = raw_alloc_with_stream(bytes, stream);
     return {address, address, free_anywhere, stream.device()};
-  }
-  void* raw_alloc(size_t bytes) override {
-    return raw_alloc_with_stream(bytes, c10::cuda::getCurrentCUDAStream());
   }
   void* raw_alloc_with_stream(size_t bytes, cudaStream_t stream) override {
     void* address = Arena::allocate(bytes, stream);
@@ -94,29 +87,12 @@ class Detour final : public Base {
   void endAllocateToPool(c10::DeviceIndex device, compat::PoolId pool) override {
     backend_.endAllocateToPool(device, pool);
   }
-
-  bool initialized() override { return true; }
-  std::string name() override { return backend_.name(); }
-  void cacheInfo(c10::DeviceIndex device, size_t* largest) override {
-    *largest = runtime::free_bytes({at::kCUDA, device});
-  }
-  void enablePeerAccess(c10::DeviceIndex device, c10::DeviceIndex peer) override {
-    backend_.enablePeerAccess(device, peer);
-  }
-  cudaError_t memcpyAsync(void* dst, int dst_device, const void* src, int src_device, size_t bytes,
-                          cudaStream_t stream, bool has_peer_access) override {
-    return backend_.memcpyAsync(dst, dst_device, src, src_device, bytes, stream, has_peer_access);
-  }
-
- private:
-  compat::GpuAllocator& backend_ = backend_allocator();
 };
 
 void make_current(compat::GpuAllocator& allocator, Arena* serving) {
   const std::lock_guard lock(Blocks::get().mutex);
   Blocks::get().serving = serving;
-  c10::cuda::CUDACachingAllocator::allocator = &allocator;
-  c10::SetAllocator(at::kCUDA, &allocator);
+  set_allocator(allocator);
 }
 
 }  // namespace
@@ -126,8 +102,7 @@ Arena::~Arena() {
 }
 
 Arena::Serving::Serving(Arena& arena) {
-  // Never destroyed: a storage keeps its allocator, to resize with.
-  static auto* const detour = compat::new_allocator<Detour>();
+  static auto* const detour = new ArenaDetour;
   make_current(*detour, &arena);
 }
 

@@ -27,10 +27,13 @@ void forget_gradient_node(const Tensor& parameter) {
 }  // namespace
 
 CaptureObserver::CaptureObserver(c10::cuda::CUDAStream stream, Footprint& footprint,
-                                 Hazards* hazards)
-    : stream_(stream), footprint_(footprint), hazards_(hazards) {}
+                                 Hazards& hazards)
+    : stream_(stream), footprint_(footprint), hazards_(hazards) {
+  observing_.emplace(static_cast<Observer&>(*this));
+}
 
 CaptureObserver::~CaptureObserver() {
+  observing_.reset();
   // These are in the graph's pool, and so stay the graph's alone.
   for (const cudaStream_t stream : streams_) free_workspaces(stream);
   for (const auto& [key, parameter] : parameters_) {
@@ -51,7 +54,7 @@ bool CaptureObserver::is_spoiled() const {
 void CaptureObserver::before(const ObservedOp& op) {
   const std::lock_guard lock(mutex_);
   footprint_.note_inputs(op);
-  if (hazards_) hazards_->before(op);
+  hazards_.before(op);
 
   const auto current = c10::cuda::getCurrentCUDAStream(stream_.device_index());
   if (streams_.count(current) == 0 && is_capturing(current)) {
@@ -78,7 +81,7 @@ void CaptureObserver::before(const ObservedOp& op) {
 void CaptureObserver::after(const ObservedOp& op, bool has_thrown) {
   const std::lock_guard lock(mutex_);
   footprint_.note_outputs(op);
-  if (hazards_) hazards_->after(op);
+  hazards_.after(op);
   // A library may leave its error behind, and the cudaMallocAsync backend aborts if it meets one.
   if (has_thrown) cudaGetLastError();
 
@@ -92,6 +95,16 @@ void CaptureObserver::after(const ObservedOp& op, bool has_thrown) {
                       "which a graph cannot do; run it once before the capture, on this thread ",
                       "and with the same shapes, and if it still fails, call it outside the graph");
   }
+}
+
+void CaptureObserver::before_elsewhere(const ObservedOp& op) {
+  const std::lock_guard lock(mutex_);
+  hazards_.other_threads.note_inputs(op, /*is_captured=*/false);
+}
+
+void CaptureObserver::after_elsewhere(const ObservedOp& op) {
+  const std::lock_guard lock(mutex_);
+  hazards_.other_threads.note_outputs(op, /*is_captured=*/false);
 }
 
 }  // namespace tchk::gpu

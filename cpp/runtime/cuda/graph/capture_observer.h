@@ -10,8 +10,8 @@ namespace tchk::gpu {
 
 class CaptureObserver final : Observer {
  public:
-  // `stream` is capturing. `hazards` may be null.
-  CaptureObserver(c10::cuda::CUDAStream stream, Footprint& footprint, Hazards* hazards);
+  // `stream` is capturing.
+  CaptureObserver(c10::cuda::CUDAStream stream, Footprint& footprint, Hazards& hazards);
   // Must come before the capture ends.
   ~CaptureObserver() override;
 
@@ -23,18 +23,20 @@ class CaptureObserver final : Observer {
  private:
   void before(const ObservedOp& op) override;
   void after(const ObservedOp& op, bool has_thrown) override;
+  void before_elsewhere(const ObservedOp& op) override;
+  void after_elsewhere(const ObservedOp& op) override;
   bool is_spoiled() const;
 
   c10::cuda::CUDAStream stream_;
   Footprint& footprint_;
-  Hazards* hazards_;
+  Hazards& hazards_;
   std::mutex mutex_;
   // Those that have joined the capture.
   std::unordered_set<cudaStream_t> streams_;
   std::unordered_map<const c10::TensorImpl*, WeakTensor> parameters_;
   std::optional<std::string> fault_;
   bool is_fault_final_ = false;
-  FollowingObserver observing_{*this};
+  std::optional<Observation> observing_;
 };
 
 }  // namespace tchk::gpu

@@ -1,6 +1,7 @@
 #include "cpp/runtime/cuda/graph/footprint.h"
 
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/cuda/graph/fft_plans.h"
 #include "cpp/runtime/cuda/stream_uses.h"
 
 namespace tchk::gpu {
@@ -36,6 +37,11 @@ void Footprint::note_inputs(const ObservedOp& op) {
   if (op.only_detaches()) return;
   // What an op first hands to another is its own result or temporary, or else a library keeps it.
   op.for_each_input([&](const Tensor& t) { note(t, /*may_be_new=*/op.outer_ops > 0); });
+  if (!fft_plans_ && compat::starts_with(op.name(), "aten::_fft_")) {
+    op.for_each_input([&](const Tensor& t) {
+      if (t.is_cuda()) fft_plans_ = keep_fft_plans(t.get_device());
+    });
+  }
   if (!op.is_outermost()) return;
   note_scalars(op);
   note_gradients(op);
@@ -49,6 +55,8 @@ void Footprint::note_outputs(const ObservedOp& op) {
 void Footprint::note(const Tensor& t, bool may_be_new) {
   if (seen_.insert(t.unsafeGetTensorImpl()).second) {
     handles_.push_back({weak(t)});
+    const c10::VariableVersion& counter = t.unsafeGetTensorImpl()->version_counter();
+    if (t.is_cuda() && counter.enabled()) versions_.push_back({counter, counter.current_version()});
     if (!t.has_storage()) owned_opaque_.push_back(t);
   }
   if (!t.has_storage() || !seen_.insert(storage_of(t)).second) return;
@@ -96,6 +104,9 @@ void Footprint::settle_gradients(const std::function<bool(const void*)>& is_in_p
 void Footprint::settle(const std::function<bool(const void*)>& is_in_pool) {
   seen_ = {};
   settle_gradients(is_in_pool);
+  erase_where(versions_, [](const Version& version) {
+    return version.counter.unique() || version.counter.current_version() == version.first;
+  });
   erase_where(buffers_, [](const Buffer& buffer) {
     const auto storage = buffer.storage.lock();
     return !storage || storage->data() == nullptr;
@@ -147,9 +158,8 @@ std::optional<std::string> Footprint::find_change() const {
   }
   for (const Buffer& buffer : buffers_) {
     if (buffer.is_output) continue;
-    const auto storage = runtime::is_dropped(buffer.storage) ? nullptr : buffer.storage.lock();
-    if (!storage) return "a tensor has been dropped";
-    if (storage->data() != buffer.address) {
+    const auto storage = buffer.storage.lock();
+    if (storage && storage->data() != buffer.address) {
       return moved("the storage that now has ", storage->nbytes(), " bytes");
     }
   }
@@ -170,18 +180,8 @@ std::optional<std::string> Footprint::find_change() const {
   return std::nullopt;
 }
 
-void Footprint::disown_inputs() {
-  owned_.clear();
-  owned_opaque_.clear();
-  // Host tensors that have now ended were only there to give kernels their values.
-  erase_where(buffers_, [](const Buffer& at) { return !at.is_on_gpu && at.storage.expired(); });
-  erase_where(handles_, [](const Handle& handle) { return handle.tensor.expired(); });
-  // `Graphed` itself brings the gradients to where the graph reads them.
-  gradients_.clear();
-  watches_freezing_ = true;
-}
-
-void Footprint::keep_for(c10::cuda::CUDAStream stream) {
+void Footprint::note_replay(c10::cuda::CUDAStream stream) {
+  for (Version& version : versions_) version.counter.bump();
   if (!replay_streams_.insert(stream).second) return;
   for (const Buffer& buffer : buffers_) {
     const auto storage = buffer.storage.lock();

@@ -19,11 +19,11 @@ class Footprint {
 
   // The storages that the capture made, and that someone still has.
   std::vector<c10::Storage> outputs() const;
-  // As `Graph` documents these two.
+  // As `Graph` documents it.
   std::optional<std::string> find_change() const;
-  void disown_inputs();
-  // Keeps each buffer, once it is freed, from being reused under the work on `stream`.
-  void keep_for(c10::cuda::CUDAStream stream);
+  // Does what the dispatcher and the allocator would for eager ops on `stream`: it raises the
+  // versions of what was written, and keeps freed buffers from being reused under that work.
+  void note_replay(c10::cuda::CUDAStream stream);
 
  private:
   struct Buffer {
@@ -47,6 +47,11 @@ class Footprint {
     const void* address = nullptr;
     bool requires_grad = false;
     std::optional<View> view = std::nullopt;
+  };
+  // A tensor's version counter, which its views share, and the count when it was first seen.
+  struct Version {
+    c10::VariableVersion counter;
+    uint32_t first;
   };
   // An element in host memory whose value a kernel was given.
   struct Scalar {
@@ -76,12 +81,14 @@ class Footprint {
   std::unordered_set<const void*> seen_;
   std::vector<Buffer> buffers_;
   std::vector<Handle> handles_;
+  std::vector<Version> versions_;
   std::vector<Scalar> scalars_;
   std::vector<Gradient> gradients_;
   bool ran_backward_ = false;
   std::vector<c10::Storage> owned_;
   // Sparse tensors and the like, which own their buffers indirectly.
   std::vector<Tensor> owned_opaque_;
+  std::shared_ptr<void> fft_plans_;
   bool watches_freezing_ = false;
   std::unordered_set<c10::cuda::CUDAStream> replay_streams_;
 };

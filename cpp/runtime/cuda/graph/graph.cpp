@@ -14,10 +14,9 @@ namespace {
 
 // All that a replay needs.
 struct Recording {
-  explicit Recording(std::shared_ptr<Pool> shared)
-      : pool(std::move(shared)), random_state(pool->stream().device_index()) {}
+  explicit Recording(c10::DeviceIndex device) : pool(device), random_state(device) {}
 
-  std::shared_ptr<Pool> pool;
+  Pool pool;
   RandomState random_state;
   Footprint footprint;
   at::cuda::CUDAGraph graph;
@@ -37,12 +36,12 @@ bool succeeds(const Action& action) {
 // A capture under way on this thread, which holds the CaptureTurn.
 class Capture {
  public:
-  Capture(Recording& recording, bool is_rehearsed)
+  explicit Capture(Recording& recording)
       : recording_(recording),
-        pool_(*recording.pool),
+        pool_(recording.pool),
         draws_(recording.random_state),
         stream_guard_(pool_.stream()) {
-    Pool::reclaim(/*in_any_case=*/is_rehearsed);
+    Pool::reclaim();
     if (pool_.arena()) {
       serving_.emplace(*pool_.arena());
     } else {
@@ -50,7 +49,7 @@ class Capture {
     }
     pool_.begin_use(pool_.stream());
     recording_.random_state.begin_capture([&] { begin(); });
-    observer_.emplace(pool_.stream(), recording_.footprint, is_rehearsed ? nullptr : &hazards_);
+    observer_.emplace(pool_.stream(), recording_.footprint, hazards_);
   }
 
   ~Capture() {
@@ -86,7 +85,8 @@ class Capture {
       cudaGraph_t unfinished = nullptr;
       cudaStreamEndCapture(pool_.stream(), &unfinished);
       if (unfinished != nullptr) cudaGraphDestroy(unfinished);
-      release_pools(/*was_rejected=*/false);
+      cudaGetLastError();
+      compat::kResetEndsPools ? recording_.graph.reset() : release_pools(/*was_rejected=*/false);
       throw;
     }
   }
@@ -153,6 +153,7 @@ class Capture {
   Pool& pool_;
   c10::cuda::CUDAStream caller_ = c10::cuda::getCurrentCUDAStream(pool_.stream().device_index());
   ModeGuard modes_;
+  UncachedCasts uncached_casts_;
   RandomState::Capture draws_;
   c10::cuda::CUDAStreamGuard stream_guard_;
   std::optional<Arena::Serving> serving_;
@@ -163,18 +164,15 @@ class Capture {
 
 class CudaGraph final : public Graph {
  public:
-  CudaGraph(c10::DeviceIndex device, const CaptureOptions& options) : turn_(std::in_place) {
-    const auto* sibling = static_cast<const CudaGraph*>(options.sibling);
-    const bool shares = sibling && sibling->recording_->pool->stream().device_index() == device;
-    recording_ = std::make_unique<Recording>(shares ? sibling->recording_->pool
-                                                    : std::make_shared<Pool>(device));
-    capture_.emplace(*recording_, options.is_rehearsed);
+  explicit CudaGraph(c10::DeviceIndex device) : turn_(std::in_place) {
+    recording_ = std::make_unique<Recording>(device);
+    capture_.emplace(*recording_);
   }
 
   ~CudaGraph() override {
     capture_.reset();
     outside_capture([recording = recording_.release()] {
-      const c10::cuda::CUDAGuard guard(recording->pool->stream().device_index());
+      const c10::cuda::CUDAGuard guard(recording->pool.stream().device_index());
       delete recording;
     });
   }
@@ -189,22 +187,23 @@ class CudaGraph final : public Graph {
     capture_.value().abandon();
   }
 
+  c10::Device device() const override { return recording_->pool.stream().device(); }
+
   std::optional<std::string> find_change() const override {
     return recording_->footprint.find_change();
   }
 
-  void disown_inputs() override { recording_->footprint.disown_inputs(); }
-
-  EventPtr replay(c10::function_ref<void()> before, c10::function_ref<void()> after) override {
-    Pool& pool = *recording_->pool;
+  EventPtr replay() override {
+    Pool& pool = recording_->pool;
     const auto stream = c10::cuda::getCurrentCUDAStream(pool.stream().device_index());
     pool.begin_use(stream);
     auto end_use_on_error = c10::make_scope_exit([&] { succeeds([&] { pool.end_use(stream); }); });
-    before();
     recording_->random_state.prepare_replay();
-    recording_->graph.replay();
-    recording_->footprint.keep_for(stream);
-    after();
+    {
+      const auto apart = runtime::apart_from_profiler();
+      recording_->graph.replay();
+    }
+    recording_->footprint.note_replay(stream);
     end_use_on_error.release();
     return pool.end_use(stream);
   }
@@ -223,11 +222,10 @@ class CudaGraph final : public Graph {
 }  // namespace
 }  // namespace tchk::gpu
 
-std::unique_ptr<tchk::Graph> tchk::runtime::begin_capture(c10::Device device,
-                                                          const CaptureOptions& options) {
+std::unique_ptr<tchk::Graph> tchk::runtime::begin_capture(c10::Device device) {
   const c10::DeviceIndex index = gpu::require_gpu(device);
   refuse_in_capture("starts a capture of its own");
   // Its first call loads a kernel, which is best kept out of the capture.
   has_kernels(device);
-  return std::make_unique<gpu::CudaGraph>(index, options);
+  return std::make_unique<gpu::CudaGraph>(index);
 }

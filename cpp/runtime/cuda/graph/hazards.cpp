@@ -21,6 +21,7 @@ void Hazards::suspect(const Tensor& t, Role role) {
 }
 
 void Hazards::before(const ObservedOp& op) {
+  other_threads.note_inputs(op, /*is_captured=*/true);
   if (!may_be_in_optimizer(op)) return;
   std::vector<Tensor> operands;
   op.for_each_input([&](const Tensor& t) { operands.push_back(t); });
@@ -44,20 +45,20 @@ void Hazards::before(const ObservedOp& op) {
   for (const auto& [storage, sizes] : updates_parameter ? std::exchange(decayed_, {}) : Shapes()) {
     if (target.sizes().equals(sizes)) suspects_.at(storage).role = Role::kOptimizerState;
   }
-  // Adam divides by its bias correction, adds epsilon and updates. RMSprop has no such division.
-  steps_adam_ |= updates_parameter && op.name() == "aten::addcdiv_" &&
-                 recent_ops_[0] == "aten::add_" && recent_ops_[1] == "aten::div";
-  recent_ops_ = {std::string(op.name()), std::move(recent_ops_[0])};
+  // Adam divides by its bias correction, which is a number, adds epsilon and updates. RMSprop has no
+  // such division.
+  steps_adam_ |= adam_ops_ == 2 && updates_parameter && op.name() == "aten::addcdiv_";
+  const bool divides_by_number = op.name() == "aten::div" && operands.size() == 1;
+  adam_ops_ = divides_by_number ? 1 : adam_ops_ == 1 && op.name() == "aten::add_" ? 2 : 0;
 }
 
 void Hazards::after(const ObservedOp& op) {
+  other_threads.note_outputs(op, /*is_captured=*/true);
   if (drew_on_cpu(op)) op_that_drew_on_cpu_ = op.name();
-  // It runs no kernel, and newer libtorchs call it on another stream to set up random numbers.
-  const bool only_allocates = op.name() == "aten::empty";
+  // Newer libtorchs allocate on another stream, to set up random numbers. That runs no kernel.
+  const bool launches = op.touches_elements() && op.name() != "aten::empty";
   op.for_each_output([&](const Tensor& t) {
-    if (t.is_cuda() && !only_allocates && !runtime::is_capturing(t.device())) {
-      uncaptured_op_ = op.name();
-    }
+    if (t.is_cuda() && launches && !runtime::is_capturing(t.device())) uncaptured_op_ = op.name();
     if (!may_be_in_optimizer(op)) return;
     if (op.name() == "aten::zeros_like") suspect(t, Role::kZeros);
     // SGD starts its momentum so. tch's own `clone` is the overload that takes an output.
@@ -75,28 +76,28 @@ std::optional<std::string> Hazards::judge(const std::vector<c10::Storage>& outpu
   }
   if (worst == Role::kOptimizerState) {
     return "an optimizer made its state during the capture, so every replay would be its first "
-           "step; run one step before capturing, or use Graphed";
+           "step; run one step before capturing, or use fuse";
   }
+  if (steps_adam_) {
+    return "tch keeps Adam's step count and learning rate on the CPU, so replays would use those of "
+           "the captured step; use tch_kernels::Optimizer in its place, or step it after each replay";
+  }
+  if (!uncaptured_op_.empty()) {
+    return uncaptured_op_ +
+           " ran on a stream that is not part of the capture, so replays would leave it out; have "
+           "that stream wait for an event of the capturing one first, with Stream::wait";
+  }
+  if (!op_that_drew_on_cpu_.empty()) {
+    return op_that_drew_on_cpu_ +
+           " drew random numbers on the CPU, so every replay would use the same ones; draw them on "
+           "the GPU";
+  }
+  if (other_threads.fault()) return other_threads.fault();
   if (worst == Role::kUpdatesParameter) {
     TORCH_WARN_ONCE(
         "Graph::capture: a tensor that was made in the capture updates a weight and is ",
         "kept. If it is optimizer state, every replay starts it afresh: run one step ",
         "before capturing.");
-  }
-  if (steps_adam_) {
-    TORCH_WARN_ONCE("Graph::capture: tch keeps Adam's step count and learning rate on the CPU, so ",
-                    "replays use those of the captured step, and train wrongly. Use ",
-                    "tch_kernels::Optimizer in its place, or step it after each replay.");
-  }
-  if (!uncaptured_op_.empty()) {
-    TORCH_WARN_ONCE("Graph::capture: ", uncaptured_op_, " ran on a stream that is not part of the ",
-                    "capture, so replays leave it out. Have that stream wait for an event of the ",
-                    "capturing one first, with Stream::wait.");
-  }
-  if (!op_that_drew_on_cpu_.empty()) {
-    TORCH_WARN_ONCE("Graph::capture: ", op_that_drew_on_cpu_,
-                    " drew random numbers on the CPU, so ",
-                    "every replay uses the same ones. Draw them on the GPU.");
   }
   return std::nullopt;
 }

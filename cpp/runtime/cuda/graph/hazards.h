@@ -1,11 +1,9 @@
-// Signs that replays will not do what more runs of the captured code would. One run cannot prove
-// much, so most signs bring a warning. Only the ops with which an optimizer starts bring an error.
+// Signs that replays will not do what more runs of the captured code would.
 #pragma once
 
-#include <array>
 #include <unordered_map>
 
-#include "cpp/runtime/observer.h"
+#include "cpp/runtime/cuda/graph/other_threads.h"
 
 namespace tchk::gpu {
 
@@ -14,9 +12,11 @@ class Hazards {
   void before(const ObservedOp& op);
   void after(const ObservedOp& op);
 
-  // Returns that error, or else gives the warnings, each once in a process. `outputs` are
-  // the storages that were made in the capture and outlive it.
+  // Why replays would certainly be wrong. A mere suspicion brings a warning, once in a process.
+  // `outputs` are the storages that were made in the capture and outlive it.
   std::optional<std::string> judge(const std::vector<c10::Storage>& outputs) const;
+
+  OtherThreads other_threads;
 
  private:
   // What a tensor has been seen to be, from least to most suspect.
@@ -33,8 +33,8 @@ class Hazards {
   std::unordered_map<const c10::StorageImpl*, Suspect> suspects_;
   // The zeros that have decayed since a parameter was last updated.
   Shapes decayed_;
-  // The latest comes first.
-  std::array<std::string, 2> recent_ops_;
+  // How many of the three ops with which tch's Adam ends a step have just come.
+  int adam_ops_ = 0;
   bool steps_adam_ = false;
   std::string uncaptured_op_;
   std::string op_that_drew_on_cpu_;

@@ -15,7 +15,7 @@ std::atomic<bool> has_dead_pools = false;
 Pool::Pool(c10::DeviceIndex device)
     : id_(at::cuda::graph_pool_handle()), stream_(lease_private_stream(device)) {
   if (backend_allocator().name() == "native") return;
-  if (!compat::kAllocatorCanBeReplaced) {
+  if (!compat::kArenaIsKnown) {
     fail(Fault::kNotCapturable, "needs libtorch 2.5 or later under the allocator ",
          backend_allocator().name(), "; take `backend` out of PYTORCH_CUDA_ALLOC_CONF");
   }
@@ -33,8 +33,8 @@ Pool::~Pool() {
   }
 }
 
-void Pool::reclaim(bool in_any_case) {
-  if (!has_dead_pools.exchange(false) && !in_any_case) return;
+void Pool::reclaim() {
+  if (!has_dead_pools.exchange(false)) return;
   // With expandable segments libtorch waits only for the stream that allocated the memory.
   wait_for_gpus();
   backend_allocator().emptyCache();

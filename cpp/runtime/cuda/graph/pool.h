@@ -1,4 +1,4 @@
-// The memory of one graph, or of several that never run at the same time.
+// The memory of one graph.
 #pragma once
 
 #include <functional>
@@ -15,13 +15,13 @@ class Pool {
   explicit Pool(c10::DeviceIndex device);
   ~Pool();
 
-  // Gives back the memory of pools that have ended, or in any case all that is cached. libtorch
-  // keeps both until its caches are emptied, which a capture that runs out of memory cannot do.
-  // Only the holder of the CaptureTurn may call it.
-  static void reclaim(bool in_any_case);
+  // Gives back the memory of pools that have ended. libtorch keeps it until its caches are emptied,
+  // which a capture that runs out of memory cannot do. Only the holder of the CaptureTurn may call
+  // it.
+  static void reclaim();
 
   compat::PoolId id() const { return id_; }
-  // All its graphs are captured on this, because freed memory is reused only on its own stream.
+  // The graph is captured on this.
   c10::cuda::CUDAStream stream() const { return stream_.stream; }
   // Null under an allocator that has pools of its own.
   Arena* arena() { return arena_ ? &*arena_ : nullptr; }

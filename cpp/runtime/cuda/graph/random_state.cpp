@@ -5,7 +5,7 @@
 
 #include "cpp/compat.h"
 #include "cpp/runtime/cuda/gpu.h"
-#include "cpp/runtime/observer.h"
+#include "cpp/runtime/traits.h"
 
 namespace tchk {
 namespace gpu {
@@ -22,8 +22,10 @@ class RandomState::Draw : public at::ObserverContext {
  public:
   static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& op) {
     // Other libraries' ops seldom say that they draw.
-    const bool is_foreign = op.operator_name() && !compat::starts_with(op.name(), "aten::");
-    if (!is_random(op) && !(is_foreign && runtime::is_thread_capturing())) return nullptr;
+    const OpTraits* traits = OpTraits::of(op);
+    if (traits == nullptr) return nullptr;
+    const bool is_foreign = !compat::starts_with(traits->name, "aten::");
+    if (!traits->is_random() && !(is_foreign && runtime::is_thread_capturing())) return nullptr;
     return std::make_unique<Draw>();
   }
 
@@ -93,11 +95,8 @@ void RandomState::prepare_replay() {
 
 }  // namespace gpu
 
-runtime::RandomPosition runtime::random_position(c10::Device device) {
-  at::Generator generator = at::cuda::detail::getDefaultCUDAGenerator(device.index());
-  const std::lock_guard turn(gpu::draw_mutex);
-  const std::lock_guard lock(generator.mutex());
-  return {generator.current_seed(), generator.get_offset()};
+std::unique_lock<std::recursive_mutex> runtime::take_turn_to_draw() {
+  return std::unique_lock(gpu::draw_mutex);
 }
 
 }  // namespace tchk

@@ -1,0 +1,166 @@
+#include "cpp/deferred/graph_cache.h"
+
+#include <unordered_set>
+
+#include "cpp/runtime/runtime.h"
+
+namespace tchk::deferred {
+namespace {
+
+// Never destroyed: threads can end while the process exits.
+struct AllCaches {
+  static AllCaches& get() {
+    static auto* all = new AllCaches;
+    return *all;
+  }
+
+  std::mutex mutex;
+  std::unordered_set<GraphCache*> caches;
+  std::atomic<uint64_t> captures = 0, failed_captures = 0;
+};
+
+// Whether the GPU would be done with this much before the CPU had launched the plan's ops.
+bool is_bound_by_launches(const Plan& plan, int64_t work) {
+  return plan.nodes.size() >= limits::kMinOpsInGraph &&
+         work <= limits::kMaxWorkPerOp * static_cast<int64_t>(plan.nodes.size());
+}
+
+template <class Candidate>
+bool is_less_recent(const Candidate& a, const Candidate& b) {
+  return a.last_use < b.last_use;
+}
+
+}  // namespace
+
+GraphCache::GraphCache() {
+  const std::lock_guard lock(AllCaches::get().mutex);
+  AllCaches::get().caches.insert(this);
+}
+
+GraphCache::~GraphCache() {
+  const std::lock_guard lock(AllCaches::get().mutex);
+  AllCaches::get().caches.erase(this);
+}
+
+bool GraphCache::replay(Plan& plan) {
+  if (!plan.stream.device().is_cuda() || !is_bound_by_launches(plan, plan.work)) return false;
+  const std::lock_guard lock(mutex_);
+  Candidate& candidate = candidate_for(plan);
+  candidate.last_use = ++uses_;
+  if (!candidate.graph) {
+    if (candidate.sightings++ == 0) candidate.first_use = uses_;
+    if (candidate.sightings >= candidate.needed) capture(plan, candidate);
+  }
+  return candidate.graph && candidate.graph->replay(plan);
+}
+
+GraphCache::Entry& GraphCache::entry_for(const Plan& plan) {
+  Key key = plan.key();
+  const uint64_t hash = hash_of(key);
+  if (by_hash_.size() >= limits::kMaxPlans && by_hash_.count(hash) == 0) evict_older_half(by_hash_);
+  std::unique_ptr<Entry>& entry = by_hash_[hash];
+  if (!entry || entry->key != key) entry = std::make_unique<Entry>(Entry{std::move(key), {}});
+  entry->last_use = ++uses_;
+  return *entry;
+}
+
+GraphCache::Candidate& GraphCache::candidate_for(const Plan& plan) {
+  std::vector<Candidate>& candidates = entry_for(plan).candidates;
+  for (Candidate& candidate : candidates) {
+    if (candidate.graph && candidate.binding.holds_for(plan)) return candidate;
+  }
+
+  Candidate* nearest = nullptr;
+  int64_t least = limits::kMaxSharingBytesPerOp * static_cast<int64_t>(plan.nodes.size());
+  for (Candidate& candidate : candidates) {
+    const std::optional<int64_t> cost = candidate.binding.cost_of_sharing(plan);
+    if (cost && *cost < least) nearest = &candidate, least = *cost;
+  }
+  if (nearest) {
+    nearest->binding.widen_to(plan);
+    // It comes back with fewer fixed inputs, so this cannot go on for long.
+    nearest->graph.reset();
+    return *nearest;
+  }
+  if (candidates.size() >= limits::kMaxBindingsOfPlan) {
+    candidates.erase(
+        std::min_element(candidates.begin(), candidates.end(), is_less_recent<Candidate>));
+  }
+  return candidates.emplace_back(Candidate{Binding(plan)});
+}
+
+void GraphCache::capture(const Plan& plan, Candidate& candidate) {
+  const int64_t work = plan.work + 2 * candidate.binding.copied_bytes(plan);
+  if (!is_bound_by_launches(plan, work) || !make_room(candidate.first_use)) {
+    candidate.sightings = 0;
+    return;
+  }
+  try {
+    std::unique_ptr<ReplayPool>& pool = pools_[plan.stream];
+    if (!pool) pool = runtime::new_replay_pool(plan.stream);
+    if (pool) candidate.graph = PlanGraph::capture(plan, candidate.binding.moves(), *pool);
+  } catch (const std::exception&) {
+    // It may have been a passing thing, such as a full GPU. If not, tries soon become rare.
+    ++AllCaches::get().failed_captures;
+    candidate.needed = 16 * std::min(candidate.needed, UINT32_MAX / 16);
+    candidate.sightings = 0;
+  }
+  if (!candidate.graph) return;
+  ++AllCaches::get().captures;
+  candidate.sightings = 0;
+  for (Candidate* other : with_graphs()) {
+    if (!other->graph->is_outgrown()) continue;
+    other->graph.reset();
+    // It has earned its graph once.
+    other->sightings = other->needed;
+  }
+}
+
+bool GraphCache::make_room(uint64_t since) {
+  const std::vector<Candidate*> held = with_graphs();
+  if (held.size() < max_graphs_) return true;
+  const auto oldest = std::min_element(held.begin(), held.end(), [](auto* a, auto* b) {
+    return is_less_recent(*a, *b);
+  });
+  // Otherwise a program with a few plans too many would capture in each call.
+  if (oldest == held.end() || (*oldest)->last_use > since) return false;
+  (*oldest)->graph.reset();
+  return true;
+}
+
+std::vector<GraphCache::Candidate*> GraphCache::with_graphs() const {
+  std::vector<Candidate*> found;
+  for (const auto& entry : by_hash_) {
+    for (Candidate& candidate : entry.second->candidates) {
+      if (candidate.graph) found.push_back(&candidate);
+    }
+  }
+  return found;
+}
+
+size_t GraphCache::graph_count() const {
+  const std::lock_guard lock(mutex_);
+  return with_graphs().size();
+}
+
+void GraphCache::set_max_graphs(size_t max_graphs) {
+  if (graph_count() > max_graphs) clear();
+  max_graphs_ = max_graphs;
+}
+
+void GraphCache::clear() {
+  const std::lock_guard lock(mutex_);
+  by_hash_.clear();
+  pools_.clear();
+}
+
+void GraphCache::clear_all() {
+  const std::lock_guard lock(AllCaches::get().mutex);
+  for (GraphCache* cache : AllCaches::get().caches) cache->clear();
+}
+
+GraphCache::Totals GraphCache::totals() {
+  return {AllCaches::get().captures, AllCaches::get().failed_captures};
+}
+
+}  // namespace tchk::deferred

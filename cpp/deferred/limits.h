@@ -1,0 +1,36 @@
+// The bounds of the queue and the caches, and the numbers that decide what is worth a graph. None
+// changes a result. The times are those of an H100.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tchk::deferred::limits {
+
+// The GPU idles until the first plan is launched, so that is short. Each next one is twice as long,
+// up to the second number. A plan may run on to twice its length: see Recorder::is_full.
+constexpr size_t kFirstPlanOps = 16;
+constexpr size_t kPlanOps = 64;
+// About 100 us of the GPU's time, which is not worth holding back.
+constexpr int64_t kMaxQueuedWork = 256 << 20;
+// A lookup reads little of its table.
+constexpr int64_t kMaxWorkOfOperand = 64 << 20;
+// A loop that never waits has rounds too.
+constexpr size_t kMaxOpsInRound = 4096;
+
+// A replay takes three launches.
+constexpr size_t kMinOpsInGraph = 4;
+// The GPU moves this much while the CPU launches an op. With more, launches are not the limit.
+constexpr int64_t kMaxWorkPerOp = 16 << 20;
+// How much of long-lived inputs is copied in to spare a second graph, for each op of the plan.
+constexpr int64_t kMaxSharingBytesPerOp = 32 << 10;
+// A capture costs as much as several launches of the plan.
+constexpr uint32_t kSightingsBeforeCapture = 3;
+
+constexpr size_t kMaxSignatures = 8192;
+constexpr size_t kMaxPlans = 2048;
+// The layers of a deep model have one plan, and each its own weights.
+constexpr size_t kMaxBindingsOfPlan = 128;
+constexpr size_t kDefaultMaxGraphs = 1024;
+
+}  // namespace tchk::deferred::limits

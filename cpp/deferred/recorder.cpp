@@ -1,0 +1,188 @@
+#include "cpp/deferred/recorder.h"
+
+#include <c10/core/Event.h>
+#include <c10/util/ScopeExit.h>
+
+#include "cpp/deferred/hook.h"
+#include "cpp/deferred/unseen_work.h"
+#include "cpp/runtime/obstacle.h"
+#include "cpp/runtime/runtime.h"
+
+namespace tchk::deferred {
+namespace {
+
+thread_local Recorder* current_recorder = nullptr;
+
+// Empty for a device that does not exist, which is for aten to report.
+std::optional<c10::Stream> current_stream_of(c10::Device device) {
+  const auto* backend = c10::impl::getDeviceGuardImpl(device.type());
+  if (device.index() >= backend->deviceCount()) return std::nullopt;
+  return backend->getStream(device.is_cpu() || device.has_index() ? device : backend->getDevice());
+}
+
+// A tracer, or inference mode, changes what the op's results are.
+bool has_other_modes() {
+  return c10::impl::tls_local_dispatch_key_set().included_ !=
+         c10::default_included_set.add(kHookKey);
+}
+
+}  // namespace
+
+Recorder::Recorder(Cache& cache) : cache_(cache), queue_(Queue::acquire(cache.graphs)) {
+  begin_round();
+}
+
+Recorder* Recorder::current() { return current_recorder; }
+
+Recorder::Activation::Activation(Recorder* recorder)
+    : outer_(std::exchange(current_recorder, recorder)),
+      had_hook_(c10::impl::tls_is_dispatch_key_included(kHookKey)),
+      unwatched_(recorder != nullptr) {
+  c10::impl::tls_set_dispatch_key_included(kHookKey, recorder != nullptr);
+}
+
+Recorder::Activation::~Activation() {
+  c10::impl::tls_set_dispatch_key_included(kHookKey, had_hook_);
+  current_recorder = outer_;
+}
+
+void Recorder::record(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                      torch::jit::Stack& stack) {
+  const OpTraits& traits = traits_of(op);
+  const Invocation call(traits, torch::jit::last(stack, traits.arity));
+  if (has_inner_wait_) {
+    *has_inner_wait_ |= call.waits();
+    return op.redispatchBoxed(keys, &stack);
+  }
+  if (call.device()) {
+    settle(call, &queue_);
+    if (++ops_in_round_ > limits::kMaxOpsInRound) {
+      ops_in_round_ = 0;
+      cache_.signatures.begin_round();
+    }
+    const std::optional<Reason> reason = try_to_defer(call, keys, stack);
+    if (!reason) return;
+    queue_.make_way({*reason, traits.name});
+    if (reason == Reason::kWait) begin_round();
+  }
+  run_now(call, keys, stack);
+}
+
+void Recorder::end_round(Cause cause) {
+  queue_.flush(cause);
+  begin_round();
+}
+
+void Recorder::begin_round() {
+  cache_.signatures.begin_round();
+  ops_in_round_ = 0;
+  plan_ops_ = limits::kFirstPlanOps;
+}
+
+const OpTraits& Recorder::traits_of(const c10::OperatorHandle& op) {
+  const OpTraits*& traits = cache_.traits[op];
+  if (traits == nullptr) traits = &OpTraits::of(op);
+  return *traits;
+}
+
+std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::DispatchKeySet keys,
+                                             torch::jit::Stack& stack) {
+  const std::optional<c10::Stream> stream = current_stream_of(*call.device());
+  if (!stream) return Reason::kUnsupported;
+  if (!is_at_home(*stream, call.op)) return Reason::kStream;
+  if (const std::optional<Reason> objection = call.objection()) return objection;
+  if (is_exposed(*stream)) return Reason::kPointer;
+  const Settings settings = Settings::current();
+  if (has_other_modes() || !make_key(call, *stream, settings)) return Reason::kUnsupported;
+
+  const Signature* signature = cache_.signatures.find(key_);
+  if (signature == nullptr) {
+    queue_.make_way({Reason::kNew, call.op.name});
+    run_and_learn(call, keys, stack);
+    return std::nullopt;
+  }
+  if (!signature->is_deferrable || !signature->fits(call.operands())) return Reason::kUnsupported;
+  if (!cache_.signatures.is_from_earlier_round(*signature)) return Reason::kNew;
+
+  auto results = queue_.push(*signature, call.operands(), *stream, settings,
+                             [&](const Plan& plan) { return is_full(plan); });
+  torch::jit::drop(stack, call.op.arity);
+  for (c10::IValue& result : results) stack.push_back(std::move(result));
+  return std::nullopt;
+}
+
+bool Recorder::make_key(const Invocation& call, c10::Stream stream, const Settings& settings) {
+  const ThreadModes modes = ThreadModes::current();
+  key_.assign({call.op.name_hash, modes.excluded.raw_repr(),
+               settings.bits() | static_cast<uint64_t>(modes.autocast_dtype) << 8 |
+                   static_cast<uint64_t>(stream.device_type()) << 16 |
+                   static_cast<uint64_t>(stream.device_index() + 1) << 24});
+  return call.append_to(key_);
+}
+
+void Recorder::run_and_learn(const Invocation& call, c10::DispatchKeySet keys,
+                             torch::jit::Stack& stack) {
+  auto signature = std::make_unique<Signature>(call, keys, key_);
+  c10::SmallVector<Tensor, 8> operands;
+  for (const Operand& operand : call.operands()) operands.push_back(*operand.tensor);
+  const auto versions = [&] {
+    int64_t sum = 0;
+    for (const Tensor& t : operands) sum += t.is_inference() ? 0 : t._version();
+    return sum;
+  };
+  const int64_t versions_before = versions();
+  const size_t below = stack.size() - call.op.arity;
+
+  // The ops inside it are caught too, and our kernels report their own waits.
+  has_inner_wait_ = false;
+  const auto stop_listening = c10::make_scope_exit([&] { has_inner_wait_.reset(); });
+  take_obstacle();
+  call.op.handle.redispatchBoxed(keys, &stack);
+  if (!*has_inner_wait_ && !take_obstacle() && versions() == versions_before) {
+    signature->learn(operands, torch::jit::last(stack, stack.size() - below));
+  }
+  cache_.signatures.add(std::move(signature));
+}
+
+// Autograd orders the streams of a backward pass by events, which would not wait for ops that are
+// still in the queue. So only the caller's stream defers there, and any other waits for that one.
+bool Recorder::is_at_home(c10::Stream stream, const OpTraits& op) {
+  if (stream == home_ || !is_in_backward()) {
+    home_ = stream;
+    caught_up_.reset();
+    return true;
+  }
+  if (home_ && stream != caught_up_) {
+    queue_.flush({Reason::kStream, op.name});
+    c10::Event end_of_home(home_->device_type());
+    end_of_home.record(*home_);
+    end_of_home.block(stream);
+    caught_up_ = stream;
+  }
+  return false;
+}
+
+// A loop that never waits has to be cut at the same ops in each pass, or no plan would repeat. So a
+// plan that is long enough ends at the next op that ranks with the lowest of those before.
+bool Recorder::is_full(const Plan& plan) {
+  const Signature& last = *plan.nodes.back().signature;
+  const size_t ops = plan.nodes.size();
+  if (ops <= plan_ops_) least_hash_ = ops == 1 ? last.hash : std::min(least_hash_, last.hash);
+  const bool is_long = ops >= plan_ops_ && (last.hash <= least_hash_ || ops >= 2 * plan_ops_);
+  if (is_long) plan_ops_ = std::min(2 * plan_ops_, limits::kPlanOps);
+
+  const auto writes_input = [&] {
+    const auto is_written = [](const Buffer& buffer) { return !buffer.written.is_empty(); };
+    return std::any_of(plan.buffers.begin(), plan.buffers.end(), is_written);
+  };
+  return is_long || plan.work >= limits::kMaxQueuedWork || (may_scripts_be_fused() && writes_input());
+}
+
+void run_now(const Invocation& call, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
+  const c10::impl::ExcludeDispatchKeyGuard uncaught(kHookKey);
+  std::unique_lock<std::recursive_mutex> turn;
+  if (call.device() && call.op.is_random()) turn = runtime::take_turn_to_draw();
+  call.op.handle.redispatchBoxed(keys, &stack);
+}
+
+}  // namespace tchk::deferred

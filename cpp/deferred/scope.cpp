@@ -1,0 +1,47 @@
+#include "cpp/deferred/scope.h"
+
+#include "cpp/deferred/hook.h"
+#include "cpp/runtime/observer.h"
+#include "cpp/runtime/runtime.h"
+
+namespace tchk::deferred {
+
+Scope::Scope(Cache* cache) {
+  const bool has_device = deferred_device_type() == at::kCPU || runtime::is_available();
+  // A capture has to see each op, and pays for its launch only once.
+  if (!has_device || Recorder::current() || runtime::is_thread_capturing()) return;
+  register_hook();
+  thread_local Cache threads_cache;
+  recording_.emplace(cache ? *cache : threads_cache);
+}
+
+Scope::Recording::Recording(Cache& cache) : recorder(cache) {
+  // The watch on other threads would double the cost of this one's ops. But a profile needs the
+  // callbacks, and so does a capture that this thread may be working for.
+  if (!at::hasThreadLocalCallbacks() && !Observation::is_under_way()) callbacks.emplace(false);
+}
+
+void Scope::end() {
+  flush({Reason::kEnd});
+  modes_.keep_changes();
+}
+
+Pause::Pause(Cause cause, TensorPtrs operands) {
+  if (Recorder::current()) {
+    flush(cause);
+    callbacks_.emplace(true);
+    activation_.emplace(nullptr);
+  }
+  for (const Tensor* t : operands) settle(*t, /*is_written=*/true, nullptr);
+}
+
+void flush(Cause cause) {
+  if (Recorder* recorder = Recorder::current()) recorder->end_round(cause);
+}
+
+void flush_all(Cause cause, std::optional<c10::Stream> stream) {
+  flush(cause);
+  Queue::flush_all(cause, stream);
+}
+
+}  // namespace tchk::deferred

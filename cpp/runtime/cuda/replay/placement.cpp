@@ -1,0 +1,69 @@
+#include "cpp/runtime/cuda/replay/placement.h"
+
+#include "cpp/runtime/cuda/detour.h"
+
+namespace tchk::gpu {
+namespace {
+
+thread_local Placement* placement = nullptr;
+
+void free_placed(void* address) {
+  if (placement) placement->free(address);
+}
+
+// A library may keep a block, such as cuBLAS's workspace, and free it long after.
+void free_placed_or_backends(void* address) {
+  if (!placement || !placement->free(address)) backend_allocator().raw_delete(address);
+}
+
+class PlacingDetour final : public Detour {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    return placement && bytes > 0 ? placement->allocate(bytes) : backend_.allocate(bytes);
+  }
+  void* raw_alloc_with_stream(size_t bytes, cudaStream_t stream) override {
+    return placement && bytes > 0 ? placement->allocate(bytes).release_context()
+                                  : backend_.raw_alloc_with_stream(bytes, stream);
+  }
+  void raw_delete(void* address) override { free_placed_or_backends(address); }
+  c10::DeleterFnPtr raw_deleter() const override { return free_placed_or_backends; }
+  void recordStream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream) override {
+    TORCH_CHECK(!placement, "the op uses a second stream");
+    backend_.recordStream(memory, stream);
+  }
+};
+
+}  // namespace
+
+Placement::Placement(c10::cuda::CUDAStream stream) : Placement(stream, c10::Storage()) {}
+
+Placement::Placement(c10::cuda::CUDAStream stream, const c10::Storage& memory)
+    : stream_(stream), memory_(memory) {
+  static auto* const detour = new PlacingDetour;
+  placement = this;
+  set_allocator(*detour);
+}
+
+Placement::~Placement() {
+  set_allocator(backend_allocator());
+  placement = nullptr;
+}
+
+c10::DataPtr Placement::allocate(size_t bytes) {
+  const size_t offset = layout_.place(bytes);
+  TORCH_CHECK(!memory_ || offset + bytes <= memory_.nbytes(), "the ops' needs have changed");
+  void* address = memory_ ? static_cast<char*>(memory_.mutable_data()) + offset
+                          : backend_allocator().raw_alloc_with_stream(bytes, stream_);
+  offsets_.emplace(address, offset);
+  return {address, address, memory_ ? free_placed : free_placed_or_backends, stream_.device()};
+}
+
+bool Placement::free(void* address) {
+  const auto block = offsets_.extract(address);
+  if (!block) return false;
+  layout_.remove(block.mapped());
+  if (!memory_) backend_allocator().raw_delete(address);
+  return true;
+}
+
+}  // namespace tchk::gpu

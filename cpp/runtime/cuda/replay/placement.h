@@ -1,0 +1,40 @@
+// Where the memory lies that this thread allocates while it captures for a ReplayPool.
+//
+// libtorch's own pools for graphs keep each block that they have ever needed, so rising shapes fill
+// the GPU, and each allocator backend has other rules for them.
+#pragma once
+
+#include <c10/core/Storage.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include <unordered_map>
+
+#include "cpp/runtime/cuda/replay/first_fit.h"
+
+namespace tchk::gpu {
+
+// It serves the thread that made it, which holds the CaptureTurn.
+class Placement {
+ public:
+  // Only measures. The memory is libtorch's, from the cache of `stream`.
+  explicit Placement(c10::cuda::CUDAStream stream);
+  // Serves from `memory`, and throws if that has no room.
+  Placement(c10::cuda::CUDAStream stream, const c10::Storage& memory);
+  ~Placement();
+  Placement(const Placement&) = delete;
+  Placement& operator=(const Placement&) = delete;
+
+  const FirstFit& layout() const { return layout_; }
+
+  c10::DataPtr allocate(size_t bytes);
+  // False if the block is not one of its own.
+  bool free(void* address);
+
+ private:
+  c10::cuda::CUDAStream stream_;
+  c10::Storage memory_;
+  FirstFit layout_;
+  std::unordered_map<void*, size_t> offsets_;
+};
+
+}  // namespace tchk::gpu

@@ -1,0 +1,35 @@
+// CUDA graphs of this library's own launches, as opposed to a user's code. They are interfaces so
+// that a build with no CUDA can name them.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <memory>
+
+namespace tchk {
+
+class Replay {
+ public:
+  virtual ~Replay() = default;
+  // On its pool's stream.
+  virtual void launch() const = 0;
+  // Whether its pool has since outgrown the memory that it uses. It works still, but holds that.
+  virtual bool is_outgrown() const = 0;
+};
+
+// The memory of graphs that run on one stream, and so never at the same time. It is one block, as
+// large as the largest graph needs, and each graph overwrites what the last one left there.
+class ReplayPool {
+ public:
+  virtual ~ReplayPool() = default;
+
+  // Records the GPU work of `launch` and runs none of it. `launch` is called more than once, and
+  // the graph is that of the last call. What it allocates lies in the pool, and it has to free all
+  // of that. It must draw no random numbers.
+  //
+  // It never waits for another thread: the result is null if this is a bad moment. It throws if a
+  // graph cannot hold the work.
+  virtual std::unique_ptr<Replay> capture(c10::function_ref<void()> launch) = 0;
+};
+
+}  // namespace tchk

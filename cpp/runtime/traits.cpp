@@ -1,0 +1,92 @@
+#include "cpp/runtime/traits.h"
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_map>
+
+#include "cpp/compat.h"
+#include "cpp/runtime/known_ops.h"
+
+namespace tchk {
+namespace {
+
+using Kind = OpTraits::Kind;
+
+// "add" for "aten::add_". Empty for another library's op.
+std::string_view stem_of(std::string_view name) {
+  constexpr std::string_view kAten = "aten::";
+  if (!compat::starts_with(name, kAten)) return {};
+  return name.substr(kAten.size(), name.size() - kAten.size() - (name.back() == '_'));
+}
+
+template <class Names>
+bool is_among(const Names& names, std::string_view name) {
+  return std::find(std::begin(names), std::end(names), name) != std::end(names);
+}
+
+bool is_composite(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
+}
+
+Kind kind_of(const c10::OperatorHandle& op) {
+  const std::string_view stem = stem_of(op.schema().name());
+  if (OpTraits::is_view(op.schema().name())) return Kind::kView;
+  if (is_composite(op)) return Kind::kComposite;
+  if (is_among(kDeferrableOps, stem)) return Kind::kDeferrable;
+  if (op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape)) {
+    return Kind::kWait;
+  }
+  return !stem.empty() && op.hasTag(at::Tag::pointwise) ? Kind::kDeferrable : Kind::kUnknown;
+}
+
+std::optional<int> position_of(const c10::OperatorHandle& op, const char* argument) {
+  return op.schema().argumentIndexWithName(argument);
+}
+
+}  // namespace
+
+const OpTraits& OpTraits::of(const c10::OperatorHandle& op) {
+  static std::mutex mutex;
+  // Never destroyed: other threads can run ops while the process exits.
+  static auto* all = new std::unordered_map<c10::OperatorHandle, OpTraits>;
+  const std::lock_guard lock(mutex);
+  return all->try_emplace(op, op).first->second;
+}
+
+const OpTraits* OpTraits::of(const at::RecordFunction& record) {
+  const auto name = record.operator_name();
+  const auto op = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
+  return op ? &of(*op) : nullptr;
+}
+
+bool OpTraits::is_view(std::string_view name) { return is_among(kViews, stem_of(name)); }
+
+OpTraits::OpTraits(const c10::OperatorHandle& op)
+    : handle(op),
+      name(op.schema().name()),
+      full_name(c10::toString(op.operator_name())),
+      name_hash(std::hash<std::string>()(full_name)),
+      arity(op.schema().arguments().size()),
+      kind(kind_of(op)),
+      // `where` uploads such an operand, in the stream's order.
+      takes_cpu_numbers((op.hasTag(at::Tag::pointwise) && name != "aten::where") ||
+                        position_of(op, "dropout_p")),
+      is_random_(op.hasTag(at::Tag::nondeterministic_seeded) && !is_composite(op)),
+      dropout_(position_of(op, "dropout_p")),
+      training_(position_of(op, "training")) {}
+
+bool OpTraits::writes(size_t argument, Arguments arguments) const {
+  if (kind == Kind::kView || kind == Kind::kUnknown) return kind == Kind::kUnknown;
+  const c10::Argument& declared = handle.schema().arguments()[argument];
+  if (declared.alias_info() && declared.alias_info()->isWrite()) return true;
+  // Batch norm's schemas leave out that it updates its statistics.
+  return training_ && arguments[*training_].toBool() &&
+         compat::starts_with(declared.name(), "running_");
+}
+
+bool OpTraits::draws(Arguments arguments) const {
+  const auto has_no_dropout = [&] { return arguments[*dropout_].toDouble() == 0; };
+  return is_random_ && !(kind == Kind::kDeferrable && dropout_ && has_no_dropout());
+}
+
+}  // namespace tchk

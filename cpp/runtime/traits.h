@@ -1,0 +1,63 @@
+// What we know of each of the dispatcher's operators, whatever its arguments.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
+
+#include <optional>
+#include <string>
+
+namespace tchk {
+
+using Arguments = c10::ArrayRef<const c10::IValue>;
+
+class OpTraits {
+ public:
+  enum class Kind : uint8_t {
+    // It touches no element.
+    kView,
+    // It only queues GPU work that a graph can hold. The arguments' shapes and numbers settle the
+    // shapes of its results, and whether it fails.
+    kDeferrable,
+    // It hands values of its operands to the host.
+    kWait,
+    // It only calls other ops.
+    kComposite,
+    kUnknown,
+  };
+
+  // The results live as long as the process. Our own functions have no traits.
+  static const OpTraits& of(const c10::OperatorHandle& op);
+  static const OpTraits* of(const at::RecordFunction& record);
+  // `name` is like "aten::view".
+  static bool is_view(std::string_view name);
+
+  explicit OpTraits(const c10::OperatorHandle& op);
+
+  // Schemas do not name every write, so an unknown op counts as writing all its arguments.
+  bool writes(size_t argument, Arguments arguments) const;
+  // Whether the op can draw random numbers itself. One like `lstm`, which only calls such ops, does
+  // not count: it may hold a lock meanwhile, and so must not wait for its turn before that.
+  bool is_random() const { return is_random_; }
+  // Whether it does so in this call.
+  bool draws(Arguments arguments) const;
+  // Fused attention. With no dropout, the random state that it returns means nothing.
+  bool has_dropout() const { return dropout_.has_value(); }
+
+  const c10::OperatorHandle handle;
+  // "aten::add_", and "aten::add_.Tensor".
+  const std::string name, full_name;
+  // The hash of the latter, which is the same in every run.
+  const uint64_t name_hash;
+  const size_t arity;
+  const Kind kind;
+  // Whether it reads a 0-dim CPU operand at once, and passes the value to its kernel.
+  const bool takes_cpu_numbers;
+
+ private:
+  const bool is_random_;
+  // The positions of the arguments `dropout_p` and `training`.
+  const std::optional<int> dropout_, training_;
+};
+
+}  // namespace tchk

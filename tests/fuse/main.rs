@@ -1,0 +1,21 @@
+//! `fuse` and `Graphed` against eager code. The `cpu` tests defer ops on the CPU, and so run all of
+//! the engine but its graphs.
+
+#[macro_use]
+#[path = "../common/mod.rs"]
+mod common;
+
+mod caches;
+mod changes;
+mod failures;
+mod graphed;
+mod inputs;
+mod models;
+mod pending;
+mod queue;
+mod random;
+mod scripts;
+mod streams;
+mod threads;
+mod training;
+mod ways;
