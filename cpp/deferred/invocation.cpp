@@ -71,31 +71,31 @@ void Invocation::note(c10::Device device) {
   } else if (!device_) {
     device_ = device;
   } else if (device != *device_) {
-    is_unusual_ = true;
+    has_two_devices_ = true;
   }
 }
 
 void Invocation::note(const Tensor& t, Position position) {
-  if (!t.defined()) return;
+  if (!t.defined() || is_wrapped_on_host(t)) return;
   const bool is_written = op.writes(position.argument, arguments);
-  const bool is_elsewhere = t.device().type() != deferred_device_type();
-  const bool is_number = is_elsewhere && op.takes_cpu_numbers && t.dim() == 0 && is_cpu_number(t);
-  if (is_wrapped_on_host(t) || (is_number && !is_written && store_their_values({&t}))) return;
+  if (t.device().type() != deferred_device_type()) {
+    crosses_ |= !op.takes_cpu_numbers || is_written || t.dim() > 0 || !is_cpu_number(t) ||
+                !store_their_values({&t});
+    return;
+  }
   note(t.device());
-  if (is_elsewhere) return;
   operands_.push_back({&t, position, is_written});
   writes_any_ |= is_written;
-  is_unusual_ |= !is_usual(t);
   // Indexing by a mask counts it on the host.
-  const bool may_be_mask = t.scalar_type() == at::kBool || t.scalar_type() == at::kByte;
-  crosses_ |= may_be_mask && position.element != Position::kWhole &&
+  crosses_ |= position.element != Position::kWhole &&
+              (t.scalar_type() == at::kBool || t.scalar_type() == at::kByte) &&
               !arguments[position.argument].isTensorList();
 }
 
 std::optional<Reason> Invocation::objection() const {
   if (waits()) return Reason::kWait;
   if (op.draws(arguments)) return Reason::kRandom;
-  if (op.kind != OpTraits::Kind::kDeferrable || is_unusual_) return Reason::kUnsupported;
+  if (op.kind != OpTraits::Kind::kDeferrable || has_two_devices_) return Reason::kUnsupported;
   return std::nullopt;
 }
 
@@ -112,6 +112,7 @@ bool Invocation::append_to(Key& key, const c10::IValue& value, size_t& operand) 
   } else if (value.isTensor()) {
     const Tensor& t = value.toTensor();
     if (operand < operands_.size() && operands_[operand].tensor == &t) {
+      if (!is_usual(t)) return false;
       append_operand(key, operand++);
     } else {
       const uint64_t head = kNumber | static_cast<int>(t.scalar_type()) << 8 | is_wrapped(t) << 16;
@@ -146,8 +147,9 @@ void Invocation::append_operand(Key& key, size_t operand) const {
   // Some ops refuse what is not aligned to 16 bytes.
   key.push_back(kOperand | static_cast<int>(t.scalar_type()) << 8 | offset_of(t) % 16 << 16 |
                 t.dim() << 24);
-  for (const int64_t size : t.sizes()) key.push_back(size);
-  for (const int64_t stride : t.strides()) key.push_back(stride);
+  for (const at::IntArrayRef numbers : {t.sizes(), t.strides()}) {
+    key.append(numbers.begin(), numbers.end());
+  }
   if (!writes_any_) return;
   // They also refuse a target that overlaps another operand in certain ways.
   for (size_t earlier = 0; earlier < operand; ++earlier) {

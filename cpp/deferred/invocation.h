@@ -45,7 +45,7 @@ class Invocation {
   std::optional<Reason> objection() const;
 
   // Describes all that can change the op's results but the operands' elements. False if some
-  // argument defies that.
+  // argument defies that, or is an unusual tensor.
   bool append_to(Key& key) const;
 
  private:
@@ -57,7 +57,7 @@ class Invocation {
   c10::SmallVector<Operand, 8> operands_;
   std::optional<c10::Device> device_;
   bool crosses_ = false;
-  bool is_unusual_ = false;
+  bool has_two_devices_ = false;
   bool writes_any_ = false;
 };
 

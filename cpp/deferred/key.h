@@ -1,6 +1,8 @@
 // What the caches of signatures and of plans have in common.
 #pragma once
 
+#include <c10/util/SmallVector.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <vector>
@@ -8,7 +10,7 @@
 namespace tchk::deferred {
 
 // Words that are equal only if the things that they describe are alike.
-using Key = std::vector<uint64_t>;
+using Key = c10::SmallVector<uint64_t, 24>;
 
 inline uint64_t hash_of(const Key& key) {
   uint64_t hash = 0;

@@ -18,8 +18,8 @@ constexpr int64_t kMaxWorkOfOperand = 64 << 20;
 // A loop that never waits has rounds too.
 constexpr size_t kMaxOpsInRound = 4096;
 
-// A replay takes three launches.
-constexpr size_t kMinOpsInGraph = 4;
+// A replay takes up to three launches, but none of the work that an op does around its own.
+constexpr size_t kMinOpsInGraph = 2;
 // The GPU moves this much while the CPU launches an op. With more, launches are not the limit.
 constexpr int64_t kMaxWorkPerOp = 16 << 20;
 // How much of long-lived inputs is copied in to spare a second graph, for each op of the plan.

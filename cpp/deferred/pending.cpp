@@ -52,7 +52,8 @@ PendingStorage::PendingStorage(size_t bytes, c10::Device device, Producer& produ
 }
 
 PendingStorage* PendingStorage::of(c10::StorageImpl& storage) {
-  return typeid(storage) == typeid(PendingStorage) ? static_cast<PendingStorage*>(&storage)
+  // Each op asks, and comparing the types themselves would compare their names.
+  return &typeid(storage) == &typeid(PendingStorage) ? static_cast<PendingStorage*>(&storage)
                                                    : nullptr;
 }
 

@@ -101,8 +101,8 @@ std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::Dispat
     run_and_learn(call, keys, stack);
     return std::nullopt;
   }
-  if (!signature->is_deferrable || !signature->fits(call.operands())) return Reason::kUnsupported;
   if (!cache_.signatures.is_from_earlier_round(*signature)) return Reason::kNew;
+  if (!signature->is_deferrable || !signature->fits(call.operands())) return Reason::kUnsupported;
 
   auto results = queue_.push(*signature, call.operands(), *stream, settings,
                              [&](const Plan& plan) { return is_full(plan); });

@@ -27,7 +27,7 @@ class ReplayPool {
   // the graph is that of the last call. What it allocates lies in the pool, and it has to free all
   // of that. It must draw no random numbers.
   //
-  // It never waits for another thread: the result is null if this is a bad moment. It throws if a
+  // It never waits for another capture: the result is null if this is a bad moment. It throws if a
   // graph cannot hold the work.
   virtual std::unique_ptr<Replay> capture(c10::function_ref<void()> launch) = 0;
 };

@@ -73,15 +73,12 @@ OpTraits::OpTraits(const c10::OperatorHandle& op)
                         position_of(op, "dropout_p")),
       is_random_(op.hasTag(at::Tag::nondeterministic_seeded) && !is_composite(op)),
       dropout_(position_of(op, "dropout_p")),
-      training_(position_of(op, "training")) {}
-
-bool OpTraits::writes(size_t argument, Arguments arguments) const {
-  if (kind == Kind::kView || kind == Kind::kUnknown) return kind == Kind::kUnknown;
-  const c10::Argument& declared = handle.schema().arguments()[argument];
-  if (declared.alias_info() && declared.alias_info()->isWrite()) return true;
-  // Batch norm's schemas leave out that it updates its statistics.
-  return training_ && arguments[*training_].toBool() &&
-         compat::starts_with(declared.name(), "running_");
+      training_(position_of(op, "training")) {
+  for (size_t i = 0; kind != Kind::kView && i < std::min<size_t>(arity, 64); ++i) {
+    const c10::Argument& declared = op.schema().arguments()[i];
+    written_ |= uint64_t{declared.alias_info() && declared.alias_info()->isWrite()} << i;
+    statistics_ |= uint64_t{training_ && compat::starts_with(declared.name(), "running_")} << i;
+  }
 }
 
 bool OpTraits::draws(Arguments arguments) const {

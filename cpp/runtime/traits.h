@@ -35,7 +35,10 @@ class OpTraits {
   explicit OpTraits(const c10::OperatorHandle& op);
 
   // Schemas do not name every write, so an unknown op counts as writing all its arguments.
-  bool writes(size_t argument, Arguments arguments) const;
+  bool writes(size_t argument, Arguments arguments) const {
+    if (kind == Kind::kUnknown || has_bit(written_, argument)) return true;
+    return has_bit(statistics_, argument) && arguments[*training_].toBool();
+  }
   // Whether the op can draw random numbers itself. One like `lstm`, which only calls such ops, does
   // not count: it may hold a lock meanwhile, and so must not wait for its turn before that.
   bool is_random() const { return is_random_; }
@@ -55,9 +58,14 @@ class OpTraits {
   const bool takes_cpu_numbers;
 
  private:
+  static bool has_bit(uint64_t bits, size_t at) { return at < 64 && (bits >> at & 1); }
+
   const bool is_random_;
   // The positions of the arguments `dropout_p` and `training`.
   const std::optional<int> dropout_, training_;
+  // A bit for each argument that the schema says is written, and for each of batch norm's
+  // statistics. It updates those while it trains, and does not say so.
+  uint64_t written_ = 0, statistics_ = 0;
 };
 
 }  // namespace tchk

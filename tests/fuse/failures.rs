@@ -91,15 +91,15 @@ fn restores_the_threads_modes(device: Device) {
 fn assert_results_are_lost(device: Device, fails: impl Fn() -> Tensor, spoil: impl FnOnce()) -> Error {
     defer_on(device);
     let (x, total, mut made) = (range(6, device), range(1, device), Vec::new());
-    let mut work = || {
+    let work = || {
         let (early, mut overwritten) = (x.neg(), x.neg());
         let failed = fails();
         let _ = (overwritten.zero_(), total.shallow_clone().g_add_scalar_(1));
-        made = vec![early, overwritten, failed, x.neg().view([2, 3]), x.neg(), x.neg()];
+        vec![early, overwritten, failed, x.neg().view([2, 3]), x.neg(), x.neg()]
     };
-    (0..2).for_each(|_| tk::fuse(&mut work).unwrap());
+    (0..2).for_each(|_| drop(tk::fuse(work).unwrap()));
     spoil();
-    let error = tk::fuse(&mut work).unwrap_err();
+    let error = tk::fuse(|| made = work()).unwrap_err();
 
     assert_same_bits(&made[0], &x.neg(), "what came before");
     assert_eq!(values::<f32>(&total), [2.0], "as after that error in eager code");

@@ -140,7 +140,7 @@ fn refuses_work_that_it_would_miss() {
         let drawn = Graph::capture(GPU, || Ok(&t * Tensor::rand([], (Kind::Float, CPU))));
         assert_not_capturable(drawn, &["random numbers on the CPU", "on the GPU"]);
     }
-    Graph::capture(GPU, || Ok(side.scope(|| t.view([1, 1])).neg())).unwrap();
+    let _ = Graph::capture(GPU, || Ok(side.scope(|| t.view([1, 1])).neg())).unwrap();
 }
 
 fn refuses_work_on_another_thread() {
@@ -158,7 +158,7 @@ fn refuses_work_on_another_thread() {
     for f in functions {
         assert_not_capturable(Graph::capture(GPU, || Ok(f())), &["another thread", "fuse"]);
     }
-    Graph::capture(GPU, || Ok((&t + 1_i64, elsewhere(&t, |t| t * 2_i64)).0)).unwrap();
+    let _ = Graph::capture(GPU, || Ok((&t + 1_i64, elsewhere(&t, |t| t * 2_i64)).0)).unwrap();
 }
 
 fn warns_once_of_what_may_be_optimizer_state() {

@@ -10,13 +10,16 @@ namespace tchk::gpu {
 namespace {
 
 struct CaptureState {
+  bool is_free() const { return !under_way && held_device_waits == 0; }
+
   // Never held during a clean-up, so that a slow one does not hold up a quick one.
   std::mutex mutex;
   std::condition_variable changed;
   bool under_way = false;
+  // A DeviceWait counts as one.
   int running_cleanups = 0;
-  // Those that wait for a capture to end count too, so that the next does not overtake them.
-  int device_waits = 0;
+  // Those that wait for a capture to end, which the next must not overtake.
+  int held_device_waits = 0;
   std::vector<Cleanup> deferred;
 };
 
@@ -50,16 +53,20 @@ void run_cleanups(std::unique_lock<std::mutex>& lock, c10::ArrayRef<Cleanup> cle
 CaptureTurn::CaptureTurn() {
   CaptureState& state = capture_state();
   std::unique_lock lock(state.mutex);
-  state.changed.wait(lock, [&] { return !state.under_way && state.device_waits == 0; });
+  state.changed.wait(lock, [&] { return state.is_free(); });
   state.under_way = holds_capture_turn = true;
   state.changed.wait(lock, [&] { return state.running_cleanups == 0; });
 }
 
 CaptureTurn::CaptureTurn(std::try_to_lock_t) {
   CaptureState& state = capture_state();
-  const std::lock_guard lock(state.mutex);
-  is_held_ = !state.under_way && state.device_waits == 0 && state.running_cleanups == 0;
-  if (is_held_) state.under_way = holds_capture_turn = true;
+  std::unique_lock lock(state.mutex);
+  is_held_ = is_granted_ = state.is_free();
+  if (!is_held_) return;
+  state.under_way = holds_capture_turn = true;
+  // A busy program may always have one running. But that may in turn need a lock of the caller's.
+  constexpr std::chrono::milliseconds kPatience(250);
+  is_granted_ = state.changed.wait_for(lock, kPatience, [&] { return state.running_cleanups == 0; });
 }
 
 CaptureTurn::~CaptureTurn() {
@@ -102,15 +109,17 @@ tchk::runtime::DeviceWait::DeviceWait() {
   constexpr std::chrono::seconds kPatience(5);
   gpu::CaptureState& state = gpu::capture_state();
   std::unique_lock lock(state.mutex);
-  ++state.device_waits;
+  ++state.held_device_waits;
   holds_captures_back_ = state.changed.wait_for(lock, kPatience, [&] { return !state.under_way; });
-  if (!holds_captures_back_) --state.device_waits;
+  --state.held_device_waits;
+  state.running_cleanups += holds_captures_back_;
+  state.changed.notify_all();
 }
 
 tchk::runtime::DeviceWait::~DeviceWait() {
   if (!holds_captures_back_) return;
   gpu::CaptureState& state = gpu::capture_state();
   const std::lock_guard lock(state.mutex);
-  --state.device_waits;
+  --state.running_cleanups;
   state.changed.notify_all();
 }

@@ -27,17 +27,17 @@ void wait_for_event(c10::cuda::CUDAStream stream, const Event& event);
 class CaptureTurn {
  public:
   CaptureTurn();
-  // Takes the turn only if that needs no wait.
+  // Never waits for another capture, and not long for anything else. It may be refused.
   explicit CaptureTurn(std::try_to_lock_t);
   ~CaptureTurn();
   CaptureTurn(const CaptureTurn&) = delete;
   CaptureTurn& operator=(const CaptureTurn&) = delete;
 
-  explicit operator bool() const { return is_held_; }
+  explicit operator bool() const { return is_granted_; }
   static bool held_by_this_thread();
 
  private:
-  bool is_held_ = true;
+  bool is_held_ = true, is_granted_ = true;
 };
 
 // Work that frees something. It may wait for a whole device, which would invalidate a capture on
