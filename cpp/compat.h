@@ -146,7 +146,9 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 struct AllocatorBase : GpuAllocator {
   using Index = c10::DeviceIndex;
   using State = std::shared_ptr<caching::AllocatorState>;
-  [[noreturn]] static void lacks() { TORCH_CHECK(false, "not available while a graph is captured"); }
+  [[noreturn]] static void lacks() {
+    TORCH_CHECK(false, "not available while a graph is captured");
+  }
 
   void copy_data(void*, const void*, size_t) const override { lacks(); }
   void init(int) override {}

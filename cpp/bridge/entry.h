@@ -8,9 +8,9 @@
 
 namespace tchk::bridge {
 
-// Opens a call from Rust, behind the ops that `fuse` has put off. Unlike aten's ops and our overrides
-// of them, such a call also keeps its GPU operands from being reused before the current stream is
-// done with them.
+// Opens a call from Rust, behind the ops that `fuse` has put off. Unlike aten's ops and our
+// overrides of them, such a call also keeps its GPU operands from being reused before the current
+// stream is done with them.
 class Entry : deferred::Pause, Call {
  public:
   Entry(Op& op, TensorPtrs operands)

@@ -3,7 +3,9 @@
 
 namespace tchk::bridge {
 
-std::unique_ptr<deferred::Scope> begin_scope() { return std::make_unique<deferred::Scope>(nullptr); }
+std::unique_ptr<deferred::Scope> begin_scope() {
+  return std::make_unique<deferred::Scope>(nullptr);
+}
 
 std::unique_ptr<deferred::Scope> begin_scope_with(deferred::Cache& cache) {
   return std::make_unique<deferred::Scope>(&cache);

@@ -14,7 +14,9 @@ namespace {
 
 // Allocating through the dispatcher doubles the cost, but it is how a capture or a profiler learns
 // of the tensor.
-bool is_observed() { return at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION).has_value(); }
+bool is_observed() {
+  return at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION).has_value();
+}
 
 constexpr c10::DispatchKeySet kCudaKeys(c10::DispatchKey::CUDA);
 

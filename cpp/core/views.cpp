@@ -91,9 +91,8 @@ Tensor view_of(c10::Storage storage, at::ScalarType dtype, at::IntArrayRef sizes
                at::IntArrayRef strides, int64_t offset) {
   // Built directly: the dispatcher would take as long as a small copy does.
   const auto key = storage.device().is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU;
-  Tensor view = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), key,
-      c10::scalarTypeToTypeMeta(dtype));
+  Tensor view = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), key,
+                                                         c10::scalarTypeToTypeMeta(dtype));
   view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
   return view;
 }

@@ -23,7 +23,8 @@ std::optional<int64_t> Binding::cost_of_sharing(const Plan& plan) const {
     if (buffer.address() == input.address) continue;
     // Copying the gaps back would undo what another stream has written there.
     if (buffer.has_gaps) return std::nullopt;
-    const bool is_same = input.storage._unsafe_get_target() == buffer.storage.unsafeGetStorageImpl();
+    const bool is_same =
+        input.storage._unsafe_get_target() == buffer.storage.unsafeGetStorageImpl();
     if (!is_same && !input.storage.expired()) bytes += buffer.touched.bytes();
   }
   return bytes;

@@ -119,9 +119,8 @@ void GraphCache::capture(const Plan& plan, Candidate& candidate) {
 bool GraphCache::make_room(uint64_t since) {
   const std::vector<Candidate*> held = with_graphs();
   if (held.size() < max_graphs_) return true;
-  const auto oldest = std::min_element(held.begin(), held.end(), [](auto* a, auto* b) {
-    return is_less_recent(*a, *b);
-  });
+  const auto oldest = std::min_element(held.begin(), held.end(),
+                                       [](auto* a, auto* b) { return is_less_recent(*a, *b); });
   // Otherwise a program with a few plans too many would capture in each call.
   if (oldest == held.end() || (*oldest)->last_use > since) return false;
   (*oldest)->graph.reset();

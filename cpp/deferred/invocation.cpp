@@ -13,7 +13,18 @@ namespace {
 std::atomic<c10::DeviceType> device_type_in_use = at::kCUDA;
 
 // Each value in a key starts with one, so that no two lists of arguments give the same words.
-enum Tag : uint64_t { kNone, kInt, kReal, kComplex, kBool, kText, kDevice, kList, kNumber, kOperand };
+enum Tag : uint64_t {
+  kNone,
+  kInt,
+  kReal,
+  kComplex,
+  kBool,
+  kText,
+  kDevice,
+  kList,
+  kNumber,
+  kOperand
+};
 
 uint64_t bits_of(double value) {
   uint64_t bits;

@@ -54,9 +54,9 @@ void Launcher::push_arguments(const Node& node) {
   for (const Signature::Parameter& parameter : signature.parameters) {
     const View& view = plan_.views[node.first_operand + operands.size()];
     const auto& [storage, origin] = memory[view.buffer];
-    Tensor t = parameter.same_as
-                   ? operands[*parameter.same_as]
-                   : parameter.type.view(storage, parameter.type.span > 0 ? view.offset - origin : 0);
+    Tensor t = parameter.same_as ? operands[*parameter.same_as]
+                                 : parameter.type.view(
+                                       storage, parameter.type.span > 0 ? view.offset - origin : 0);
     const auto [argument, element] = parameter.position;
     c10::IValue& value = stack_[argument];
     if (element == Position::kWhole) {

@@ -22,10 +22,9 @@ c10::DataPtr bait(void*, c10::Device device) { return {kNoMemory, device}; }
 
 using c10::impl::cow::COWDeleterContext;
 
-// Its first reference is never given up, so no storage takes itself for the last and skips the copy.
-void* new_trap_context() {
-  return new COWDeleterContext({nullptr, c10::detail::deleteNothing});
-}
+// Its first reference is never given up, so no storage takes itself for the last and skips the
+// copy.
+void* new_trap_context() { return new COWDeleterContext({nullptr, c10::detail::deleteNothing}); }
 
 c10::DataPtr bait(void* context, c10::Device device) {
   static_cast<COWDeleterContext*>(context)->increment_refcount();
@@ -38,7 +37,8 @@ c10::DataPtr bait(void* context, c10::Device device) {
 
 Producer::Producer() : trap_context_(new_trap_context()) {}
 
-PendingStorage::PendingStorage(size_t bytes, c10::Device device, Producer& producer, uint32_t buffer)
+PendingStorage::PendingStorage(size_t bytes, c10::Device device, Producer& producer,
+                               uint32_t buffer)
     : StorageImpl(use_byte_size_t(), static_cast<int64_t>(bytes),
                   bait(producer.trap_context(), device), nullptr, /*resizable=*/false),
       producer_(&producer),
@@ -54,7 +54,7 @@ PendingStorage::PendingStorage(size_t bytes, c10::Device device, Producer& produ
 PendingStorage* PendingStorage::of(c10::StorageImpl& storage) {
   // Each op asks, and comparing the types themselves would compare their names.
   return &typeid(storage) == &typeid(PendingStorage) ? static_cast<PendingStorage*>(&storage)
-                                                   : nullptr;
+                                                     : nullptr;
 }
 
 void PendingStorage::receive(c10::DataPtr memory) {

@@ -26,8 +26,8 @@ class Producer {
   void* trap_context_ = nullptr;
 };
 
-// Ops reach it through the dispatcher's hook, or through the watch on other threads. The last way to
-// its memory is `data_ptr`, for which it has a trap.
+// Ops reach it through the dispatcher's hook, or through the watch on other threads. The last way
+// to its memory is `data_ptr`, for which it has a trap.
 class PendingStorage final : public c10::StorageImpl {
  public:
   static constexpr const char* kLost =

@@ -32,7 +32,8 @@ c10::SmallVector<c10::IValue, 4> Plan::append(
     const Tensor& t = *operands[i].tensor;
     const TensorType& type = signature.parameters[i].type;
     const int64_t offset = type.span > 0 ? t.storage_offset() * t.element_size() : 0;
-    Buffer& buffer = buffers[views.emplace_back(View{buffer_of(t.storage(), producer), offset}).buffer];
+    Buffer& buffer =
+        buffers[views.emplace_back(View{buffer_of(t.storage(), producer), offset}).buffer];
     buffer.last_use = node;
     if (!buffer.is_input()) continue;
     on_input(storage_of(t), operands[i].is_written);

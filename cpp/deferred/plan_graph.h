@@ -14,8 +14,8 @@ namespace tchk::deferred {
 
 class PlanGraph {
  public:
-  // `moves` has a flag for each buffer of the sealed plan. As ReplayPool::capture, it may be null or
-  // throw. It changes no tensor.
+  // `moves` has a flag for each buffer of the sealed plan. As ReplayPool::capture, it may be null
+  // or throw. It changes no tensor.
   static std::unique_ptr<PlanGraph> capture(const Plan& plan, const std::vector<bool>& moves,
                                             ReplayPool& pool);
 

@@ -15,7 +15,8 @@ class Printer {
   std::string print() {
     for (size_t b = 0; b < plan_.buffers.size(); ++b) {
       const Buffer& buffer = plan_.buffers[b];
-      if (buffer.is_input()) out_ << "%" << b << " = input of " << buffer.storage.nbytes() << " B\n";
+      if (buffer.is_input())
+        out_ << "%" << b << " = input of " << buffer.storage.nbytes() << " B\n";
     }
     for (const Node& node : plan_.nodes) print(node);
     return out_.str();

@@ -99,7 +99,8 @@ bool Queue::settle(c10::StorageImpl& storage, c10::function_ref<bool()> is_writt
     }
     const std::lock_guard lock(queue->mutex_);
     const Buffer* input = queue->plan_.find_input(&storage);
-    if (input && (!input->written.is_empty() || is_written())) queue->launch({Reason::kOtherThread});
+    if (input && (!input->written.is_empty() || is_written()))
+      queue->launch({Reason::kOtherThread});
   }
   return true;
 }

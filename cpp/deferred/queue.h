@@ -41,8 +41,8 @@ class Queue final : Producer {
 
   // These are for any thread. An error goes to the thread whose queue it is.
 
-  // Flushes each queue but `own` that writes `storage`, or that reads it if `is_written()`. False if
-  // the storage is lost.
+  // Flushes each queue but `own` that writes `storage`, or that reads it if `is_written()`. False
+  // if the storage is lost.
   static bool settle(c10::StorageImpl& storage, c10::function_ref<bool()> is_written,
                      const Queue* own);
   // Flushes each queue, or each that holds ops for `stream`.

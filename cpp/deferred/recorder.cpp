@@ -175,7 +175,8 @@ bool Recorder::is_full(const Plan& plan) {
     const auto is_written = [](const Buffer& buffer) { return !buffer.written.is_empty(); };
     return std::any_of(plan.buffers.begin(), plan.buffers.end(), is_written);
   };
-  return is_long || plan.work >= limits::kMaxQueuedWork || (may_scripts_be_fused() && writes_input());
+  return is_long || plan.work >= limits::kMaxQueuedWork ||
+         (may_scripts_be_fused() && writes_input());
 }
 
 void run_now(const Invocation& call, c10::DispatchKeySet keys, torch::jit::Stack& stack) {

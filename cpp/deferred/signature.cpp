@@ -122,7 +122,8 @@ void Signature::learn(c10::ArrayRef<Tensor> operands, Arguments returned) {
 bool Signature::fits(c10::ArrayRef<Operand> operands) const {
   for (size_t i = 0; i < operands.size(); ++i) {
     const Tensor& t = *operands[i].tensor;
-    const int64_t span = parameters[i].type.span, end = t.storage_offset() * t.element_size() + span;
+    const int64_t span = parameters[i].type.span,
+                  end = t.storage_offset() * t.element_size() + span;
     if (span > 0 && end > static_cast<int64_t>(t.storage().nbytes())) return false;
   }
   return true;

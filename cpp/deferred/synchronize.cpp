@@ -9,8 +9,8 @@
 #include "cpp/runtime/runtime.h"
 
 void torch::cuda::synchronize(int64_t device_index) {
-  static auto* const libtorchs = reinterpret_cast<decltype(&synchronize)>(
-      dlsym(RTLD_NEXT, "_ZN5torch4cuda11synchronizeEl"));
+  static auto* const libtorchs =
+      reinterpret_cast<decltype(&synchronize)>(dlsym(RTLD_NEXT, "_ZN5torch4cuda11synchronizeEl"));
   TORCH_INTERNAL_ASSERT(libtorchs != nullptr, "libtorch has no torch::cuda::synchronize");
   tchk::deferred::flush_all({tchk::deferred::Reason::kWait, "Cuda::synchronize"});
   const tchk::runtime::DeviceWait wait;

@@ -35,8 +35,9 @@ std::unique_ptr<at::ObserverContext> before_op(const at::RecordFunction& record)
     for_each_leaf(arguments[i], [&](const c10::IValue& leaf) {
       if (!leaf.isTensor() || settle_tensor(leaf.toTensor(), is_written, nullptr)) return;
       // libtorch drops what a callback throws, so the tensor is made to fail the op.
-      leaf.toTensor().unsafeGetTensorImpl()->release_storage_and_set_meta_custom_data_ptr_error_msg_(
-          PendingStorage::kLost);
+      leaf.toTensor()
+          .unsafeGetTensorImpl()
+          ->release_storage_and_set_meta_custom_data_ptr_error_msg_(PendingStorage::kLost);
     });
   }
   return nullptr;

@@ -18,8 +18,8 @@ void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies);
 void switch_off();
 bool is_on();
 
-// Serves this thread's calls while it lives, even if we are switched off. The choice is then that of
-// `set_default`.
+// Serves this thread's calls while it lives, even if we are switched off. The choice is then that
+// of `set_default`.
 class Serving {
  public:
   Serving();

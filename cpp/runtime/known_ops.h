@@ -10,8 +10,8 @@ namespace tchk {
 
 // The schema of a view is not enough: `reshape` and `contiguous` have one, and may copy.
 constexpr std::string_view kViews[] = {
-    "_conj", "_neg_view", "_reshape_alias", "_unsafe_view", "alias", "as_strided", "detach",
-    "diagonal", "expand", "is_same_size", "lift_fresh", "permute", "select", "slice", "split",
+    "_conj", "_neg_view", "_reshape_alias", "_unsafe_view", "alias", "as_strided", "chunk", "detach",
+    "diagonal", "expand", "is_same_size", "lift_fresh", "narrow", "permute", "select", "slice", "split",
     "split_with_sizes", "squeeze", "t", "transpose", "unbind", "unfold", "unsafe_split",
     "unsafe_split_with_sizes", "unsqueeze", "view", "view_as_complex", "view_as_real",
 };

@@ -65,8 +65,7 @@ class Following {
     open_ops = call.outer_ops;
     open_scripts = call.outer_scripts;
     if (Observer* found = observer) {
-      found->after({record, open_ops, open_scripts},
-                      std::uncaught_exceptions() > call.exceptions);
+      found->after({record, open_ops, open_scripts}, std::uncaught_exceptions() > call.exceptions);
     }
   }
 

@@ -25,7 +25,8 @@ bool is_among(const Names& names, std::string_view name) {
 }
 
 bool is_composite(const c10::OperatorHandle& op) {
-  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+         !op.hasKernelForDispatchKey(c10::DispatchKey::CUDA);
 }
 
 Kind kind_of(const c10::OperatorHandle& op) {

@@ -28,7 +28,9 @@ pub fn run(bench: &mut Bench) {
     bench.case(GROUP, "a wait after every three ops", |case| frequent_waits(case, 3));
     bench.case(GROUP, "a wait after every nine ops", |case| frequent_waits(case, 9));
     bench.case(GROUP, "1,000 ops that are passed on, on the GPU", |case| passed_on(case, GPU));
-    bench.case(GROUP, "1,000 ops that are passed on, on the CPU", |case| passed_on(case, Device::Cpu));
+    bench.case(GROUP, "1,000 ops that are passed on, on the CPU", |case| {
+        passed_on(case, Device::Cpu)
+    });
 
     let rising = (1..=32).map(|step| 32 * step);
     let orders: [(_, Vec<i64>); 3] = [
@@ -137,7 +139,9 @@ fn memory_of_shapes(case: Plan, lengths: &[i64]) -> Result<Row> {
 
     let expected = stock()?;
     let stock_bytes = bytes_taken(|| stock().map(drop))?;
-    let our_bytes = bytes_taken(|| each_often().try_for_each(|p| Ok(graphed.call(&p.each_ref()).map(drop)?)))?;
+    let our_bytes = bytes_taken(|| {
+        each_often().try_for_each(|p| Ok(graphed.call(&p.each_ref()).map(drop)?))
+    })?;
     let mut ours = || -> Result<Vec<_>> {
         prompts.iter().map(|prompt| Ok(graphed.call(&prompt.each_ref())?)).collect()
     };

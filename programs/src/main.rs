@@ -21,8 +21,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use tch_kernels::{InstallOptions, fuse, memory};
 use tch_kernels::tch::{Kind, Tensor};
+use tch_kernels::{InstallOptions, fuse, memory};
 
 use crate::harness::{Bench, GPU, Plan, installed};
 use crate::report::Row;

@@ -77,7 +77,8 @@ fn serve(case: Plan, known: &[Shape], mut next: impl FnMut() -> Shape) -> Result
             for side in [None, Some(1), Some(0)] {
                 barrier.wait();
                 let start = Instant::now();
-                let served = requests.iter().try_for_each(|r| model.embed(side == Some(1), r).map(drop));
+                let served =
+                    requests.iter().try_for_each(|r| model.embed(side == Some(1), r).map(drop));
                 barrier.wait();
                 let ms = 1e3 * start.elapsed().as_secs_f64() / (THREADS * REQUESTS) as f64;
                 side.into_iter().for_each(|side: usize| times[side].push(ms));
@@ -92,7 +93,9 @@ fn serve(case: Plan, known: &[Shape], mut next: impl FnMut() -> Shape) -> Result
     let loads = [(); THREADS].map(|()| (0..TURNS).map(&mut turn).collect());
     let [stock, ours] = thread::scope(|scope| {
         let threads = loads.map(|turns| scope.spawn(|| Stream::new(GPU)?.scope(|| work(turns))));
-        threads.into_iter().try_fold(Default::default(), |_, thread| thread.join().expect("no panic"))
+        threads
+            .into_iter()
+            .try_fold(Default::default(), |_, thread| thread.join().expect("no panic"))
     })?;
     Ok(case.measured(ours, "eager", stock))
 }

@@ -161,7 +161,9 @@ fn whole_step(case: Plan, way: Way, batch: i64, length: i64) -> Result<Row> {
     let mut graph = None::<(Graph, Vec<Tensor>)>;
     let mut replayed_step = || match (way, &mut graph) {
         (Way::Graphed, _) => Ok(graphed.call(&inputs.each_ref())?.remove(0)),
-        (Way::Graph, Some((graph, loss))) => Ok(graph.replay().map(|()| loss[0].detach().copy())?),
+        (Way::Graph, Some((graph, loss))) => {
+            Ok(graph.replay().map(|()| loss[0].detach().copy())?)
+        }
         (Way::Graph, None) => {
             let step = || train(&replayed, &replayed_optimizer, &inputs);
             let first = step()?.remove(0);
@@ -189,5 +191,8 @@ fn whole_step(case: Plan, way: Way, batch: i64, length: i64) -> Result<Row> {
         );
     }
     let case = case.calls(3).budget(Duration::from_secs(1));
-    case.ours(replayed_step).baseline("tch", stock_step).also("eager with Optimizer", eager_step).run()
+    case.ours(replayed_step)
+        .baseline("tch", stock_step)
+        .also("eager with Optimizer", eager_step)
+        .run()
 }

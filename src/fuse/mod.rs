@@ -48,7 +48,11 @@ pub fn fuse<R>(f: impl FnOnce() -> R) -> Result<R> {
 }
 
 /// Calls `f` in a scope that has just begun. A panic drops the scope, which cleans up.
-fn within<R>(op: &'static str, mut scope: UniquePtr<ffi::Scope>, f: impl FnOnce() -> R) -> Result<R> {
+fn within<R>(
+    op: &'static str,
+    mut scope: UniquePtr<ffi::Scope>,
+    f: impl FnOnce() -> R,
+) -> Result<R> {
     install::choose_defaults(op)?;
     let result = f();
     scope.pin_mut().end().in_op(op)?;

@@ -47,7 +47,8 @@ fn refuses_an_overlap_that_only_comes_later(device: Device) {
             |x| {
                 calls += 1;
                 let (copy, overlaps) = (slow_copy(x), calls == CALLS);
-                let added = copy.narrow(0, 0, 8).f_add_(&copy.narrow(0, if overlaps { 4 } else { 8 }, 8));
+                let added =
+                    copy.narrow(0, 0, 8).f_add_(&copy.narrow(0, if overlaps { 4 } else { 8 }, 8));
                 assert_eq!(added.is_err(), overlaps);
                 vec![copy]
             },
@@ -77,7 +78,8 @@ fn restores_the_threads_modes(device: Device) {
     defer_on(device);
     let weight = floats(&[8, 8], device).set_requires_grad(true);
     for _ in 0..CALLS {
-        let work = || tch::autocast(true, || tch::no_grad(|| panic!("{}", weight.mm(&weight).dim())));
+        let work =
+            || tch::autocast(true, || tch::no_grad(|| panic!("{}", weight.mm(&weight).dim())));
         assert!(catch_unwind(AssertUnwindSafe(|| tk::fuse(work))).is_err());
         let (product, deferred, _) = counted(|| weight.mm(&weight));
         assert_eq!((product.requires_grad(), product.kind(), deferred), (true, Kind::Float, 0));
@@ -88,7 +90,11 @@ fn restores_the_threads_modes(device: Device) {
 }
 
 /// Calls `fails` between two ops, where it is to fail once it is launched.
-fn assert_results_are_lost(device: Device, fails: impl Fn() -> Tensor, spoil: impl FnOnce()) -> Error {
+fn assert_results_are_lost(
+    device: Device,
+    fails: impl Fn() -> Tensor,
+    spoil: impl FnOnce(),
+) -> Error {
     defer_on(device);
     let (x, total, mut made) = (range(6, device), range(1, device), Vec::new());
     let work = || {

@@ -79,7 +79,8 @@ fn writes_no_gap(device: Device) {
             x[0].shallow_clone().copy_(&(slow_copy(&x[0]) + 1_i64));
             vec![]
         });
-        (0..4 * CALLS).for_each(|number| drop(call(&[&table.narrow(0, number, 9).narrow(1, 0, 5)])));
+        (0..4 * CALLS)
+            .for_each(|number| drop(call(&[&table.narrow(0, number, 9).narrow(1, 0, 5)])));
         vec![table]
     });
 }
@@ -88,7 +89,8 @@ fn follows_inputs_that_share_memory(device: Device) {
     assert_alike(device, |way| {
         let state = range(1, device);
         let mut call = way.wrap(|x| {
-            let _ = (state.shallow_clone().g_add_scalar_(1), x[0].shallow_clone().g_add_scalar_(10));
+            let _ =
+                (state.shallow_clone().g_add_scalar_(1), x[0].shallow_clone().g_add_scalar_(10));
             vec![slow_copy(&x[1])]
         });
         let results = (0..CALLS).flat_map(|_| {
@@ -105,10 +107,23 @@ fn makes_writes_that_no_schema_shows(device: Device) {
             let [input, mean, variance, least, most, scale] = x else { unreachable!() };
             let before = slow_copy(least) + slow_copy(mean).sum(None);
             let (none, statistics) = (None::<&Tensor>, (Some(mean), Some(variance)));
-            let normed = input.batch_norm(none, none, statistics.0, statistics.1, true, 0.1, 1e-5, true);
-            let (yes, zero_point) = (least.ones_like().to_kind(Kind::Int64), least.to_kind(Kind::Int));
+            let normed =
+                input.batch_norm(none, none, statistics.0, statistics.1, true, 0.1, 1e-5, true);
+            let (yes, zero_point) =
+                (least.ones_like().to_kind(Kind::Int64), least.to_kind(Kind::Int));
             let rounded = input.fused_moving_avg_obs_fake_quant(
-                &yes, &yes, least, most, scale, &zero_point, 0.1, 0, 255, 0, false, false,
+                &yes,
+                &yes,
+                least,
+                most,
+                scale,
+                &zero_point,
+                0.1,
+                0,
+                255,
+                0,
+                false,
+                false,
             );
             vec![before, normed, rounded, slow_copy(least), slow_copy(mean)]
         });

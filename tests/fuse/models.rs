@@ -53,7 +53,10 @@ fn trains_every_common_layer(device: Device) {
             optimizer.backward_step_clip(&loss, 1.0);
             vec![loss.detach()]
         };
-        Tensor::stack(&way.repeat(|_| Tensor::randint(50, [2, 4, 8], (Kind::Int64, device)), step), 0)
+        Tensor::stack(
+            &way.repeat(|_| Tensor::randint(50, [2, 4, 8], (Kind::Int64, device)), step),
+            0,
+        )
     };
     for autocasts in [false, true] {
         let ((ours, deferred, replayed), eager) =
@@ -105,8 +108,14 @@ fn replays_each_deferrable_family() {
         |x| x.view([1, 4, 16, 100]).upsample_bilinear2d([9, 9], false, None, None),
         |x| x.view([1, 4, 16, 100]).adaptive_avg_pool2d([3, 3]).reflection_pad2d([1, 1, 1, 1]),
         |x| x.erfinv().nan_to_num(0.0, 1.0, 2.0).where_scalarother(&x.gt(0), 3.0).lgamma(),
-        |x| Tensor::arange(100, (x.kind(), x.device())) * x + Tensor::eye(100, (x.kind(), GPU)).get(3),
-        |x| x.cross_entropy_for_logits(&x.argmax(1, false)) + x.mse_loss(&x.sin(), tch::Reduction::Mean),
+        |x| {
+            Tensor::arange(100, (x.kind(), x.device())) * x
+                + Tensor::eye(100, (x.kind(), GPU)).get(3)
+        },
+        |x| {
+            x.cross_entropy_for_logits(&x.argmax(1, false))
+                + x.mse_loss(&x.sin(), tch::Reduction::Mean)
+        },
     ];
     for (case, op) in ops.into_iter().enumerate() {
         assert_replayed(case, || floats(&[64, 100], GPU), op);

@@ -44,7 +44,8 @@ fn runs_a_script_with_a_fork_a_branch_and_state(device: Device) {
     in_own_process(|| {
         let results = assert_deferred_alike(device, |way| {
             let module = CModule::load_data_on_device(&mut &SCRIPT[..], device).unwrap();
-            let mut call = way.wrap(|x| vec![module.forward_ts(&[slow_copy(&x[0]), x[0].data()]).unwrap()]);
+            let mut call =
+                way.wrap(|x| vec![module.forward_ts(&[slow_copy(&x[0]), x[0].data()]).unwrap()]);
             let with_input = |x: Tensor| [call(&[&x]).remove(0), x];
             (0..CALLS).map(|number| range(2, device) + number).flat_map(with_input).collect()
         });

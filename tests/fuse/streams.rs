@@ -111,9 +111,11 @@ fn keeps_its_place_beside_raw_launches() {
 fn neither_waits_nor_races_when_stalled() {
     defer_on(GPU);
     let mut graphed = Graphed::new(|x| anyhow::Ok(vec![slow_copy(&x[0]) + 1_i64]));
-    let (inputs, streams) = ([on(GPU, &[1]), on(GPU, &[5])], [(); 2].map(|()| Stream::new(GPU).unwrap()));
+    let (inputs, streams) =
+        ([on(GPU, &[1]), on(GPU, &[5])], [(); 2].map(|()| Stream::new(GPU).unwrap()));
     synchronize();
-    let mut call = |at: usize| streams[at].scope(|| graphed.call(&[&inputs[at]]).unwrap().remove(0));
+    let mut call =
+        |at: usize| streams[at].scope(|| graphed.call(&[&inputs[at]]).unwrap().remove(0));
     (0..2 * CALLS as usize).for_each(|number| drop(call(number % 2)));
     let stall = streams[0].scope(|| Stall::times(2));
     let ([stalled, other], _, replayed) = counted(|| [call(0), call(1)]);

@@ -80,7 +80,9 @@ fn with_graphed_calls_in_flight_when_stalled() {
         let t = on(GPU, &[1.0_f32]);
         let mut both = [(); 2].map(|()| {
             let weight = t.copy().set_requires_grad(true);
-            Graphed::new(move |inputs| (&inputs[0] * &weight).sin().cos().f_backward().map(|()| vec![]))
+            Graphed::new(move |inputs| {
+                (&inputs[0] * &weight).sin().cos().f_backward().map(|()| vec![])
+            })
         });
         let mut call = || both.iter_mut().for_each(|graphed| drop(graphed.call(&[&t]).unwrap()));
         (0..8).for_each(|_| call());

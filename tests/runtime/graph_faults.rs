@@ -76,7 +76,10 @@ fn refuses_adam() {
         step().unwrap();
         let error = Graph::capture(GPU, &mut step).unwrap_err();
         assert!(matches!(error, Error::NotCapturable { ran: true, .. }), "{error:?}");
-        assert_not_capturable(Err::<(), _>(error), &["Adam's step count", "tch_kernels::Optimizer"]);
+        assert_not_capturable(
+            Err::<(), _>(error),
+            &["Adam's step count", "tch_kernels::Optimizer"],
+        );
         assert!((weight.double_value(&[0]) + 0.01).abs() < 1e-3);
     }
     check(nn::Adam::default());

@@ -66,7 +66,8 @@ CaptureTurn::CaptureTurn(std::try_to_lock_t) {
   state.under_way = holds_capture_turn = true;
   // A busy program may always have one running. But that may in turn need a lock of the caller's.
   constexpr std::chrono::milliseconds kPatience(250);
-  is_granted_ = state.changed.wait_for(lock, kPatience, [&] { return state.running_cleanups == 0; });
+  is_granted_ =
+      state.changed.wait_for(lock, kPatience, [&] { return state.running_cleanups == 0; });
 }
 
 CaptureTurn::~CaptureTurn() {

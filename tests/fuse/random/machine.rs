@@ -74,7 +74,8 @@ impl Machine {
             self.registers.push(input);
         }
         let weights = (0..).zip(&self.weights);
-        self.registers.extend(weights.map(|(family, t)| Value { tensor: t.shallow_clone(), family }));
+        self.registers
+            .extend(weights.map(|(family, t)| Value { tensor: t.shallow_clone(), family }));
     }
 
     pub fn forget_history(&mut self) {

@@ -24,8 +24,13 @@ fn run(device: Device, seed: u64, fuses: bool) -> Vec<machine::Sight> {
     let mut machine = Machine::new(device);
     let sights = (0..CALLS).map(|call| {
         machine.begin_call(call);
-        let mut function = || (0..).zip(&program).for_each(|(line, each)| each.run(line, &mut machine));
-        if fuses { tk::fuse(function).unwrap() } else { function() }
+        let mut function =
+            || (0..).zip(&program).for_each(|(line, each)| each.run(line, &mut machine));
+        if fuses {
+            tk::fuse(function).unwrap()
+        } else {
+            function()
+        }
         machine.look()
     });
     sights.collect()

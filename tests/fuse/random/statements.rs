@@ -43,7 +43,10 @@ const NEW_TENSORS: &[Op] = &[
     |a, b, _| matrix(a)?.f_gather(0, &matrix(b)?.f_argsort(0, false)?, false),
     |a, _, n| a.f_full_like(n),
     |a, _, n| Tensor::f_arange(SIDE, (Kind::Float, a.device()))?.f_add_scalar(n),
-    |a, _, n| a.f_to_dtype([Kind::Half, Kind::Double][n as usize % 2], false, true)?.f_to_kind(Kind::Float),
+    |a, _, n| {
+        a.f_to_dtype([Kind::Half, Kind::Double][n as usize % 2], false, true)?
+            .f_to_kind(Kind::Float)
+    },
 ];
 
 const VIEWS: &[Op] = &[
@@ -71,7 +74,9 @@ const UPDATES: &[Op] = &[
     |a, b, _| b.f_detach()?.f_expand_as(a)?.f_sin_out(&a.f_detach()?),
     |a, _, _| tch::no_grad(|| a.f_tanh_()),
     |a, _, _| a.f_detach()?.f_transpose_(0, -1),
-    |a, b, _| a.f_set_data(&b.f_expand_as(a)?.f_to_kind(a.kind())?.f_cos()?).map(|()| b.shallow_clone()),
+    |a, b, _| {
+        a.f_set_data(&b.f_expand_as(a)?.f_to_kind(a.kind())?.f_cos()?).map(|()| b.shallow_clone())
+    },
 ];
 
 /// Each of these flushes the queue.

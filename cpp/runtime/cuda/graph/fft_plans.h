@@ -6,8 +6,8 @@
 
 namespace tchk::gpu {
 
-// Keeps libtorch from evicting a GPU's cuFFT plans while the result lives. A graph that has captured
-// a transform uses its plan's memory.
+// Keeps libtorch from evicting a GPU's cuFFT plans while the result lives. A graph that has
+// captured a transform uses its plan's memory.
 std::shared_ptr<void> keep_fft_plans(c10::DeviceIndex device);
 
 }  // namespace tchk::gpu

@@ -45,8 +45,8 @@ void Hazards::before(const ObservedOp& op) {
   for (const auto& [storage, sizes] : updates_parameter ? std::exchange(decayed_, {}) : Shapes()) {
     if (target.sizes().equals(sizes)) suspects_.at(storage).role = Role::kOptimizerState;
   }
-  // Adam divides by its bias correction, which is a number, adds epsilon and updates. RMSprop has no
-  // such division.
+  // Adam divides by its bias correction, which is a number, adds epsilon and updates. RMSprop has
+  // no such division.
   steps_adam_ |= adam_ops_ == 2 && updates_parameter && op.name() == "aten::addcdiv_";
   const bool divides_by_number = op.name() == "aten::div" && operands.size() == 1;
   adam_ops_ = divides_by_number ? 1 : adam_ops_ == 1 && op.name() == "aten::add_" ? 2 : 0;
@@ -79,8 +79,10 @@ std::optional<std::string> Hazards::judge(const std::vector<c10::Storage>& outpu
            "step; run one step before capturing, or use fuse";
   }
   if (steps_adam_) {
-    return "tch keeps Adam's step count and learning rate on the CPU, so replays would use those of "
-           "the captured step; use tch_kernels::Optimizer in its place, or step it after each replay";
+    return "tch keeps Adam's step count and learning rate on the CPU, so replays would use those "
+           "of "
+           "the captured step; use tch_kernels::Optimizer in its place, or step it after each "
+           "replay";
   }
   if (!uncaptured_op_.empty()) {
     return uncaptured_op_ +
