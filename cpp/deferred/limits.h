@@ -27,6 +27,11 @@ constexpr int64_t kMaxSharingBytesPerOp = 32 << 10;
 // A capture costs as much as several launches of the plan.
 constexpr uint32_t kSightingsBeforeCapture = 3;
 
+// With fewer ops that repeat, on average over some calls, recording costs more than replays gain.
+constexpr double kMinShareOfRepeats = 0.15;
+constexpr double kCallsInAverage = 16;
+constexpr uint64_t kCallsPerProbe = 8;
+
 constexpr size_t kMaxSignatures = 8192;
 constexpr size_t kMaxPlans = 2048;
 // The layers of a deep model have one plan, and each its own weights.

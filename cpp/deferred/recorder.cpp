@@ -32,6 +32,11 @@ Recorder::Recorder(Cache& cache) : cache_(cache), queue_(Queue::acquire(cache.gr
   begin_round();
 }
 
+Recorder::~Recorder() {
+  queue_.release();
+  cache_.payoff.note_call(repeats_, lookups_);
+}
+
 Recorder* Recorder::current() { return current_recorder; }
 
 Recorder::Activation::Activation(Recorder* recorder)
@@ -96,12 +101,15 @@ std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::Dispat
   if (has_other_modes() || !make_key(call, *stream, settings)) return Reason::kUnsupported;
 
   const Signature* signature = cache_.signatures.find(key_);
+  ++lookups_;
   if (signature == nullptr) {
     queue_.make_way({Reason::kNew, call.op.name});
     run_and_learn(call, keys, stack);
     return std::nullopt;
   }
   if (!cache_.signatures.is_from_earlier_round(*signature)) return Reason::kNew;
+  ++repeats_;
+  if (cache_.payoff.is_low()) return Reason::kNew;
   if (!signature->is_deferrable || !signature->fits(call.operands())) return Reason::kUnsupported;
 
   auto results = queue_.push(*signature, call.operands(), *stream, settings,
@@ -112,7 +120,7 @@ std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::Dispat
 }
 
 bool Recorder::make_key(const Invocation& call, c10::Stream stream, const Settings& settings) {
-  const ThreadModes modes = ThreadModes::current();
+  ThreadModes modes = ThreadModes::current();
   key_.assign({call.op.name_hash, modes.excluded.raw_repr(),
                settings.bits() | static_cast<uint64_t>(modes.autocast_dtype) << 8 |
                    static_cast<uint64_t>(stream.device_type()) << 16 |

@@ -1,6 +1,7 @@
 // Decides for each op of a scope whether it is queued or runs now.
 #pragma once
 
+#include "cpp/deferred/payoff.h"
 #include "cpp/deferred/queue.h"
 #include "cpp/deferred/watch.h"
 
@@ -11,19 +12,21 @@ struct Cache {
   void clear() {
     signatures.clear();
     graphs.clear();
+    payoff = {};
   }
 
   // Spares each op a lock.
   ska::flat_hash_map<c10::OperatorHandle, const OpTraits*> traits;
   Signatures signatures;
   GraphCache graphs;
+  Payoff payoff;
 };
 
 class Recorder {
  public:
   explicit Recorder(Cache& cache);
   // Flushes, and drops any error.
-  ~Recorder() { queue_.release(); }
+  ~Recorder();
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
 
@@ -69,6 +72,8 @@ class Recorder {
   std::optional<bool> has_inner_wait_;
   // The stream of the last op outside a backward pass, and one that has caught up with it since.
   std::optional<c10::Stream> home_, caught_up_;
+  // The ops that were looked up, and those that had come in an earlier round.
+  size_t lookups_ = 0, repeats_ = 0;
   size_t ops_in_round_ = 0;
   size_t plan_ops_ = limits::kFirstPlanOps;
   uint64_t least_hash_ = 0;

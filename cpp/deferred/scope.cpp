@@ -5,14 +5,30 @@
 #include "cpp/runtime/runtime.h"
 
 namespace tchk::deferred {
+namespace {
+
+// Null once the thread is ending. Its other destructors can still call `fuse` then.
+Cache* threads_cache() {
+  thread_local bool is_gone = false;
+  struct Owner {
+    ~Owner() { is_gone = true; }
+    Cache cache;
+  };
+  if (is_gone) return nullptr;
+  thread_local Owner owner;
+  return &owner.cache;
+}
+
+}  // namespace
 
 Scope::Scope(Cache* cache) {
   const bool has_device = deferred_device_type() == at::kCPU || runtime::is_available();
   // A capture has to see each op, and pays for its launch only once.
   if (!has_device || Recorder::current() || runtime::is_thread_capturing()) return;
+  if (cache == nullptr) cache = threads_cache();
+  if (cache == nullptr || !cache->payoff.records_next_call()) return;
   register_hook();
-  thread_local Cache threads_cache;
-  recording_.emplace(cache ? *cache : threads_cache);
+  recording_.emplace(*cache);
 }
 
 Scope::Recording::Recording(Cache& cache) : recorder(cache) {

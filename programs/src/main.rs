@@ -14,6 +14,7 @@ mod llama;
 mod report;
 mod server;
 mod swin;
+mod t5;
 mod training;
 
 use std::path::PathBuf;
@@ -86,6 +87,7 @@ const OTHER_SHAPES: &[Program] = &[
     program("GPT-2 beam search, 3 x 4 beams, from 101 to 117 tokens", || {
         gpt2::beam_search(3, 101, 117)
     }),
+    program("T5-small, f32, 2 x 37 tokens in and 11 out", || t5::translate(2, 37, 11)),
     program("Llama prefill, 3 x 777 tokens", || llama::prefill(3, 777)),
     program("Swin-T, 21 images", || swin::classify(21)),
     Program {

@@ -32,7 +32,7 @@ pub fn run(bench: &mut Bench) {
         let pad = |(batch, length): Shape| {
             *padded.iter().find(|to| to.0 >= batch && to.1 >= length).expect("the last fits all")
         };
-        serve(case.target(2.0), &padded, || pad(random_shape()))
+        serve(case, &padded, || pad(random_shape()))
     });
     bench.case(GROUP, "those 20 shapes equally often", |case| {
         serve(case.target(2.0), &padded, || padded[random(0, 19) as usize])

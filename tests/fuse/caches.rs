@@ -10,6 +10,7 @@ on_gpu!(
     evicts_graphs_that_are_out_of_use,
     captures_no_plan_that_fills_the_gpu,
     holds_the_memory_of_one_graph_for_rising_shapes,
+    takes_what_eager_code_does_for_huge_rising_shapes,
     frees_the_memory_of_every_thread,
     outlasts_the_cache_of_fft_plans,
 );
@@ -100,6 +101,22 @@ fn holds_the_memory_of_one_graph_for_rising_shapes() {
     assert!(held() - before <= 20 << 20, "{} bytes", held() - before);
     drop(graphed);
     assert_eq!(held(), before);
+}
+
+fn takes_what_eager_code_does_for_huge_rising_shapes() {
+    let [eager, ours] = [Way::Eager, Way::Graphed].map(|way| {
+        defer_on(GPU);
+        tk::memory::reset_peak(GPU).unwrap();
+        let attend = |x: &Tensor| (x.matmul(&x.transpose(1, 2)) / 8.0).softmax(-1, None).matmul(x);
+        let mut call = way.wrap(|x| vec![attend(&x[0])]);
+        for x in (1..=32).map(|step| floats(&[2, 256 * step, 64], GPU)) {
+            (0..7).for_each(|_| drop(call(&[&x])));
+        }
+        let peak = tk::memory::peak(GPU).unwrap();
+        tk::memory::empty_cache();
+        peak
+    });
+    assert!(ours <= eager + eager / 5, "{ours} bytes, against {eager}");
 }
 
 fn frees_the_memory_of_every_thread() {

@@ -104,7 +104,7 @@ fn follows_inputs_that_share_memory(device: Device) {
 fn makes_writes_that_no_schema_shows(device: Device) {
     assert_alike(device, |way| {
         let mut call = way.wrap(|x| {
-            let [input, mean, variance, least, most, scale] = x else { unreachable!() };
+            let [input, mean, variance, least, most, scale, count] = x else { unreachable!() };
             let before = slow_copy(least) + slow_copy(mean).sum(None);
             let (none, statistics) = (None::<&Tensor>, (Some(mean), Some(variance)));
             let normed =
@@ -125,11 +125,14 @@ fn makes_writes_that_no_schema_shows(device: Device) {
                 false,
                 false,
             );
-            vec![before, normed, rounded, slow_copy(least), slow_copy(mean)]
+            let earlier_count = slow_copy(count);
+            let _ = variance.get(0).internal_amp_update_scale_(count, &most.zeros_like(), 2.0, 0.5, 9);
+            vec![before, normed, rounded, slow_copy(least), slow_copy(mean), earlier_count]
         });
         let results = (0..CALLS).flat_map(|_| {
             let ones = |length| Tensor::ones([length], (Kind::Float, device));
-            let inputs = [floats(&[8, 4], device), ones(4), ones(4), -ones(1), ones(1), ones(1)];
+            let (input, count) = (floats(&[8, 4], device), ones(1).to_kind(Kind::Int));
+            let inputs = [input, ones(4), ones(4), -ones(1), ones(1), ones(1), count];
             call(&inputs.each_ref()).into_iter().chain(inputs)
         });
         results.collect()

@@ -10,6 +10,7 @@ on_each_device!(
     says_what_flushed_it,
     launches_a_long_function_in_parts,
     defers_nothing_that_has_not_repeated,
+    stops_recording_until_shapes_repeat,
     defers_in_one_long_call,
     nests,
     counts_each_op_once_in_a_profile,
@@ -79,6 +80,21 @@ fn defers_nothing_that_has_not_repeated(device: Device) {
     let call = |length| tk::fuse(|| slow_copy(&range(length, device).view([1, 1, -1]))).unwrap();
     let (_, deferred, _) = counted(|| (9001..9050).map(call).count());
     assert_eq!(deferred, 0);
+}
+
+fn stops_recording_until_shapes_repeat(device: Device) {
+    defer_on(device);
+    let seen = || tk::fuse_stats().ran_at_once[&FlushReason::New];
+    let call = |length| {
+        let x = range(length, device);
+        assert!(tk::fuse(|| slow_copy(&x)).unwrap().equal(&x));
+    };
+    (100..200).for_each(call);
+    let before = seen();
+    (200..280).for_each(call);
+    assert_eq!(seen() - before, 10 * 4, "every eighth call is recorded");
+    (0..50).for_each(|_| call(7));
+    assert_eq!(counted(|| (0..8).for_each(|_| call(7))).1, 8 * 4);
 }
 
 fn defers_in_one_long_call(device: Device) {

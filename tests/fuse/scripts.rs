@@ -7,13 +7,15 @@ use crate::ways::*;
 
 on_each_device!(
     runs_a_traced_module,
+    runs_a_trace_whose_shapes_were_moved_to_the_device,
     runs_a_script_with_a_fork_a_branch_and_state,
     runs_a_module_that_its_own_fuser_has_compiled,
     traces_a_module,
 );
 
-/// What files/forking.py saves.
+// What files/export.py saves.
 const SCRIPT: &[u8] = include_bytes!("files/forking.pt");
+const TRANSFORMER: &[u8] = include_bytes!("files/patches.pt");
 
 fn traced(device: Device) -> CModule {
     let weight = Tensor::randint(9, [4096], (Kind::Float, device));
@@ -36,6 +38,16 @@ fn runs_a_traced_module(device: Device) {
         assert_alike(device, |way| {
             let module = traced(device);
             way.repeat(|_| whole_numbers(device), |x| vec![module.forward_ts(&[x]).unwrap().neg()])
+        });
+    });
+}
+
+fn runs_a_trace_whose_shapes_were_moved_to_the_device(device: Device) {
+    in_own_process(|| {
+        assert_alike(device, |way| {
+            let module = CModule::load_data_on_device(&mut &TRANSFORMER[..], device).unwrap();
+            let f = |x: &Tensor| vec![tch::no_grad(|| module.forward_ts(&[x]).unwrap())];
+            way.repeat(|_| floats(&[2, 1, 8, 8], device), f)
         });
     });
 }

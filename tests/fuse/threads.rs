@@ -18,6 +18,7 @@ on_each_device!(
     takes_a_lock_inside_and_outside,
     allows_install_on_another_thread,
     serves_from_many_threads,
+    runs_while_its_thread_ends,
 );
 on_gpu!(
     captures_beside_waits_for_the_whole_device,
@@ -146,6 +147,27 @@ fn allows_install_on_another_thread(device: Device) {
             },
         )
     });
+}
+
+fn runs_while_its_thread_ends(device: Device) {
+    struct Last(Tensor, mpsc::Sender<Tensor>);
+    impl Drop for Last {
+        fn drop(&mut self) {
+            self.1.send(tk::fuse(|| slow_copy(&self.0)).unwrap()).unwrap();
+        }
+    }
+    thread_local!(static LAST: std::cell::OnceCell<Last> = const { std::cell::OnceCell::new() });
+    defer_on(device);
+    let (sender, receiver) = mpsc::channel();
+    let work = move || {
+        let x = range(3, device);
+        // libtorch's own state for the thread has to outlive this.
+        drop((slow_copy(&x), x.sum(None).double_value(&[])));
+        LAST.with(|last| drop(last.set(Last(x.copy(), sender))));
+        (0..CALLS).for_each(|_| drop(tk::fuse(|| slow_copy(&x))));
+    };
+    thread::spawn(work).join().unwrap();
+    assert_eq!(values::<f32>(&receiver.recv().unwrap()), [0.0, 1.0, 2.0]);
 }
 
 /// Runs `work` on `threads` threads, each on a stream of its own if it is given a GPU.

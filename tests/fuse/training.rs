@@ -15,6 +15,7 @@ on_each_device!(
     follows_a_learning_rate_and_a_frozen_weight,
     clears_the_gradients_of_another_task,
     leaves_a_kept_gradient_alone,
+    adds_to_a_kept_gradient,
     steps_in_a_second_function,
     trains_a_sparse_embedding,
     changes_an_input_with_history,
@@ -172,6 +173,27 @@ fn leaves_a_kept_gradient_alone(device: Device) {
         vec![Tensor::cat(&Vec::from_iter((0..CALLS).map(keep)), 0)]
     });
     assert_eq!(last(&results), values::<f32>(&range(CALLS, CPU)));
+}
+
+fn adds_to_a_kept_gradient(device: Device) {
+    let results = assert_alike(device, |way| {
+        let mut weight = range(1, device).set_requires_grad(true);
+        let (shared, mut kept) = (weight.shallow_clone(), Vec::new());
+        let mut call = way.wrap(|_| (slow_copy(&shared).sum(None).backward(), vec![]).1);
+        let mut optimizer = {
+            let weights = nn::VarStore::new(device);
+            add_variable(&weights, "weight", weight.shallow_clone(), Some(0));
+            nn::Sgd::default().build(&weights, 0.0).unwrap()
+        };
+        for round in 0..CALLS {
+            if round % 4 == 3 { weight.zero_grad() } else { optimizer.zero_grad() }
+            call(&[]);
+            kept.push(weight.grad());
+            (0..2).for_each(|_| drop(call(&[])));
+        }
+        kept
+    });
+    assert_eq!(last(&results), [3.0]);
 }
 
 fn steps_in_a_second_function(device: Device) {

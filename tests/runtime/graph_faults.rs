@@ -178,8 +178,8 @@ fn warns_once_of_what_may_be_optimizer_state() {
 
 fn raises_the_versions_of_what_it_writes() {
     let [written, read] = [(); 2].map(|()| on(GPU, &[1.0_f32]).set_requires_grad(true));
-    let update = || Ok(tch::no_grad(|| drop(written.view([]).g_add_(&read.view([])))));
-    let (mut graph, ()) = Graph::capture(GPU, update).unwrap();
+    let update = || Ok(tch::no_grad(|| written.view([]).g_add_(&read.view([]))));
+    let (mut graph, _) = Graph::capture(GPU, update).unwrap();
     let losses = [&written, &read].map(|weight| weight.square().sum(None));
     graph.replay().unwrap();
     let error = losses[0].f_backward().unwrap_err().to_string();

@@ -82,8 +82,8 @@ pub fn lint(shell: &Shell, fix: bool) -> Result<()> {
 fn lint_python(shell: &Shell, fix: bool) -> Result<()> {
     let ruff = toolchain::linter(shell, "ruff", "0.17.8")?;
     let mode = (!fix).then_some("--check");
-    cmd!(shell, "{ruff} format {mode...} benches").run()?;
-    cmd!(shell, "{ruff} check benches").run()?;
+    cmd!(shell, "{ruff} format {mode...} benches tests").run()?;
+    cmd!(shell, "{ruff} check benches tests").run()?;
     let (mypy, python) =
         (toolchain::linter(shell, "mypy", "2.5.0")?, toolchain::CURRENT.python(shell)?);
     Ok(cmd!(shell, "{mypy} --strict --cache-dir=target/mypy --python-executable={python} benches")

@@ -155,7 +155,7 @@ class CudaReplayPool final : public ReplayPool {
     if (old && !old->is_outgrown && old->memory.nbytes() >= bytes) return old;
     // Growing costs all graphs a new capture, so it must be rare.
     constexpr size_t kLeastBytes = 2 << 20;
-    bytes = std::max(bytes + bytes / 2, kLeastBytes);
+    bytes = std::max(bytes + bytes / 4, kLeastBytes);
     const c10::Storage memory(c10::Storage::use_byte_size_t(), bytes, &backend_allocator());
     const auto made = with_cleanup(new Block{memory, std::move(capture_stream)},
                                    [](const Block* dead) { delete dead; });
