@@ -26,9 +26,9 @@
 //! | move part of a tensor across PCIe | [`masked_copy_`], [`copy_rows_`], [`changes`] |
 //! | overlap copies with other work | [`to_host`], [`to_device`], [`HostTensor`], [`VarStoreSnapshot`] |
 //! | train with a fused optimizer, in mixed precision | [`Optimizer`], [`autocast`], [`set_tf32`] |
-//! | run a small-batch model or a training step as one launch | [`Graphed`] |
+//! | speed up a small-batch model or a training step, unchanged | [`fuse()`], [`Graphed`] |
 //! | order, time and replay GPU work | [`Stream`], [`Event`], [`Graph`] |
-//! | see what is going on | [`profile`], [`op_stats`], [`diagnose`], [`set_sync_debug_mode`], [`memory`] |
+//! | see what is going on | [`profile`], [`op_stats`], [`fuse_stats`], [`diagnose`], [`set_sync_debug_mode`], [`memory`] |
 //!
 //! # Promises
 //!
@@ -37,8 +37,10 @@
 //!   Under [`install`] it also writes no more than aten, and keeps aten's rules for streams.
 //! - **Only the target's elements are written.** An op owns its whole target while it runs, and
 //!   may write an unselected element back unchanged. It never writes in a view's gaps.
-//! - **A graph does what the eager code did, or refuses** with the op and the reason.
-//!   `docs/graphs.md` says what CPU state no graph can see.
+//! - **Under [`fuse()`] and [`Graphed`] a program cannot tell, except by the clock.** They refuse no
+//!   function: what they cannot speed up simply runs.
+//! - **A [`Graph`] replays the GPU work that it recorded, or refuses** with the op and the reason.
+//!   `docs/graphs.md` says what CPU state it cannot see.
 //! - **An error changes nothing**, and the next call works.
 //! - **Safe Rust cannot read a download early or free memory that is in use**, whatever is
 //!   dropped, forgotten, cancelled or sent to another thread. tch's own non-blocking calls are

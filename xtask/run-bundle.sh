@@ -112,13 +112,13 @@ sanitizer_for() {
   if [[ $1 == initcheck ]]; then
     wrapper=(judge_initcheck "${wrapper[@]}" --print-limit 0 --show-backtrace device)
     # Verify mode saves each target before the call, and a new tensor is not yet written.
-    [[ ! $2 =~ ^(graphed_ops|index|random|results|verify)$ ]] ||
+    [[ ! $2 =~ ^(index|random|results|verify)$ ]] ||
       wrapper+=(--check-api-memory-access no)
   else
     wrapper+=(--error-exitcode 1)
     # Only initcheck has to see aten's kernels, which slow a run down. But racecheck crashes some of
     # cuBLAS's and cuDNN's if it is told to leave them out.
-    [[ $1 == racecheck && $2 =~ ^(dispatch|graphed_ops|verify)$ ]] ||
+    [[ $1 == racecheck && $2 =~ ^(dispatch|models|verify)$ ]] ||
       wrapper+=(--kernel-name kns=tchk)
   fi
 }

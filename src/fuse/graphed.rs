@@ -14,7 +14,7 @@ const OP: &str = "Graphed::call";
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 type Function<'f> = dyn FnMut(&[Tensor]) -> Result<Vec<Tensor>, AnyError> + 'f;
 
-/// A function of tensors that runs under [`fuse`](crate::fuse), and owns the graphs that this makes.
+/// A function of tensors that runs under [`fuse`](crate::fuse()), and owns the graphs that this makes.
 ///
 /// ```
 /// use tch_kernels::tch::{Device, Kind, Tensor, nn};
@@ -62,7 +62,7 @@ impl<'f> Graphed<'f> {
     ///
     /// # Errors
     ///
-    /// The function's own error, or one of [`fuse`](crate::fuse).
+    /// The function's own error, or one of [`fuse`](crate::fuse()).
     pub fn call(&mut self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let scope = ffi::begin_scope_with(self.cache.pin_mut()).in_op(OP)?;
         within(OP, scope, || run(&mut self.function, inputs))?

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::bridge::ffi;
 
-/// What [`fuse`](crate::fuse) and [`Graphed`](crate::Graphed) have done so far, on all threads. Print
+/// What [`fuse`](crate::fuse()) and [`Graphed`](crate::Graphed) have done so far, on all threads. Print
 /// it for a table.
 ///
 /// ```

@@ -59,7 +59,7 @@ fn switch_on(op: &'static str, options: &InstallOptions) -> Result<()> {
     ffi::install(&choice.is_chosen, choice.verifies).in_op(op)
 }
 
-/// Chooses the ops that [`fuse`](crate::fuse) serves while none are installed.
+/// Chooses the ops that [`fuse`](crate::fuse()) serves while none are installed.
 pub(crate) fn choose_defaults(op: &'static str) -> Result<()> {
     static CHOSEN: LazyLock<Result<(), String>> = LazyLock::new(|| {
         let choice = InstallOptions::new().resolve()?;

@@ -13,7 +13,7 @@ use crate::runtime::watcher;
 
 /// A CUDA graph that keeps alive every tensor that its work touches.
 ///
-/// [`fuse`](crate::fuse) is easier, and takes any code. This is for code that manages its own input
+/// [`fuse`](crate::fuse()) is easier, and takes any code. This is for code that manages its own input
 /// and output buffers, and wants no CPU code to run at all.
 ///
 /// ```no_run

@@ -13,7 +13,7 @@ pub fn allocated(device: Device) -> Result<u64> {
 }
 
 /// The bytes that libtorch has taken from a CUDA device: what is [`allocated`], its cache of free
-/// blocks, and the memory in which graphs keep their temporaries.
+/// blocks, and the memory in which a [`Graph`](crate::Graph) keeps its temporaries.
 pub fn reserved(device: Device) -> Result<u64> {
     const OP: &str = "memory::reserved";
     ffi::reserved_bytes(device_code(OP, device)?).in_op(OP)
@@ -39,7 +39,8 @@ pub fn reset_peak(device: Device) -> Result<()> {
 
 /// Gives libtorch's cached free blocks, GPU and pinned, back to the system.
 ///
-/// It also frees the graphs and the [pinned](crate::pin_) tensors that were dropped while a GPU was
+/// It also frees the graphs that [`fuse`](crate::fuse()) and [`Graphed`](crate::Graphed) have made, on
+/// all threads, and the graphs and [pinned](crate::pin_) tensors that were dropped while a GPU was
 /// busy.
 ///
 /// Waits for the GPUs. While any thread captures a graph, it takes effect when that capture ends.

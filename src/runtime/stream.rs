@@ -62,7 +62,7 @@ impl Stream {
     /// The handle stays valid, but is this stream's alone only while the stream lives. Never
     /// destroy it.
     ///
-    /// Your work has to keep its place among the ops, so from now on [`fuse`](crate::fuse) defers none
+    /// Your work has to keep its place among the ops, so from now on [`fuse`](crate::fuse()) defers none
     /// on this stream. Take even the default stream from here. A [`Graph`](crate::Graph) captures your
     /// work, but does not learn which tensors that touches: keep them alive.
     pub fn as_raw(&self) -> *mut c_void {
