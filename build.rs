@@ -46,6 +46,7 @@ fn main() -> Result<()> {
                 // Keeps the reference that holds libtorch_cuda in the program, whichever ops it calls.
                 .link_lib_modifier("+whole-archive")
                 .try_compile(LIBRARY)?;
+            println!("cargo::rustc-cfg=with_kernels");
             linking::link_cuda(&toolkit, &out_dir)?;
             library_dirs.extend(toolkit.runtime.parent().map(PathBuf::from));
         }
@@ -71,7 +72,7 @@ fn find_toolkit(libtorch: &Libtorch) -> Result<Option<Toolkit>> {
 /// For `#[cfg(libtorch_from = "2.8")]`. The library's Rust is the same on every version.
 fn tell_tests_the_version(mut version: (u32, u32)) {
     println!("cargo::rustc-check-cfg=cfg(libtorch_from, values(any()))");
-    println!("cargo::rustc-check-cfg=cfg(oldest_paths)");
+    println!("cargo::rustc-check-cfg=cfg(oldest_paths, with_kernels)");
     if is_on(OLDEST_PATHS) {
         println!("cargo::rustc-cfg=oldest_paths");
         version = OLDEST;

@@ -56,6 +56,9 @@ constexpr bool kReciprocalIsInF64 = has_abilities_of(211);
 // When CUDA rejects a capture, 2.13 stops allocating from its pools but never releases them.
 // Earlier versions do neither, and later ones do both.
 constexpr bool kRejectedCaptureKeepsEndedPools = TCHK_LIBTORCH == 213;
+// Whether the dispatch key `Fake` is free. Later libtorchs take a thread that has it for one that
+// runs fake tensors, and their ops then take other paths.
+constexpr bool kFakeKeyIsFree = !kForcesOldestPaths && TCHK_LIBTORCH <= 211;
 // Whether `CUDAGraph::reset` gives up the pools of a capture that has failed to begin.
 constexpr bool kResetEndsPools = TCHK_LIBTORCH >= 215;
 

@@ -25,6 +25,7 @@ c10::Device accounted(int64_t device) {
 
 std::shared_ptr<Stream> new_stream(int64_t device, int32_t priority) {
   std::shared_ptr<Stream> stream = runtime::new_stream(device_of(device), priority);
+  deferred::note_second_stream();
   deferred::forget_exposure(stream->unwrap());
   return stream;
 }

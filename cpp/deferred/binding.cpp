@@ -21,8 +21,7 @@ std::optional<int64_t> Binding::cost_of_sharing(const Plan& plan) const {
   for (const Fixed& input : fixed_) {
     const Buffer& buffer = plan.buffers[input.buffer];
     if (buffer.address() == input.address) continue;
-    // Copying the gaps back would undo what another stream has written there.
-    if (buffer.has_gaps) return std::nullopt;
+    if (buffer.must_stay) return std::nullopt;
     const bool is_same =
         input.storage._unsafe_get_target() == buffer.storage.unsafeGetStorageImpl();
     if (!is_same && !input.storage.expired()) bytes += buffer.touched.bytes();
@@ -34,7 +33,7 @@ void Binding::widen_to(const Plan& plan) {
   const auto starts_moving = [&](const Fixed& input) -> bool {
     const Buffer& buffer = plan.buffers[input.buffer];
     return moves_[input.buffer] =
-               buffer.address() != input.address || (input.storage.expired() && !buffer.has_gaps);
+               buffer.address() != input.address || (input.storage.expired() && !buffer.must_stay);
   };
   fixed_.erase(std::remove_if(fixed_.begin(), fixed_.end(), starts_moving), fixed_.end());
 }

@@ -5,7 +5,6 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "cpp/compat.h"
 #include "cpp/deferred/recorder.h"
 #include "cpp/runtime/warnings.h"
 
@@ -16,6 +15,9 @@ void hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
   if (Recorder* recorder = Recorder::current()) {
     return recorder->record(op, keys & kKeysBelowHook, *stack);
   }
+  TORCH_CHECK(
+      !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode),
+      "with this libtorch, torch.func cannot run in a process that has called `fuse`");
   // A script's `fork` has carried the key to this thread.
   const OpTraits& traits = OpTraits::of(op);
   const Invocation call(traits, torch::jit::last(*stack, traits.arity));
@@ -27,10 +29,9 @@ class Registration {
  public:
   // A key has one fallback. Where libtorch has taken it, each op gets a kernel of its own.
   Registration() : has_fallback_(!dispatcher_.hasBackendFallbackForDispatchKey(kHookKey)) {
-    if (has_fallback_ && !compat::kForcesOldestPaths) {
+    if (has_fallback_) {
       keep(dispatcher_.registerFallback(kHookKey, boxed_hook(), "tch-kernels"));
     } else {
-      has_fallback_ = false;
       keep(dispatcher_.addRegistrationListener(std::make_unique<Listener>(has_new_ops_)));
     }
   }

@@ -3,10 +3,13 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "cpp/compat.h"
+
 namespace tchk::deferred {
 
-// It lies there in every libtorch from 2.4 on, and only Python has a use for it.
-constexpr auto kHookKey = c10::DispatchKey::Fake;
+// Both lie there, and only Python has a use for them. The first takes one kernel for all ops.
+constexpr auto kHookKey = compat::kFakeKeyIsFree ? c10::DispatchKey::Fake
+                                                 : c10::DispatchKey::FuncTorchDynamicLayerBackMode;
 constexpr c10::DispatchKeySet kKeysBelowHook(c10::DispatchKeySet::FULL_AFTER, kHookKey);
 
 // Makes sure that every op has the hook. It catches nothing until a thread switches the key on.

@@ -1,5 +1,7 @@
 #include "cpp/deferred/invocation.h"
 
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
 #include <atomic>
 #include <cstring>
 
@@ -58,6 +60,12 @@ c10::DeviceType deferred_device_type() {
 }
 
 void set_deferred_device_type(c10::DeviceType type) { device_type_in_use = type; }
+
+std::optional<c10::Stream> current_stream_of(c10::Device device) {
+  const auto* backend = c10::impl::getDeviceGuardImpl(device.type());
+  if (device.index() >= backend->deviceCount()) return std::nullopt;
+  return backend->getStream(device.is_cpu() || device.has_index() ? device : backend->getDevice());
+}
 
 Invocation::Invocation(const OpTraits& traits, Arguments values) : op(traits), arguments(values) {
   for (uint32_t i = 0; i < arguments.size(); ++i) {

@@ -1,6 +1,8 @@
 // One call of an op, as the dispatcher's hook gets it.
 #pragma once
 
+#include <c10/core/Stream.h>
+
 #include "cpp/deferred/key.h"
 #include "cpp/deferred/reason.h"
 #include "cpp/runtime/tensor.h"
@@ -11,6 +13,9 @@ namespace tchk::deferred {
 // Ops are deferred on GPUs. Tests can choose the CPU instead, where there are no graphs.
 c10::DeviceType deferred_device_type();
 void set_deferred_device_type(c10::DeviceType type);
+
+// Empty for a device that does not exist, which is for aten to report.
+std::optional<c10::Stream> current_stream_of(c10::Device device);
 
 // Where a tensor stands among an op's arguments.
 struct Position {

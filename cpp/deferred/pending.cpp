@@ -61,8 +61,9 @@ void PendingStorage::receive(c10::DataPtr memory) {
 #if TCHK_STORAGE_HAS_MATERIALIZER
   clear_materializer();
 #endif
-  set_allocator(c10::GetAllocator(device_type()));
+  // In this order, so that a thread that is just in `data_ptr` never has the bait copied.
   set_data_ptr_noswap(std::move(memory));
+  set_allocator(c10::GetAllocator(device_type()));
   producer_.store(nullptr, std::memory_order_release);
 }
 

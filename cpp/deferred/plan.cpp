@@ -5,11 +5,14 @@
 namespace tchk::deferred {
 namespace {
 
-void note_write(Buffer& buffer, Extent extent, bool is_dense) {
+void note_write(Buffer& buffer, Extent extent, bool is_filled) {
   const Extent& so_far = buffer.written;
   const bool is_apart = extent.end < so_far.begin || extent.begin > so_far.end;
   const bool is_within = extent.begin >= so_far.begin && extent.end <= so_far.end;
-  buffer.has_gaps |= (!is_dense && !is_within) || (is_apart && !so_far.is_empty());
+  // A temporary, as opposed to a tensor that the program has made for good.
+  const bool is_from_plan = PendingStorage::of(*buffer.storage.unsafeGetStorageImpl());
+  buffer.must_stay |=
+      !is_from_plan || (!is_filled && !is_within) || (is_apart && !so_far.is_empty());
   buffer.written.include(extent);
 }
 
@@ -39,7 +42,8 @@ c10::SmallVector<c10::IValue, 4> Plan::append(
     on_input(storage_of(t), operands[i].is_written);
     if (type.span == 0) continue;
     buffer.touched.include({offset, offset + type.span});
-    if (operands[i].is_written) note_write(buffer, {offset, offset + type.span}, type.is_dense);
+    if (operands[i].is_written)
+      note_write(buffer, {offset, offset + type.span}, type.is_dense && signature.op.overwrites);
   }
   nodes.push_back({&signature, first_operand, static_cast<uint32_t>(buffers.size())});
   work += signature.work;
@@ -95,8 +99,9 @@ Key Plan::key() const {
     key.push_back(view.offset - buffers[view.buffer].touched.begin);
   }
   for (const Buffer& buffer : buffers) {
-    key.push_back(buffer.is_input() ? reinterpret_cast<uintptr_t>(buffer.address()) % kAlignment
-                                    : kAlignment + static_cast<bool>(buffer.storage));
+    const uint64_t alignment = reinterpret_cast<uintptr_t>(buffer.address()) % kAlignment;
+    key.push_back(buffer.is_input() ? 2 * alignment + buffer.must_stay
+                                    : 2 * kAlignment + static_cast<bool>(buffer.storage));
   }
   return key;
 }

@@ -36,8 +36,9 @@ struct Buffer {
   // Of an input's memory, after `Plan::seal`.
   const char* base = nullptr;
   Extent touched, written;
-  // Whether `written` takes in bytes that the plan leaves alone.
-  bool has_gaps = false;
+  // Whether the plan has to write it where it lies. Writing a copy back would undo what others
+  // write meanwhile: in the gaps that the plan leaves, or to a tensor that threads share.
+  bool must_stay = false;
   // The last node that uses it.
   uint32_t last_use = 0;
 };
@@ -78,7 +79,7 @@ class Plan {
 
   // Where and how all its ops run. These are set with the first node.
   c10::Stream stream{c10::Stream::DEFAULT, c10::Device(at::kCPU)};
-  Settings settings;
+  Settings settings = {};
 
   std::vector<Node> nodes;
   std::vector<View> views;

@@ -38,7 +38,7 @@ void Queue::release() {
 
 c10::SmallVector<c10::IValue, 4> Queue::push(const Signature& signature,
                                              c10::ArrayRef<Operand> operands, c10::Stream stream,
-                                             const Settings& settings,
+                                             Settings settings,
                                              c10::function_ref<bool(const Plan&)> is_full) {
   const std::lock_guard lock(mutex_);
   if (stream != plan_.stream) launch({Reason::kStream, signature.op.name});
@@ -144,24 +144,20 @@ std::exception_ptr Queue::launch(Cause cause, bool is_callers) {
 
   const bool is_own_thread = std::this_thread::get_id() == owner_;
   const Unwatched unwatched;
-  // These ops are no part of whatever another thread is profiling or capturing.
+  // Only this thread's own profile is to see these ops again.
   std::optional<at::DisableRecordFunctionGuard> unobserved;
-  if (!is_own_thread) unobserved.emplace();
+  if (!is_own_thread || !at::hasThreadLocalCallbacks()) unobserved.emplace();
   const Call call(TCHK_OP("flush"), {});
   const Nesting routed(false);
   const install::Serving serving;
-  const Settings settings = Settings::current();
-  if (settings != plan_.settings) plan_.settings.apply();
-  const auto restore = c10::make_scope_exit([&] {
-    if (settings != plan_.settings) settings.apply();
-  });
 
   uint32_t failed = 0;
   try {
-    plan_.seal();
     const c10::StreamGuard stream(plan_.stream);
-    // Libraries have state for each thread, which a graph is bound to.
-    if (is_own_thread && graphs_->replay(plan_)) {
+    plan_.seal();
+    // A graph is bound to the libraries' state for its thread, and to the settings, which another
+    // thread may have changed just as the first op came.
+    if (is_own_thread && plan_.settings == current_settings() && graphs_->replay(plan_)) {
       counts_.replayed += plan_.nodes.size();
     } else {
       launch_one_by_one(plan_, failed);
@@ -176,8 +172,9 @@ std::exception_ptr Queue::launch(Cause cause, bool is_callers) {
 
 void Queue::lose_results() {
   for (const Buffer& buffer : plan_.buffers) {
-    if (buffer.is_input() || !buffer.storage) continue;
-    PendingStorage::of(*buffer.storage.unsafeGetStorageImpl())->lose(watch_);
+    const auto storage = buffer.is_input() ? nullptr : buffer.pending->lock();
+    PendingStorage* pending = storage ? PendingStorage::of(*storage) : nullptr;
+    if (pending && pending->producer()) pending->lose(watch_);
   }
 }
 

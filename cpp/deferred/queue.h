@@ -32,7 +32,7 @@ class Queue final : Producer {
   // Queues an op. Ops that run on another stream or under other settings are flushed first.
   // `is_full` is then asked whether to flush it too.
   c10::SmallVector<c10::IValue, 4> push(const Signature& signature, c10::ArrayRef<Operand> operands,
-                                        c10::Stream stream, const Settings& settings,
+                                        c10::Stream stream, Settings settings,
                                         c10::function_ref<bool(const Plan&)> is_full);
   void flush(Cause cause);
   // The same for an op that is to run now.

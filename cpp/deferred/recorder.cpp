@@ -1,6 +1,5 @@
 #include "cpp/deferred/recorder.h"
 
-#include <c10/core/Event.h>
 #include <c10/util/ScopeExit.h>
 
 #include "cpp/deferred/hook.h"
@@ -12,13 +11,6 @@ namespace tchk::deferred {
 namespace {
 
 thread_local Recorder* current_recorder = nullptr;
-
-// Empty for a device that does not exist, which is for aten to report.
-std::optional<c10::Stream> current_stream_of(c10::Device device) {
-  const auto* backend = c10::impl::getDeviceGuardImpl(device.type());
-  if (device.index() >= backend->deviceCount()) return std::nullopt;
-  return backend->getStream(device.is_cpu() || device.has_index() ? device : backend->getDevice());
-}
 
 // A tracer, or inference mode, changes what the op's results are.
 bool has_other_modes() {
@@ -68,7 +60,10 @@ void Recorder::record(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     const std::optional<Reason> reason = try_to_defer(call, keys, stack);
     if (!reason) return;
     queue_.make_way({*reason, traits.name});
-    if (reason == Reason::kWait) begin_round();
+    if (call.waits()) {
+      settle_stream(*call.device());
+      begin_round();
+    }
   }
   run_now(call, keys, stack);
 }
@@ -94,10 +89,10 @@ std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::Dispat
                                              torch::jit::Stack& stack) {
   const std::optional<c10::Stream> stream = current_stream_of(*call.device());
   if (!stream) return Reason::kUnsupported;
-  if (!is_at_home(*stream, call.op)) return Reason::kStream;
+  if (!backward_.may_defer(call, *stream)) return Reason::kStream;
   if (const std::optional<Reason> objection = call.objection()) return objection;
   if (is_exposed(*stream)) return Reason::kPointer;
-  const Settings settings = Settings::current();
+  const Settings settings = current_settings();
   if (has_other_modes() || !make_key(call, *stream, settings)) return Reason::kUnsupported;
 
   const Signature* signature = cache_.signatures.find(key_);
@@ -119,10 +114,10 @@ std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::Dispat
   return std::nullopt;
 }
 
-bool Recorder::make_key(const Invocation& call, c10::Stream stream, const Settings& settings) {
+bool Recorder::make_key(const Invocation& call, c10::Stream stream, Settings settings) {
   ThreadModes modes = ThreadModes::current();
   key_.assign({call.op.name_hash, modes.excluded.raw_repr(),
-               settings.bits() | static_cast<uint64_t>(modes.autocast_dtype) << 8 |
+               static_cast<uint64_t>(settings) | static_cast<uint64_t>(modes.autocast_dtype) << 8 |
                    static_cast<uint64_t>(stream.device_type()) << 16 |
                    static_cast<uint64_t>(stream.device_index() + 1) << 24});
   return call.append_to(key_);
@@ -150,24 +145,6 @@ void Recorder::run_and_learn(const Invocation& call, c10::DispatchKeySet keys,
     signature->learn(operands, torch::jit::last(stack, stack.size() - below));
   }
   cache_.signatures.add(std::move(signature));
-}
-
-// Autograd orders the streams of a backward pass by events, which would not wait for ops that are
-// still in the queue. So only the caller's stream defers there, and any other waits for that one.
-bool Recorder::is_at_home(c10::Stream stream, const OpTraits& op) {
-  if (stream == home_ || !is_in_backward()) {
-    home_ = stream;
-    caught_up_.reset();
-    return true;
-  }
-  if (home_ && stream != caught_up_) {
-    queue_.flush({Reason::kStream, op.name});
-    c10::Event end_of_home(home_->device_type());
-    end_of_home.record(*home_);
-    end_of_home.block(stream);
-    caught_up_ = stream;
-  }
-  return false;
 }
 
 // A loop that never waits has to be cut at the same ops in each pass, or no plan would repeat. So a

@@ -1,6 +1,7 @@
 // Decides for each op of a scope whether it is queued or runs now.
 #pragma once
 
+#include "cpp/deferred/backward.h"
 #include "cpp/deferred/payoff.h"
 #include "cpp/deferred/queue.h"
 #include "cpp/deferred/watch.h"
@@ -58,9 +59,8 @@ class Recorder {
   // Empty if the op has been queued, or has run.
   std::optional<Reason> try_to_defer(const Invocation& call, c10::DispatchKeySet keys,
                                      torch::jit::Stack& stack);
-  bool make_key(const Invocation& call, c10::Stream stream, const Settings& settings);
+  bool make_key(const Invocation& call, c10::Stream stream, Settings settings);
   void run_and_learn(const Invocation& call, c10::DispatchKeySet keys, torch::jit::Stack& stack);
-  bool is_at_home(c10::Stream stream, const OpTraits& op);
   bool is_full(const Plan& plan);
   void begin_round();
 
@@ -70,8 +70,7 @@ class Recorder {
 
   // While an op runs for the first time: whether any op inside it has waited.
   std::optional<bool> has_inner_wait_;
-  // The stream of the last op outside a backward pass, and one that has caught up with it since.
-  std::optional<c10::Stream> home_, caught_up_;
+  BackwardPasses backward_;
   // The ops that were looked up, and those that had come in an earlier round.
   size_t lookups_ = 0, repeats_ = 0;
   size_t ops_in_round_ = 0;

@@ -49,6 +49,10 @@ Pause::Pause(Cause cause, TensorPtrs operands) {
     activation_.emplace(nullptr);
   }
   for (const Tensor* t : operands) settle(*t, /*is_written=*/true, nullptr);
+  // The call may wait, or record an event.
+  const auto on_gpu = std::find_if(operands.begin(), operands.end(),
+                                   [](const Tensor* t) { return t->defined() && t->is_cuda(); });
+  if (on_gpu != operands.end()) settle_stream((*on_gpu)->device());
 }
 
 void flush(Cause cause) {

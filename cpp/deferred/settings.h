@@ -1,34 +1,18 @@
-// The settings of the process that change what a kernel computes, and that a program can change
-// without our hearing of it.
 #pragma once
 
 #include <ATen/Context.h>
 
 namespace tchk::deferred {
 
-struct Settings {
-  static Settings current() {
-    const at::Context& context = at::globalContext();
-    return {context.deterministicAlgorithms(), context.deterministicAlgorithmsWarnOnly(),
-            context.userEnabledCuDNN(), context.benchmarkCuDNN()};
-  }
+// The settings of the process that change what an op returns, as bits. Their setters flush all
+// queues first: see interposed.cpp.
+enum class Settings : uint8_t {};
 
-  void apply() const {
-    at::Context& context = at::globalContext();
-    context.setDeterministicAlgorithms(is_deterministic, only_warns);
-    context.setUserEnabledCuDNN(uses_cudnn);
-    context.setBenchmarkCuDNN(benchmarks_cudnn);
-  }
-
-  uint64_t bits() const {
-    return is_deterministic | only_warns << 1 | uses_cudnn << 2 | benchmarks_cudnn << 3;
-  }
-  bool operator!=(const Settings& other) const { return bits() != other.bits(); }
-
-  bool is_deterministic = false;
-  bool only_warns = false;
-  bool uses_cudnn = false;
-  bool benchmarks_cudnn = false;
-};
+inline Settings current_settings() {
+  const at::Context& context = at::globalContext();
+  return static_cast<Settings>(context.deterministicAlgorithms() |
+                               context.deterministicAlgorithmsWarnOnly() << 1 |
+                               context.userEnabledCuDNN() << 2 | context.benchmarkCuDNN() << 3);
+}
 
 }  // namespace tchk::deferred

@@ -1,12 +1,13 @@
 #include "cpp/deferred/watch.h"
 
 #include "cpp/deferred/queue.h"
-#include "cpp/runtime/observer.h"
+#include "cpp/runtime/obstacle.h"
 
 namespace tchk::deferred {
 namespace {
 
 thread_local bool is_thread_unwatched = false;
+std::atomic<bool> has_second_stream = false;
 
 // False if it is lost.
 bool settle_tensor(const Tensor& t, c10::function_ref<bool()> is_written, const Queue* own) {
@@ -26,7 +27,9 @@ bool settle_storage(const c10::IValue& value, const Queue* own) {
 std::unique_ptr<at::ObserverContext> before_op(const at::RecordFunction& record) {
   if (is_thread_unwatched) return nullptr;
   const Arguments arguments = record.inputs();
+  const bool waits = has_second_stream && obstacle_in({record, 0, 0});
   for (size_t i = 0; i < arguments.size(); ++i) {
+    if (waits && arguments[i].isTensor()) settle_stream_of(arguments[i].toTensor());
     const auto is_written = [&] {
       const OpTraits* op = OpTraits::of(record);
       return op && op->writes(i, arguments);
@@ -73,6 +76,16 @@ void settle(const Invocation& call, const Queue* own) {
   for (const c10::IValue& value : call.arguments) {
     TORCH_CHECK(settle_storage(value, own), PendingStorage::kLost);
   }
+}
+
+void settle_stream(c10::Device device) {
+  if (!has_second_stream || !device.is_cuda()) return;
+  if (const auto stream = current_stream_of(device))
+    Queue::flush_all({Reason::kOtherThread}, stream);
+}
+
+void note_second_stream() {
+  if (!has_second_stream.exchange(true)) Queue::flush_all({Reason::kStream, "Stream::new"});
 }
 
 }  // namespace tchk::deferred

@@ -32,4 +32,13 @@ void settle(const Tensor& t, bool is_written, const Queue* own);
 // The same for all that an op is given.
 void settle(const Invocation& call, const Queue* own);
 
+// Comes before a wait for the device's current stream, which proves that other threads' earlier ops
+// on it are done too. Only work on a second stream could tell, so until `note_second_stream` this
+// spares threads that share the default one.
+void settle_stream(c10::Device device);
+inline void settle_stream_of(const Tensor& t) {
+  if (t.defined()) settle_stream(t.device());
+}
+void note_second_stream();
+
 }  // namespace tchk::deferred

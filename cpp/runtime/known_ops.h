@@ -17,7 +17,8 @@ constexpr std::string_view kViews[] = {
 };
 
 // Beside those that aten tags as pointwise. No op belongs here that uses cuFFT, whose plans libtorch
-// frees, or that checks its operands' values on the host, as linear algebra does.
+// frees, that checks its operands' values on the host, as linear algebra does, or that reads a
+// storage beyond its operand, as `slice_scatter` does.
 constexpr std::string_view kDeferrableOps[] = {
     // Making, filling and moving
     "_to_copy", "arange", "cat", "channel_shuffle", "col2im", "constant_pad_nd", "copy",
@@ -26,8 +27,8 @@ constexpr std::string_view kDeferrableOps[] = {
     "new_ones", "new_zeros", "ones", "ones_like", "pixel_shuffle", "pixel_unshuffle",
     "reflection_pad1d", "reflection_pad1d_backward", "reflection_pad2d", "reflection_pad2d_backward",
     "repeat", "replication_pad1d", "replication_pad1d_backward", "replication_pad2d",
-    "replication_pad2d_backward", "roll", "scalar_tensor", "select_backward", "select_scatter",
-    "slice_backward", "slice_scatter", "stack", "tril", "triu", "unfold_backward", "zero", "zeros",
+    "replication_pad2d_backward", "roll", "scalar_tensor", "select_backward",
+    "slice_backward", "stack", "tril", "triu", "unfold_backward", "zero", "zeros",
     "zeros_like",
     // Indexing
     "_index_put_impl", "_unsafe_index", "bucketize", "embedding", "embedding_dense_backward",

@@ -1,6 +1,7 @@
 #include "cpp/runtime/traits.h"
 
 #include <algorithm>
+#include <functional>
 #include <mutex>
 #include <unordered_map>
 
@@ -29,11 +30,17 @@ bool is_composite(const c10::OperatorHandle& op) {
          !op.hasKernelForDispatchKey(c10::DispatchKey::CUDA);
 }
 
+bool has_out(const c10::OperatorHandle& op) {
+  const auto& arguments = op.schema().arguments();
+  return std::any_of(arguments.begin(), arguments.end(), std::mem_fn(&c10::Argument::is_out));
+}
+
 Kind kind_of(const c10::OperatorHandle& op) {
   const std::string_view stem = stem_of(op.schema().name());
   if (OpTraits::is_view(op.schema().name())) return Kind::kView;
   if (is_composite(op)) return Kind::kComposite;
-  if (is_among(kDeferrableOps, stem)) return Kind::kDeferrable;
+  // Some of these resize an `out` tensor and then resize it back.
+  if (is_among(kDeferrableOps, stem) && !has_out(op)) return Kind::kDeferrable;
   if (op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape)) {
     return Kind::kWait;
   }
@@ -72,6 +79,8 @@ OpTraits::OpTraits(const c10::OperatorHandle& op)
       // `where` uploads such an operand, in the stream's order.
       takes_cpu_numbers((op.hasTag(at::Tag::pointwise) && name != "aten::where") ||
                         position_of(op, "dropout_p")),
+      overwrites(op.hasTag(at::Tag::pointwise) || name == "aten::copy_" || name == "aten::fill_" ||
+                 name == "aten::zero_"),
       is_random_(op.hasTag(at::Tag::nondeterministic_seeded) && !is_composite(op)),
       dropout_(position_of(op, "dropout_p")),
       training_(position_of(op, "training")) {
@@ -83,8 +92,9 @@ OpTraits::OpTraits(const c10::OperatorHandle& op)
 }
 
 bool OpTraits::draws(Arguments arguments) const {
-  const auto has_no_dropout = [&] { return arguments[*dropout_].toDouble() == 0; };
-  return is_random_ && !(kind == Kind::kDeferrable && dropout_ && has_no_dropout());
+  // Attention's backward ops lack the tag, and draw the same numbers again.
+  if (kind == Kind::kDeferrable && dropout_) return arguments[*dropout_].toDouble() != 0;
+  return is_random_;
 }
 
 }  // namespace tchk

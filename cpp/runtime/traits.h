@@ -56,6 +56,8 @@ class OpTraits {
   const Kind kind;
   // Whether it reads a 0-dim CPU operand at once, and passes the value to its kernel.
   const bool takes_cpu_numbers;
+  // Whether it writes every element of what it writes, as a scatter does not.
+  const bool overwrites;
 
  private:
   static bool has_bit(uint64_t bits, size_t at) { return at < 64 && (bits >> at & 1); }

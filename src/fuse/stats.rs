@@ -77,7 +77,8 @@ pub enum FlushReason {
     Unsupported,
     /// One of this crate's functions was called.
     OwnFunction,
-    /// The program went on on another stream, or recorded or awaited an event.
+    /// The program went on on another stream, or recorded or awaited an event. A backward pass, which
+    /// may do both, counts under `aten::ones_like`.
     Stream,
     /// A setting changed, such as TF32.
     Setting,

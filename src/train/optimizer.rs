@@ -30,8 +30,8 @@ use crate::error::{Error, InOp, Result};
 /// ```
 ///
 /// A step is a few launches on the current stream for all the variables, and does not wait. Step
-/// counts and settings are on the GPU, so it works under [`Graphed`](crate::Graphed) and in a
-/// [`Graph`](crate::Graph), and replays follow [`set_lr`](Self::set_lr). Every method takes
+/// counts and settings are on the GPU, so it works in a [`Graph`](crate::Graph),
+/// and replays follow [`set_lr`](Self::set_lr). Every method takes
 /// `&self`, so that a `Graphed` can hold the optimizer while the loop around it changes a setting.
 ///
 /// Weights may be f32, bf16 and f16, in any dense layout. Arithmetic and state are f32. Other

@@ -43,8 +43,7 @@ pub fn autocast<R>(kind: Kind, f: impl FnOnce() -> R) -> Result<R> {
 ///
 /// TF32 keeps 10 of f32's 23 bits of mantissa, and runs on the tensor cores of Ampere and later
 /// GPUs. Until this is called, libtorch allows it for cuDNN's layers but not for matrix products.
-/// A [`Graph`](crate::Graph) keeps the choice that it was captured with, and a
-/// [`Graphed`](crate::Graphed) follows the present one.
+/// A [`Graph`](crate::Graph) keeps the choice that it was captured with.
 pub fn set_tf32(is_allowed: bool) {
     ffi::set_tf32(is_allowed);
 }

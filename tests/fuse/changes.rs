@@ -13,9 +13,10 @@ on_each_device!(
     follows_a_number_in_a_cpu_tensor,
     follows_a_position_and_a_growing_cache,
     follows_a_seed,
+    #[cfg(with_kernels)]
     follows_a_setting_between_two_ops,
 );
-on_gpu!(follows_tf32_between_two_ops);
+on_gpu!(follows_tf32_between_two_ops, follows_cudnn_between_two_ops, follows_a_seed_in_attention);
 
 fn follows_a_flag_and_a_temperature(device: Device) {
     assert_alike(device, |way| {
@@ -163,4 +164,34 @@ fn follows_tf32_between_two_ops() {
         )
     });
     assert!(!results[0].equal(&results[1]));
+}
+
+fn follows_cudnn_between_two_ops() {
+    let results = assert_alike(GPU, |way| {
+        let kernel = floats(&[64, 64, 3, 3], GPU);
+        let convolve = |x: &Tensor, uses_cudnn| {
+            tch::Cuda::set_user_enabled_cudnn(uses_cudnn);
+            slow_copy(x).conv2d(&kernel, None::<Tensor>, 1, 1, 1, 1)
+        };
+        way.repeat(
+            |_| floats(&[1, 64, 16, 16], GPU),
+            |x| vec![convolve(x, false), convolve(x, true)],
+        )
+    });
+    assert!(!results[0].equal(&results[1]));
+}
+
+/// The backward pass gets the same random state in each call.
+fn follows_a_seed_in_attention() {
+    for kind in [Kind::Float, Kind::Half] {
+        assert_alike(GPU, |way| {
+            let f = |x: &Tensor| {
+                tch::manual_seed(1);
+                let leaf = x.detach().set_requires_grad(true);
+                attention(&slow_copy(&leaf), x, 0.5, false).sum(None).backward();
+                vec![leaf.grad()]
+            };
+            way.repeat(|_| floats(&[1, 2, 16, 64], GPU).to_kind(kind), f)
+        });
+    }
 }

@@ -8,6 +8,7 @@ on_each_device!(
     takes_windows_of_a_data_set,
     sees_an_inputs_real_place,
     updates_inputs_and_state,
+    updates_the_result_of_an_earlier_plan,
     writes_no_gap,
     follows_inputs_that_share_memory,
     makes_writes_that_no_schema_shows,
@@ -63,12 +64,27 @@ fn updates_inputs_and_state(device: Device) {
             let _ = (x[0].get(1).g_add_scalar_(1), x[1].data().g_add_scalar_(2));
             let _ = state.shallow_clone().g_add_(&slow_copy(&x[0]).sum(None));
             tk::fill_(&mut x[0].get(2), 5).unwrap();
-            vec![]
+            vec![slow_copy(&x[0])]
         });
         let mut results = Vec::from_iter((0..CALLS).map(|_| floats(&[3], device)));
         results.iter().for_each(|fresh| drop(call(&[fresh, &kept.slice(0, 0, 3, 2)])));
         results.extend([state.copy(), kept]);
         results
+    });
+}
+
+/// The results are all kept, so each lies elsewhere.
+fn updates_the_result_of_an_earlier_plan(device: Device) {
+    assert_alike(device, |way| {
+        way.repeat(
+            |_| floats(&[50], device),
+            |x| {
+                let copy = x.neg();
+                assert!(copy.double_value(&[0]).is_finite());
+                let _ = copy.narrow(0, 3, 9).g_add_(&slow_copy(&copy).sum(None));
+                vec![copy]
+            },
+        )
     });
 }
 
@@ -126,7 +142,8 @@ fn makes_writes_that_no_schema_shows(device: Device) {
                 false,
             );
             let earlier_count = slow_copy(count);
-            let _ = variance.get(0).internal_amp_update_scale_(count, &most.zeros_like(), 2.0, 0.5, 9);
+            let _ =
+                variance.get(0).internal_amp_update_scale_(count, &most.zeros_like(), 2.0, 0.5, 9);
             vec![before, normed, rounded, slow_copy(least), slow_copy(mean), earlier_count]
         });
         let results = (0..CALLS).flat_map(|_| {

@@ -5,7 +5,11 @@ use tch::nn::{self, ModuleT, OptimizerConfig, RNN};
 use crate::common::*;
 use crate::ways::*;
 
-on_each_device!(runs_convolutions_attention_and_recurrence, trains_every_common_layer);
+on_each_device!(
+    takes_the_paths_of_plain_tensors,
+    runs_convolutions_attention_and_recurrence,
+    trains_every_common_layer
+);
 on_gpu!(replays_fused_attention, replays_each_deferrable_family);
 
 fn vision(root: &nn::Path) -> impl ModuleT + use<> {
@@ -16,6 +20,18 @@ fn vision(root: &nn::Path) -> impl ModuleT + use<> {
         .add_fn(|x| x.max_pool2d([1, 1], [1, 1], [0, 0], [1, 1], false).gelu("none"))
         .add(nn::group_norm(root / "group", 2, 4, Default::default()))
         .add(nn::layer_norm(root / "layer", vec![16], Default::default()))
+}
+
+/// Composite ops add out of place if they suspect a tensor subclass, which shows in the version.
+fn takes_the_paths_of_plain_tensors(device: Device) {
+    assert_alike(device, |way| {
+        let (weight, bias) = (floats(&[4, 4], device), floats(&[4], device));
+        let f = |x: &Tensor| {
+            let y = slow_copy(x).transpose(0, 1).linear(&weight, Some(&bias));
+            vec![Tensor::from(y.internal_version()), y]
+        };
+        way.repeat(|_| floats(&[2, 3, 4], device), f)
+    });
 }
 
 fn runs_convolutions_attention_and_recurrence(device: Device) {

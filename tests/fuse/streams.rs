@@ -9,6 +9,7 @@ on_gpu!(
     forks_and_joins_when_stalled,
     orders_a_backward_pass_on_two_streams_when_stalled,
     is_on_the_stream_before_any_wait_when_stalled,
+    leaves_rows_to_another_stream_when_stalled,
     keeps_its_place_beside_raw_launches,
     neither_waits_nor_races_when_stalled,
     keeps_an_input_of_another_stream_when_stalled,
@@ -43,12 +44,15 @@ fn orders_a_backward_pass_on_two_streams_when_stalled() {
             |x| {
                 calls += 1;
                 let leaf = x.detach().set_requires_grad(true);
-                let first = slow_copy(&leaf).sin();
+                let (beside, first) = (slow_copy(&leaf).tanh(), slow_copy(&leaf).sin());
                 side.wait(&main.record().unwrap()).unwrap();
                 let second = side.scope(|| slow_copy(&first).cos());
                 main.wait(&side.record().unwrap()).unwrap();
-                let loss = slow_copy(&second).square().sum(None);
-                let _stall = (calls == CALLS).then(Stall::start);
+                // The earlier branch comes later in the backward pass, and could reuse the memory of
+                // a gradient that the side stream has yet to read.
+                let loss = (slow_copy(&second).square() + slow_copy(&beside)).sum(None);
+                let stalled = [&main, &side][calls as usize % 2];
+                let _stall = (calls >= CALLS - 1).then(|| stalled.scope(Stall::start));
                 loss.backward();
                 let gradient = slow_copy(&leaf.grad());
                 synchronize();
@@ -60,9 +64,11 @@ fn orders_a_backward_pass_on_two_streams_when_stalled() {
 
 fn is_on_the_stream_before_any_wait_when_stalled() {
     defer_on(GPU);
-    let (x, main) = (range(6, GPU), Stream::current(GPU).unwrap());
-    let waits: [&(dyn Fn() + Sync); 4] = [
+    let (x, main, _second) = (range(6, GPU), Stream::current(GPU).unwrap(), Stream::new(GPU));
+    let waits: [&(dyn Fn() + Sync); 6] = [
         &synchronize,
+        &|| assert_eq!(range(1, GPU).double_value(&[0]), 0.0),
+        &|| drop(tk::to_host(&range(1, GPU)).unwrap().wait()),
         &|| main.synchronize().unwrap(),
         &|| main.record().unwrap().synchronize().unwrap(),
         &|| while !main.is_done().unwrap() {},
@@ -77,6 +83,28 @@ fn is_on_the_stream_before_any_wait_when_stalled() {
     }
     // The end of the function does not wait.
     assert!(assert_does_not_wait(|| tk::fuse(|| slow_copy(&x)).unwrap()).equal(&x));
+}
+
+/// The plan is one long matmul, and then a scatter into a table that is new in each call.
+fn leaves_rows_to_another_stream_when_stalled() {
+    defer_on(GPU);
+    let (side, row) = (Stream::new(GPU).unwrap(), on(GPU, &[0_i64]));
+    let long = Tensor::zeros([2400, 2400], (Kind::Double, GPU));
+    let mut tables = Vec::new();
+    for _ in 0..CALLS {
+        let table = tk::fuse(|| range(2, GPU).neg()).unwrap();
+        synchronize();
+        let work = || {
+            let value = (0..12).fold(long.mm(&long).get(0), |t, _| t.neg()).narrow(0, 0, 1);
+            drop(table.shallow_clone().index_copy_(0, &row, &value.to_kind(Kind::Float)));
+        };
+        tk::fuse(work).unwrap();
+        std::thread::sleep(std::time::Duration::from_micros(200));
+        let _ = side.scope(|| table.get(1).fill_(5));
+        synchronize();
+        tables.push(table);
+    }
+    assert_eq!(values::<f32>(&Tensor::stack(&tables, 1).get(1)), [5.0; CALLS as usize]);
 }
 
 fn keeps_its_place_beside_raw_launches() {

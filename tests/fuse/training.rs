@@ -186,7 +186,11 @@ fn adds_to_a_kept_gradient(device: Device) {
             nn::Sgd::default().build(&weights, 0.0).unwrap()
         };
         for round in 0..CALLS {
-            if round % 4 == 3 { weight.zero_grad() } else { optimizer.zero_grad() }
+            if round % 4 == 3 {
+                weight.zero_grad()
+            } else {
+                optimizer.zero_grad()
+            }
             call(&[]);
             kept.push(weight.grad());
             (0..2).for_each(|_| drop(call(&[])));
