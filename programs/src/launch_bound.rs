@@ -94,11 +94,15 @@ fn new_shapes(case: Plan) -> Result<Row> {
     // So that neither side pays for cuBLAS's choice of kernels.
     requests.iter().try_for_each(|inputs| model(inputs).map(drop))?;
     let [mut ours, mut theirs] = [(); 2].map(|()| requests.iter().cycle());
-    let case = case.target(0.95).budget(BUDGET);
-    case.ours(|| fuse(|| model(ours.next().expect("it cycles")))?)
-        .baseline("install", || model(theirs.next().expect("it cycles")))
-        .installed()
-        .run()
+    let mut graphed = Graphed::new(&model);
+    let mut call = || anyhow::Ok(graphed.call(&ours.next().expect("it cycles").each_ref())?);
+    // By then it records every eighth call only, so calls are timed eight at a time.
+    for _ in 0..48 {
+        call()?;
+        theirs.next();
+    }
+    let case = case.target(0.95).calls(8).budget(2 * BUDGET).ours(call);
+    case.baseline("install", || model(theirs.next().expect("it cycles"))).installed().run()
 }
 
 fn frequent_waits(case: Plan, ops: usize) -> Result<Row> {
@@ -115,6 +119,7 @@ fn frequent_waits(case: Plan, ops: usize) -> Result<Row> {
 
 fn passed_on(case: Plan, device: Device) -> Result<Row> {
     let x = Tensor::randn([4, 4], (Kind::Float, device));
+    // The op is not known to be deferrable.
     let program = || Ok((0..1000).try_for_each(|_| x.f_hardshrink_backward(&x, 0.5).map(drop))?);
     let case = case.target(1.0).allowance(Duration::from_millis(1));
     case.ours(|| fuse(program)?).baseline("eager", program).run()

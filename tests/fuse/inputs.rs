@@ -109,8 +109,8 @@ fn follows_inputs_that_share_memory(device: Device) {
                 (state.shallow_clone().g_add_scalar_(1), x[0].shallow_clone().g_add_scalar_(10));
             vec![slow_copy(&x[1])]
         });
+        let (a, b) = (range(1, device), range(1, device));
         let results = (0..CALLS).flat_map(|_| {
-            let (a, b) = (range(1, device), range(1, device));
             [call(&[&a, &a]), call(&[&a, &b]), call(&[&a, &state]), call(&[&a.detach(), &a])]
         });
         results.flatten().collect()

@@ -29,13 +29,23 @@ fn reads_an_input_before_it_changes(device: Device) {
         |x| drop(x.view([2, 3]).tr().fill_(9)),
         |x| drop(x.data().normal_(0.0, 1.0)),
         |x| x.shallow_clone().set_data(&x.ones_like()),
-        |x| drop(x.shallow_clone().resize_([1000]).zero_()),
+        |x| drop(x.shallow_clone().resize_([2000]).zero_()),
     ];
     for change in changes {
-        let read = check(device, |copy, x| {
-            change(x);
-            vec![slow_copy(x), copy]
-        });
+        // The memory is the same in each call, as a replay needs of an input that is written.
+        let program = |way: Way| {
+            let memory = range(6, device);
+            let input = |_| {
+                memory.narrow(0, 0, 6).copy_(&range(6, device));
+                memory.narrow(0, 0, 6).detach()
+            };
+            way.repeat(input, |x| {
+                let copy = slow_copy(x);
+                change(x);
+                vec![slow_copy(x), copy]
+            })
+        };
+        let read = last(&assert_alike(device, program));
         assert_eq!(read, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
     }
 }
