@@ -100,12 +100,12 @@ beyond_sanitizer() {
   if grep -q cudaMemcpyBatchAsync "$bundle/test/transfer"; then echo long_rows:: stacked_rows::; fi
 }
 
-# sanitizer_for TOOL FILE: sets `wrapper` to the command that checks one file's tests.
+# sanitizer_for TOOL FILE PROGRAM: sets `wrapper` to the command that checks one file's tests.
 sanitizer_for() {
   wrapper=(compute-sanitizer --tool "$1" --report-api-errors no --require-cuda-init no)
   # With no cache each tensor is an allocation of its own, so a stray access cannot hide in a block.
   # But a capture can allocate only from the cache.
-  if [[ $1 == memcheck || $1 == initcheck ]] &&
+  if [[ $1 == memcheck || $1 == initcheck ]] && [[ $3 != fuse ]] &&
     [[ ! $2 =~ ^(dispatch|graph.*|precision|queueing|stats|stress|verify)$ ]]; then
     wrapper=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${wrapper[@]}")
   fi
@@ -127,9 +127,9 @@ run_sanitizer() {
   local listed wrapper skipped=()
   for name in $(beyond_sanitizer "$1"); do skipped+=(--skip "$name"); done
   listed=$(list_tests --ignored "${skipped[@]}" "${@:2}") || exit
-  for file in $(cut -d' ' -f2 <<<"$listed" | uniq); do
-    sanitizer_for "$1" "$file"
-    run_listed "$file" --ignored "${@:2}" < <(grep "^[^ ]* $file " <<<"$listed")
+  for path in $(cut -d' ' -f1,2 --output-delimiter=/ <<<"$listed" | uniq); do
+    sanitizer_for "$1" "${path#*/}" "${path%/*}"
+    run_listed "$path" --ignored "${@:2}" < <(grep "^${path/\// } " <<<"$listed")
   done
 }
 

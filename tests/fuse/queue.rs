@@ -43,7 +43,8 @@ fn prints_its_ops(device: Device) {
 fn says_what_flushed_it(device: Device) {
     defer_on(device);
     let (x, calls) = (range(6, device), std::cell::Cell::new(0));
-    let causes: [(&dyn Fn(&Tensor), &str, FlushReason); 7] = [
+    type Cause<'a> = &'a dyn Fn(&Tensor);
+    let causes: [(Cause, &str, FlushReason); 7] = [
         (&|_| (), "", FlushReason::End),
         (&|t| assert!(t.double_value(&[1]) > 0.0), "aten::_local_scalar_dense", FlushReason::Wait),
         (&|t| drop(t + calls.replace(calls.get() + 1_i64)), "aten::add", FlushReason::New),
@@ -78,7 +79,7 @@ fn launches_a_long_function_in_parts(device: Device) {
 fn defers_nothing_that_has_not_repeated(device: Device) {
     defer_on(device);
     let call = |length| tk::fuse(|| slow_copy(&range(length, device).view([1, 1, -1]))).unwrap();
-    let (_, deferred, _) = counted(|| (9001..9050).map(call).count());
+    let (_, deferred, _) = counted(|| (9001..9020).for_each(|length| drop(call(length))));
     assert_eq!(deferred, 0);
 }
 

@@ -290,7 +290,7 @@ fn draws_beside_a_capture() {
             values::<f64>(&Tensor::cat(&drawn.unwrap(), 0))
         });
         may_capture.recv().unwrap();
-        let captured = Graph::capture(GPU, || Ok((0..2000).map(|_| draw()).last()));
+        let captured = Graph::capture(GPU, || Ok(Vec::from_iter((0..2000).map(|_| draw()))));
         is_done.store(true, Ordering::Relaxed);
         let mut drawn = drawer.join().unwrap();
         let count = drawn.len();
