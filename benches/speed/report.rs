@@ -77,10 +77,14 @@ impl Row {
         let allowance =
             |target| if target <= 1.0 { self.allowance_ms.unwrap_or(1e-3) } else { 0.0 };
         let misses = |target| self.baseline.ms < target * (self.ours.ms - allowance(target));
-        let (ours, baseline) = (self.ours.extra_gpu_bytes, self.baseline.extra_gpu_bytes);
         self.target.is_some_and(misses)
             || self.share_of_floor() < self.floor_target
-            || self.memory_target.is_some_and(|most| ours as f64 > most * baseline as f64)
+            || self.misses_memory_target()
+    }
+
+    fn misses_memory_target(&self) -> bool {
+        let (ours, baseline) = (self.ours.extra_gpu_bytes, self.baseline.extra_gpu_bytes);
+        self.memory_target.is_some_and(|most| ours as f64 > most * baseline as f64)
     }
 
     fn cells(&self) -> [String; 8] {
@@ -91,6 +95,7 @@ impl Row {
         let percent = |share: f64| format!("{}%", (100.0 * share + 1e-9).floor());
         let target = (self.target.map(|ratio| format!("{ratio}x")))
             .or(self.floor_target.map(percent))
+            .filter(|_| !self.misses_memory_target())
             .or(self.memory_target.map(|most| format!("{most}x the memory")));
         [
             self.name.clone(),
