@@ -67,7 +67,8 @@ fn small_batch(case: Plan, is_graphed: bool) -> Result<Row> {
     let (model, inputs) = (bert::model(64), bert::inputs(1, 64));
     let expected = model(&inputs)?;
     let mut graphed = Graphed::new(&model);
-    // A real program's inputs are new in each call.
+    // A real program's inputs are new in each call. After such a warm-up, each timed replay copies
+    // them in too.
     let fresh = || inputs.each_ref().map(Tensor::copy);
     let mut ours = |inputs: &[Tensor; 2]| match is_graphed {
         true => Ok(graphed.call(&inputs.each_ref())?),

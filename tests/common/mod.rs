@@ -7,6 +7,7 @@ mod any_tch;
 mod compare;
 mod data;
 mod process;
+mod raw;
 mod stall;
 
 use std::fmt::Debug;
@@ -17,6 +18,7 @@ pub use any_tch::*;
 pub use compare::*;
 pub use data::*;
 pub use process::*;
+pub use raw::*;
 pub use stall::*;
 pub use tch_kernels as tk;
 pub use tch_kernels::tch::{self, Device, Kind, Tensor};

@@ -30,6 +30,10 @@ pub fn in_new_process_with(
     check(&output);
 }
 
+pub fn assert_success(output: &Output) {
+    assert!(output.status.success(), "{output:?}");
+}
+
 pub fn assert_clean_exit(output: &Output) {
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }

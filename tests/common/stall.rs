@@ -1,6 +1,6 @@
 //! Holding a stream up, so that a race or a wait shows every time.
 
-use super::{GPU, Stream, tch, tk};
+use super::{GPU, Stream, library_function, tch, tk};
 
 /// Work that keeps the current stream busy for about a fifth of a second.
 pub struct Stall(tk::Event);
@@ -14,12 +14,9 @@ impl Stall {
     pub fn times(factor: i64) -> Self {
         const CYCLES: i64 = 400_000_000;
         let stream = Stream::current(GPU).unwrap();
-        // SAFETY: the symbol is `void at::cuda::sleep(int64_t)`, and has been found.
-        unsafe {
-            let sleep = libc::dlsym(libc::RTLD_DEFAULT, c"_ZN2at4cuda5sleepEl".as_ptr());
-            assert!(!sleep.is_null(), "libtorch_cuda is not loaded");
-            std::mem::transmute::<*mut libc::c_void, extern "C" fn(i64)>(sleep)(factor * CYCLES);
-        }
+        // SAFETY: the symbol is `void at::cuda::sleep(int64_t)`.
+        let sleep: extern "C" fn(i64) = unsafe { library_function(c"_ZN2at4cuda5sleepEl") };
+        sleep(factor * CYCLES);
         Self(stream.record().unwrap())
     }
 

@@ -30,7 +30,7 @@ fn whole_numbers(device: Device) -> Tensor {
 
 /// Once a script has been optimized, the whole process defers less.
 fn in_own_process(test: impl FnOnce()) {
-    in_new_process(test, |output| assert!(output.status.success(), "{output:?}"));
+    in_new_process(test, assert_success);
 }
 
 fn runs_a_traced_module(device: Device) {

@@ -1,7 +1,5 @@
 //! Deferred ops keep their streams, and their places among events and waits.
 
-use std::ffi::c_void;
-
 use crate::common::*;
 use crate::ways::*;
 
@@ -108,13 +106,6 @@ fn leaves_rows_to_another_stream_when_stalled() {
 }
 
 fn keeps_its_place_beside_raw_launches() {
-    type Memset = unsafe extern "C" fn(*mut c_void, i32, usize, *mut c_void) -> i32;
-    // SAFETY: the symbol has this type, and has been found.
-    let memset = unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"cudaMemsetAsync".as_ptr());
-        assert!(!symbol.is_null(), "the CUDA runtime is not loaded");
-        std::mem::transmute::<*mut c_void, Memset>(symbol)
-    };
     let results = assert_alike(GPU, |way| {
         let (stream, mut calls) = (Stream::new(GPU).unwrap(), 0);
         let f = |x: &Tensor| {
@@ -124,7 +115,7 @@ fn keeps_its_place_beside_raw_launches() {
             if calls > CALLS - 3 {
                 for address in [x.data_ptr(), copy.get(1).data_ptr()] {
                     // SAFETY: each address is that of an f32 on the GPU, which outlives the work.
-                    assert_eq!(unsafe { memset(address, 0, 4, stream.as_raw()) }, 0);
+                    assert_eq!(unsafe { raw_memset(address, 0, 4, stream.as_raw()) }, 0);
                 }
             }
             vec![copy * 10_i64 + x]

@@ -251,7 +251,7 @@ fn captures_beside_waits_for_the_whole_device() {
             assert!(counted(work).2 > 0);
         }
     };
-    in_new_process(child, |output| assert!(output.status.success(), "{output:?}"));
+    in_new_process(child, assert_success);
 }
 
 fn replays_beside_profiles_on_many_threads() {
@@ -272,7 +272,7 @@ fn replays_beside_profiles_on_many_threads() {
             }
         });
     };
-    in_new_process(child, |output| assert!(output.status.success(), "{output:?}"));
+    in_new_process(child, assert_success);
 }
 
 fn draws_beside_a_capture() {

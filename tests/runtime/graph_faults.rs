@@ -289,7 +289,7 @@ fn explains_a_warm_up_on_another_thread() {
         graph.replay().unwrap();
         assert!(product.equal(&expected));
     };
-    in_new_process(child, |output| assert!(output.status.success(), "{output:?}"));
+    in_new_process(child, assert_success);
 }
 
 fn explains_a_cold_fft() {
@@ -314,12 +314,8 @@ fn explains_a_fork_that_is_never_joined() {
 
 /// As a library of the user's might, past tch. False if CUDA refuses.
 fn synchronize_directly() -> bool {
-    // SAFETY: the symbol has this type, and has been found.
-    unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"cudaDeviceSynchronize".as_ptr());
-        assert!(!symbol.is_null(), "the CUDA runtime is not loaded");
-        std::mem::transmute::<*mut libc::c_void, extern "C" fn() -> i32>(symbol)() == 0
-    }
+    // SAFETY: the symbol has this type.
+    unsafe { library_function::<extern "C" fn() -> i32>(c"cudaDeviceSynchronize")() == 0 }
 }
 
 /// Another thread waits for the whole device until that meets the capture. The capture ends only

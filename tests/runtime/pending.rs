@@ -141,7 +141,7 @@ fn ends_in_an_error_after_a_fault_when_stalled() {
     };
     // libtorch's cudaMallocAsync backend aborts when any tensor is freed after a fault.
     let allocator = [("PYTORCH_CUDA_ALLOC_CONF", "backend:native")];
-    in_new_process_with(&allocator, child, |output| assert!(output.status.success(), "{output:?}"));
+    in_new_process_with(&allocator, child, assert_success);
 }
 
 fn exits_cleanly_when_stalled() {

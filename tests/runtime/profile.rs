@@ -176,5 +176,5 @@ fn survives_a_panic(device: Device) {
 
 fn lets_the_process_exit(device: Device) {
     let child = || drop(tk::profile(|| on(device, &[1]).neg()).unwrap());
-    in_new_process(child, |output| assert!(output.status.success(), "{output:?}"));
+    in_new_process(child, assert_success);
 }

@@ -1,6 +1,5 @@
 //! `Stream`, `Event` and the sync debug mode.
 
-use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -67,17 +66,12 @@ fn has_a_null_handle_by_default() {
 }
 
 fn has_a_handle_that_cuda_takes() {
-    type Memset = unsafe extern "C" fn(*mut c_void, i32, usize, *mut c_void) -> i32;
     let (t, side) = (Tensor::zeros([4], (Kind::Uint8, GPU)), Stream::new(GPU).unwrap());
     let (mut graph, status) = Graph::capture(GPU, || {
         let main = Stream::current(GPU)?;
         side.wait(&main.record()?)?;
-        // SAFETY: the symbol has this type, has been found, and is given four bytes of GPU memory.
-        let status = unsafe {
-            let memset = libc::dlsym(libc::RTLD_DEFAULT, c"cudaMemsetAsync".as_ptr());
-            assert!(!memset.is_null(), "the CUDA runtime is not loaded");
-            std::mem::transmute::<*mut c_void, Memset>(memset)(t.data_ptr(), 7, 4, side.as_raw())
-        };
+        // SAFETY: `t` has four bytes of GPU memory, and outlives the graph's replay.
+        let status = unsafe { raw_memset(t.data_ptr(), 7, 4, side.as_raw()) };
         main.wait(&side.record()?).map(|()| status)
     })
     .unwrap();

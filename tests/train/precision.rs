@@ -108,5 +108,5 @@ fn switches_tf32() {
             }
         }
     };
-    in_new_process(child, |output| assert!(output.status.success(), "{output:?}"));
+    in_new_process(child, assert_success);
 }

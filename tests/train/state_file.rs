@@ -213,5 +213,5 @@ fn keeps_the_earlier_file_if_a_save_fails(device: Device) {
         assert!(fs::read("state").unwrap() == bytes);
         assert_eq!(fs::read_dir(".").unwrap().count(), 2);
     };
-    in_new_process(child, |output| assert!(output.status.success(), "{output:?}"));
+    in_new_process(child, assert_success);
 }
