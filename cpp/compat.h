@@ -69,9 +69,6 @@ constexpr bool kResetEndsPools = TCHK_LIBTORCH >= 215;
 #define TCHK_STORAGE_HAS_MATERIALIZER 0
 #endif
 
-// Whether libtorch has `clearCublasWorkspacesForStream`.
-#define TCHK_ATEN_FREES_WORKSPACES (TCHK_LIBTORCH >= 212)
-
 // The overridden ops whose signatures have changed. A null kernel is one that libtorch lacks.
 
 #if TCHK_LIBTORCH >= 210
@@ -181,6 +178,19 @@ inline void init_cuda() {
   at::globalContext().lazyInitCUDA();
 #endif
 }
+
+// An entry in the cache of cuBLAS's workspaces.
+#if TCHK_LIBTORCH >= 213
+using Workspace = std::pair<c10::DataPtr, size_t>;
+inline c10::DataPtr& memory_of(Workspace& entry) { return entry.first; }
+inline Workspace like(const Workspace& entry, c10::DataPtr memory) {
+  return {std::move(memory), entry.second};
+}
+#else
+using Workspace = c10::DataPtr;
+inline c10::DataPtr& memory_of(Workspace& entry) { return entry; }
+inline Workspace like(const Workspace&, c10::DataPtr memory) { return memory; }
+#endif
 
 // The pool's segments, and perhaps those of other pools.
 inline auto segments_with(GpuAllocator& allocator, [[maybe_unused]] PoolId pool) {

@@ -98,7 +98,9 @@ void GraphCache::capture(const Plan& plan, Candidate& candidate) {
   try {
     std::unique_ptr<ReplayPool>& pool = pools_[plan.stream];
     if (!pool) pool = runtime::new_replay_pool(plan.stream);
-    if (pool) candidate.graph = PlanGraph::capture(plan, candidate.binding.moves(), *pool);
+    if (!pool) return;
+    candidate.graph =
+        PlanGraph::capture(plan, candidate.binding.moves(), *pool, [&] { drop_outgrown(); });
   } catch (const std::exception&) {
     // It may have been a passing thing, such as a full GPU. If not, tries soon become rare.
     ++AllCaches::get().failed_captures;
@@ -108,6 +110,9 @@ void GraphCache::capture(const Plan& plan, Candidate& candidate) {
   if (!candidate.graph) return;
   ++AllCaches::get().captures;
   candidate.sightings = 0;
+}
+
+void GraphCache::drop_outgrown() {
   for (Candidate* other : with_graphs()) {
     if (!other->graph->is_outgrown()) continue;
     other->graph.reset();

@@ -50,6 +50,7 @@ class GraphCache {
   Entry& entry_for(const Plan& plan);
   Candidate& candidate_for(const Plan& plan);
   void capture(const Plan& plan, Candidate& candidate);
+  void drop_outgrown();
   // Evicts the least recent graph if there are too many, unless it is in use since `since`.
   bool make_room(uint64_t since);
   std::vector<Candidate*> with_graphs() const;

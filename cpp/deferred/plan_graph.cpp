@@ -18,11 +18,12 @@ char* start_of(const c10::Storage& storage) { return static_cast<char*>(storage.
 }  // namespace
 
 std::unique_ptr<PlanGraph> PlanGraph::capture(const Plan& plan, const std::vector<bool>& moves,
-                                              ReplayPool& pool) {
+                                              ReplayPool& pool,
+                                              c10::function_ref<void()> drop_outgrown) {
   auto made = std::make_unique<PlanGraph>();
   // Neither the profiler nor a user's observer is to see ops that do not run.
   const at::DisableRecordFunctionGuard unobserved;
-  made->graph_ = pool.capture([&] { made->record(plan, moves); });
+  made->graph_ = pool.capture([&] { made->record(plan, moves); }, drop_outgrown);
   return made->graph_ ? std::move(made) : nullptr;
 }
 

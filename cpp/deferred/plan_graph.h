@@ -17,7 +17,8 @@ class PlanGraph {
   // `moves` has a flag for each buffer of the sealed plan. As ReplayPool::capture, it may be null
   // or throw. It changes no tensor.
   static std::unique_ptr<PlanGraph> capture(const Plan& plan, const std::vector<bool>& moves,
-                                            ReplayPool& pool);
+                                            ReplayPool& pool,
+                                            c10::function_ref<void()> drop_outgrown);
 
   // Has the effect of `launch_one_by_one`, for a plan with the same key and fixed inputs. False,
   // with nothing done, if there is no memory for all results at once.

@@ -23,13 +23,16 @@ class ReplayPool {
  public:
   virtual ~ReplayPool() = default;
 
-  // Records the GPU work of `launch` and runs none of it. `launch` is called more than once, and
+  // Records the GPU work of `launch` and runs none of it. `launch` may be called again, and
   // the graph is that of the last call. What it allocates lies in the pool, and it has to free all
   // of that. It must draw no random numbers.
   //
   // It never waits for another capture: the result is null if this is a bad moment. It throws if a
   // graph cannot hold the work.
-  virtual std::unique_ptr<Replay> capture(c10::function_ref<void()> launch) = 0;
+  //
+  // Before the pool grows, `drop_outgrown` is to drop the replays that hold its old memory.
+  virtual std::unique_ptr<Replay> capture(c10::function_ref<void()> launch,
+                                          c10::function_ref<void()> drop_outgrown) = 0;
 };
 
 }  // namespace tchk

@@ -10,6 +10,8 @@ on_gpu!(
     evicts_graphs_that_are_out_of_use,
     captures_no_plan_that_fills_the_gpu,
     holds_the_memory_of_one_graph_for_rising_shapes,
+    #[cfg(libtorch_from = "2.10")]
+    takes_no_second_workspace_for_matmuls,
     takes_what_eager_code_does_for_huge_rising_shapes,
     frees_the_memory_of_every_thread,
     outlasts_the_cache_of_fft_plans,
@@ -101,6 +103,18 @@ fn holds_the_memory_of_one_graph_for_rising_shapes() {
     assert!(held() - before <= 20 << 20, "{} bytes", held() - before);
     drop(graphed);
     assert_eq!(held(), before);
+}
+
+#[cfg(libtorch_from = "2.10")]
+fn takes_no_second_workspace_for_matmuls() {
+    defer_on(GPU);
+    let x = floats(&[64, 64], GPU);
+    let cube = |x: &Tensor| x.addmm(x, x).mm(x);
+    let (expected, before) = (cube(&x), held());
+    let mut graphed = Graphed::new(|x| anyhow::Ok(vec![cube(&x[0])]));
+    let mut check = || assert!(graphed.call(&[&x]).unwrap()[0].equal(&expected));
+    assert!(counted(|| (0..CALLS).for_each(|_| check())).2 > 0);
+    assert!(held() - before < 4 << 20, "{} bytes", held() - before);
 }
 
 fn takes_what_eager_code_does_for_huge_rising_shapes() {

@@ -35,8 +35,6 @@ class PlacingDetour final : public Detour {
 
 }  // namespace
 
-Placement::Placement(c10::cuda::CUDAStream stream) : Placement(stream, c10::Storage()) {}
-
 Placement::Placement(c10::cuda::CUDAStream stream, const c10::Storage& memory)
     : stream_(stream), memory_(memory) {
   static auto* const detour = new PlacingDetour;
@@ -49,20 +47,25 @@ Placement::~Placement() {
   placement = nullptr;
 }
 
+bool Placement::is_memory_in_use() const {
+  return std::any_of(pieces_.begin(), pieces_.end(),
+                     [](const auto& at) { return at.second.is_in_memory; });
+}
+
 c10::DataPtr Placement::allocate(size_t bytes) {
   const size_t offset = layout_.place(bytes);
-  TORCH_CHECK(!memory_ || offset + bytes <= memory_.nbytes(), "the ops' needs have changed");
-  void* address = memory_ ? static_cast<char*>(memory_.mutable_data()) + offset
-                          : backend_allocator().raw_alloc_with_stream(bytes, stream_);
-  offsets_.emplace(address, offset);
-  return {address, address, memory_ ? free_placed : free_placed_or_backends, stream_.device()};
+  const bool fits = memory_ && offset + bytes <= memory_.nbytes();
+  void* address = fits ? static_cast<char*>(memory_.mutable_data()) + offset
+                       : backend_allocator().raw_alloc_with_stream(bytes, stream_);
+  pieces_.emplace(address, Piece{offset, fits});
+  return {address, address, fits ? free_placed : free_placed_or_backends, stream_.device()};
 }
 
 bool Placement::free(void* address) {
-  const auto block = offsets_.extract(address);
-  if (!block) return false;
-  layout_.remove(block.mapped());
-  if (!memory_) backend_allocator().raw_delete(address);
+  const auto piece = pieces_.extract(address);
+  if (!piece) return false;
+  layout_.remove(piece.mapped().offset);
+  if (!piece.mapped().is_in_memory) backend_allocator().raw_delete(address);
   return true;
 }
 

@@ -16,25 +16,31 @@ namespace tchk::gpu {
 // It serves the thread that made it, which holds the CaptureTurn.
 class Placement {
  public:
-  // Only measures. The memory is libtorch's, from the cache of `stream`.
-  explicit Placement(c10::cuda::CUDAStream stream);
-  // Serves from `memory`, and throws if that has no room.
+  // Serves from `memory`, which may be null. What has no room there is libtorch's, from the cache
+  // of `stream`, so that the layout shows how much is needed.
   Placement(c10::cuda::CUDAStream stream, const c10::Storage& memory);
   ~Placement();
   Placement(const Placement&) = delete;
   Placement& operator=(const Placement&) = delete;
 
   const FirstFit& layout() const { return layout_; }
+  // Whether any part of `memory` has not been freed.
+  bool is_memory_in_use() const;
 
   c10::DataPtr allocate(size_t bytes);
-  // False if the block is not one of its own.
+  // False if the piece is not one of its own.
   bool free(void* address);
 
  private:
+  struct Piece {
+    size_t offset;
+    bool is_in_memory;
+  };
+
   c10::cuda::CUDAStream stream_;
   c10::Storage memory_;
   FirstFit layout_;
-  std::unordered_map<void*, size_t> offsets_;
+  std::unordered_map<void*, Piece> pieces_;
 };
 
 }  // namespace tchk::gpu

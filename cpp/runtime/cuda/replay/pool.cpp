@@ -119,52 +119,70 @@ class CudaReplay final : public Replay {
 
 class CudaReplayPool final : public ReplayPool {
  public:
-  explicit CudaReplayPool(CUDAStream stream) : stream_(stream) {}
+  explicit CudaReplayPool(CUDAStream stream)
+      : stream_(stream), capture_stream_(capture_stream_for(stream)) {}
 
-  std::unique_ptr<Replay> capture(c10::function_ref<void()> launch) override {
-    const CaptureTurn turn(std::try_to_lock);
-    if (!turn) return nullptr;
+  std::unique_ptr<Replay> capture(c10::function_ref<void()> launch,
+                                  c10::function_ref<void()> drop_outgrown) override {
+    size_t bytes = kLeastBytes;
+    // One try may find that a library starts up, and one that the block is too small.
+    for (int tries = 0; tries < 3; ++tries) {
+      // Out of turn, so that the old block is freed before a larger one is made.
+      if (tries > 0) drop_outgrown();
+      const CaptureTurn turn(std::try_to_lock);
+      if (!turn) return nullptr;
+      if (auto replay = try_to_capture(launch, bytes)) return replay;
+    }
+    TORCH_CHECK(false, "the ops keep memory, or need ever more");
+  }
+
+ private:
+  static constexpr size_t kLeastBytes = 2 << 20;
+
+  // Null if the work does not fit in the block. It then says how many `bytes` the next should have.
+  std::unique_ptr<Replay> try_to_capture(c10::function_ref<void()> launch, size_t& bytes) {
     const auto apart = runtime::apart_from_profiler();
-    const auto capture_stream = capture_stream_for(stream_);
-    const auto block = block_of(measure(capture_stream->stream, launch), capture_stream);
+    const auto block = block_of(bytes);
+    const CUDAStream capture_stream = capture_stream_->stream;
+    if (compat::kWorkspacesCanBeFreed) {
+      share_workspaces(stream_, capture_stream);
+    } else {
+      // cuBLAS makes a workspace for that stream and keeps it, so that must not be in the block.
+      const Placement elsewhere(stream_, c10::Storage());
+      capture_on(capture_stream, launch);
+    }
 
     const Placement placement(stream_, block->memory);
-    const Captured graph = capture_on(capture_stream->stream, launch);
-    if (!placement.layout().is_empty()) {
+    const Captured graph = capture_on(capture_stream, launch);
+    if (placement.is_memory_in_use()) {
       // Whoever has kept a part of the block may use it at any time.
       static_cast<void>(new c10::Storage(block->memory));
       block->is_outgrown = true;
       TORCH_CHECK(false, "an op keeps memory");
     }
-    return std::make_unique<CudaReplay>(stream_, block, graph.get());
-  }
-
- private:
-  // On a stream's first use, libraries take memory and keep it. That is no part of the pool.
-  size_t measure(CUDAStream capture_stream, c10::function_ref<void()> launch) const {
-    for (int tries = 1;; ++tries) {
-      const Placement placement(stream_);
-      capture_on(capture_stream, launch);
-      if (placement.layout().is_empty()) return placement.layout().peak();
-      TORCH_CHECK(tries < 2, "an op keeps memory");
+    if (!placement.layout().is_empty()) return nullptr;
+    const size_t needed = placement.layout().peak();
+    if (needed <= block->memory.nbytes()) {
+      return std::make_unique<CudaReplay>(stream_, block, graph.get());
     }
+    block->is_outgrown = true;
+    // Growing costs all graphs a new capture, so it leaves some room.
+    bytes = needed + needed / 8;
+    return nullptr;
   }
 
-  std::shared_ptr<Block> block_of(size_t bytes, std::shared_ptr<LeasedStream> capture_stream) {
-    const std::shared_ptr<Block> old = block_.lock();
-    if (old && !old->is_outgrown && old->memory.nbytes() >= bytes) return old;
-    // Growing costs all graphs a new capture, so it must be rare.
-    constexpr size_t kLeastBytes = 2 << 20;
-    bytes = std::max(bytes + bytes / 4, kLeastBytes);
+  // The present one, or else a new one of `bytes`.
+  std::shared_ptr<Block> block_of(size_t bytes) {
+    if (const auto present = block_.lock(); present && !present->is_outgrown) return present;
     const c10::Storage memory(c10::Storage::use_byte_size_t(), bytes, &backend_allocator());
-    const auto made = with_cleanup(new Block{memory, std::move(capture_stream)},
-                                   [](const Block* dead) { delete dead; });
-    if (old) old->is_outgrown = true;
+    const auto made =
+        with_cleanup(new Block{memory, capture_stream_}, [](const Block* dead) { delete dead; });
     block_ = made;
     return made;
   }
 
   CUDAStream stream_;
+  std::shared_ptr<LeasedStream> capture_stream_;
   // Its graphs own it.
   std::weak_ptr<Block> block_;
 };
