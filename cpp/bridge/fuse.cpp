@@ -55,6 +55,6 @@ FuseCounts fuse_counts() {
   return all;
 }
 
-void defer_on_cpu(bool is_on) { deferred::set_deferred_device_type(is_on ? at::kCPU : at::kCUDA); }
+void defer_on_cpu(bool is_on) { deferred::deferred_device_type = is_on ? at::kCPU : at::kCUDA; }
 
 }  // namespace tchk::bridge

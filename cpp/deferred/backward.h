@@ -4,7 +4,7 @@
 
 #include <c10/core/Stream.h>
 
-#include "cpp/deferred/invocation.h"
+#include "cpp/runtime/invocation.h"
 
 namespace tchk::deferred {
 

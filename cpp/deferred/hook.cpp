@@ -20,7 +20,7 @@ void hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
       "with this libtorch, torch.func cannot run in a process that has called `fuse`");
   // A script's `fork` has carried the key to this thread.
   const OpTraits& traits = OpTraits::of(op);
-  const Invocation call(traits, torch::jit::last(*stack, traits.arity));
+  const Invocation call(traits, torch::jit::last(*stack, traits.arity), deferred_device_type);
   settle(call, nullptr);
   run_now(call, keys & kKeysBelowHook, *stack);
 }

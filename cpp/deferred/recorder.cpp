@@ -2,6 +2,7 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include "cpp/deferred/describe.h"
 #include "cpp/deferred/hook.h"
 #include "cpp/deferred/unseen_work.h"
 #include "cpp/runtime/obstacle.h"
@@ -16,6 +17,16 @@ thread_local Recorder* current_recorder = nullptr;
 bool has_other_modes() {
   return c10::impl::tls_local_dispatch_key_set().included_ !=
          c10::default_included_set.add(kHookKey);
+}
+
+// Why it cannot be deferred, whatever an earlier call has shown.
+std::optional<Reason> objection_to(const Invocation& call) {
+  if (call.waits()) return Reason::kWait;
+  if (call.draws()) return Reason::kRandom;
+  if (call.op.kind != OpTraits::Kind::kDeferrable || call.has_two_devices()) {
+    return Reason::kUnsupported;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -46,7 +57,7 @@ Recorder::Activation::~Activation() {
 void Recorder::record(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                       torch::jit::Stack& stack) {
   const OpTraits& traits = traits_of(op);
-  const Invocation call(traits, torch::jit::last(stack, traits.arity));
+  const Invocation call(traits, torch::jit::last(stack, traits.arity), deferred_device_type);
   if (has_inner_wait_) {
     *has_inner_wait_ |= call.waits();
     return op.redispatchBoxed(keys, &stack);
@@ -90,7 +101,7 @@ std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::Dispat
   const std::optional<c10::Stream> stream = current_stream_of(*call.device());
   if (!stream) return Reason::kUnsupported;
   if (!backward_.may_defer(call, *stream)) return Reason::kStream;
-  if (const std::optional<Reason> objection = call.objection()) return objection;
+  if (const std::optional<Reason> objection = objection_to(call)) return objection;
   if (is_exposed(*stream)) return Reason::kPointer;
   const Settings settings = current_settings();
   if (has_other_modes() || !make_key(call, *stream, settings)) return Reason::kUnsupported;
@@ -120,7 +131,7 @@ bool Recorder::make_key(const Invocation& call, c10::Stream stream, Settings set
                static_cast<uint64_t>(settings) | static_cast<uint64_t>(modes.autocast_dtype) << 8 |
                    static_cast<uint64_t>(stream.device_type()) << 16 |
                    static_cast<uint64_t>(stream.device_index() + 1) << 24});
-  return call.append_to(key_);
+  return describe(call, key_);
 }
 
 void Recorder::run_and_learn(const Invocation& call, c10::DispatchKeySet keys,

@@ -22,7 +22,7 @@ Cache* threads_cache() {
 }  // namespace
 
 Scope::Scope(Cache* cache) {
-  const bool has_device = deferred_device_type() == at::kCPU || runtime::is_available();
+  const bool has_device = deferred_device_type == at::kCPU || runtime::is_available();
   // A capture has to see each op, and pays for its launch only once.
   if (!has_device || Recorder::current() || runtime::is_thread_capturing()) return;
   if (cache == nullptr) cache = threads_cache();

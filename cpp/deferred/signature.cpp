@@ -26,7 +26,7 @@ c10::IValue snapshot_of(const c10::IValue& value) {
   if (t.dim() > 0 || !is_cpu_number(t)) return Tensor();
   const Tensor copy = at::detail::empty_cpu({}, t.scalar_type());
   std::memcpy(copy.mutable_data_ptr(), t.const_data_ptr(), t.element_size());
-  copy.unsafeGetTensorImpl()->set_wrapped_number(t.unsafeGetTensorImpl()->is_wrapped_number());
+  copy.unsafeGetTensorImpl()->set_wrapped_number(is_wrapped_number(t));
   return copy;
 }
 
@@ -69,15 +69,9 @@ Signature::Signature(const Invocation& call, c10::DispatchKeySet later_keys, Key
       modes(ThreadModes::current()) {
   for (const c10::IValue& value : call.arguments) arguments.push_back(snapshot_of(value));
   const c10::ArrayRef<Operand> operands = call.operands();
-  const bool writes = std::any_of(operands.begin(), operands.end(),
-                                  [](const Operand& operand) { return operand.is_written; });
   for (const auto& [tensor, position, is_written] : operands) {
-    std::optional<size_t> same_as;
-    for (size_t i = 0; writes && i < parameters.size(); ++i) {
-      if (storage_of(*operands[i].tensor) != storage_of(*tensor)) continue;
-      if (operands[i].tensor->is_same(*tensor)) same_as = i;
-      break;
-    }
+    std::optional<size_t> same_as = call.alias_of(parameters.size());
+    if (same_as && !operands[*same_as].tensor->is_same(*tensor)) same_as.reset();
     parameters.push_back({TensorType(*tensor), position, is_written, same_as});
     work += std::min<int64_t>(tensor->nbytes(), limits::kMaxWorkOfOperand);
   }
@@ -102,7 +96,7 @@ void Signature::learn(c10::ArrayRef<Tensor> operands, Arguments returned) {
     if (const auto* target = std::find_if(operands.begin(), operands.end(), is_target);
         target != operands.end()) {
       results.emplace_back(OperandAt{static_cast<size_t>(target - operands.begin())});
-    } else if (t.device().type() != deferred_device_type()) {
+    } else if (t.device().type() != deferred_device_type) {
       if (!op.has_dropout() || t.dim() > 0) return;
       // The random state that attention has not used.
       const Tensor unused = at::detail::empty_cpu({}, t.scalar_type());

@@ -6,7 +6,9 @@
 
 #include <variant>
 
-#include "cpp/deferred/invocation.h"
+#include "cpp/deferred/device.h"
+#include "cpp/deferred/key.h"
+#include "cpp/runtime/invocation.h"
 
 namespace tchk::deferred {
 

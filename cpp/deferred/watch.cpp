@@ -1,7 +1,6 @@
 #include "cpp/deferred/watch.h"
 
 #include "cpp/deferred/queue.h"
-#include "cpp/runtime/obstacle.h"
 
 namespace tchk::deferred {
 namespace {
@@ -11,7 +10,7 @@ std::atomic<bool> has_second_stream = false;
 
 // False if it is lost.
 bool settle_tensor(const Tensor& t, c10::function_ref<bool()> is_written, const Queue* own) {
-  if (!t.defined() || t.device().type() != deferred_device_type()) return true;
+  if (!t.defined() || t.device().type() != deferred_device_type) return true;
   if (t.has_storage()) return Queue::settle(*t.storage().unsafeGetStorageImpl(), is_written, own);
   // A sparse tensor has its memory in others, which it does not show.
   Queue::flush_all({Reason::kUnsupported});
@@ -27,12 +26,14 @@ bool settle_storage(const c10::IValue& value, const Queue* own) {
 std::unique_ptr<at::ObserverContext> before_op(const at::RecordFunction& record) {
   if (is_thread_unwatched) return nullptr;
   const Arguments arguments = record.inputs();
-  const bool waits = has_second_stream && obstacle_in({record, 0, 0});
+  if (const OpTraits* op = has_second_stream ? OpTraits::of(record) : nullptr) {
+    const Invocation call(*op, arguments, at::kCUDA);
+    if (call.waits()) settle_stream(*call.device());
+  }
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (waits && arguments[i].isTensor()) settle_stream_of(arguments[i].toTensor());
     const auto is_written = [&] {
       const OpTraits* op = OpTraits::of(record);
-      return op && op->writes(i, arguments);
+      return op && op->may_write(i, arguments);
     };
     settle_storage(arguments[i], nullptr);
     for_each_leaf(arguments[i], [&](const c10::IValue& leaf) {

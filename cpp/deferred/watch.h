@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "cpp/deferred/invocation.h"
+#include "cpp/runtime/invocation.h"
 
 namespace tchk::deferred {
 
@@ -36,9 +36,6 @@ void settle(const Invocation& call, const Queue* own);
 // on it are done too. Only work on a second stream could tell, so until `note_second_stream` this
 // spares threads that share the default one.
 void settle_stream(c10::Device device);
-inline void settle_stream_of(const Tensor& t) {
-  if (t.defined()) settle_stream(t.device());
-}
 void note_second_stream();
 
 }  // namespace tchk::deferred

@@ -5,7 +5,6 @@
 #include <mutex>
 
 #include "cpp/compat.h"
-#include "cpp/runtime/obstacle.h"
 
 namespace tchk {
 namespace {
@@ -19,15 +18,6 @@ std::atomic<at::CallbackHandle> following_callback = 0;
 // Autograd reports these as if they were ops. The ops inside them are the real work.
 bool is_autograds_label(std::string_view name) {
   return name == "detach_" || compat::starts_with(name, "autograd::engine");
-}
-
-template <class Values>
-void for_each_tensor(const Values& values, c10::function_ref<void(const Tensor&)> visit) {
-  for (const c10::IValue& value : values) {
-    for_each_leaf(value, [&](const c10::IValue& leaf) {
-      if (leaf.isTensor() && leaf.toTensor().defined()) visit(leaf.toTensor());
-    });
-  }
 }
 
 // The ops of the observed thread, and of those to which libtorch carries its state.
@@ -54,7 +44,6 @@ class Following {
     auto call = std::make_unique<OpenCall>();
     const ObservedOp op = {record, open_ops, open_scripts};
     found->before(op);
-    if (const std::optional<Obstacle> obstacle = obstacle_in(op)) note_obstacle(*obstacle);
     ++(op.is_script() ? open_scripts : open_ops);
     return call;
   }
@@ -81,7 +70,7 @@ void notify_unless_following(const at::RecordFunction& record) {
   if (Observer* found = observer) (found->*notify)({record, 0, 0});
 }
 
-at::CallbackHandle watch_other_threads() {
+at::CallbackHandle observe_other_threads() {
   const auto before = [](const at::RecordFunction& record) {
     notify_unless_following<&Observer::before_elsewhere>(record);
     return std::unique_ptr<at::ObserverContext>();
@@ -97,44 +86,32 @@ at::CallbackHandle watch_other_threads() {
 
 }  // namespace
 
+ObservedOp::ObservedOp(const at::RecordFunction& of, int ops, int scripts)
+    : record(of), traits(OpTraits::of(of)), outer_ops(ops), outer_scripts(scripts) {}
+
+std::optional<Invocation> ObservedOp::invocation() const {
+  if (traits == nullptr) return std::nullopt;
+  return Invocation(*traits, record.inputs(), at::kCUDA);
+}
+
 void ObservedOp::for_each_input(c10::function_ref<void(const Tensor&)> visit) const {
-  for_each_tensor(record.inputs(), visit);
+  for (const c10::IValue& value : record.inputs()) for_each_tensor(value, visit);
 }
 
 void ObservedOp::for_each_output(c10::function_ref<void(const Tensor&)> visit) const {
-  for_each_tensor(record.outputs(), visit);
-}
-
-void for_each_leaf(const c10::IValue& value, c10::function_ref<void(const c10::IValue&)> visit) {
-  const auto visit_each = [&](const auto& parts) {
-    for (const c10::IValue& part : parts) for_each_leaf(part, visit);
-  };
-  if (value.isList() && !value.isIntList()) return visit_each(value.toListRef());
-  if (value.isTuple()) return visit_each(value.toTupleRef().elements());
-  if (value.isObject()) return visit_each(value.toObjectRef().slots());
-  if (!value.isGenericDict()) return visit(value);
-  for (const auto& entry : value.toGenericDict()) for_each_leaf(entry.value(), visit);
+  for (const c10::IValue& value : record.outputs()) for_each_tensor(value, visit);
 }
 
 bool ObservedOp::touches_elements() const {
-  const OpTraits* traits = OpTraits::of(record);
   if (traits == nullptr) return compat::starts_with(name(), "tch_kernels::");
   return traits->kind != OpTraits::Kind::kView && traits->kind != OpTraits::Kind::kComposite;
-}
-
-bool drew_on_cpu(const ObservedOp& op) {
-  bool has_cpu_output = false, has_gpu_output = false;
-  op.for_each_output(
-      [&](const Tensor& t) { (t.is_cpu() ? has_cpu_output : has_gpu_output) = true; });
-  const OpTraits* traits = has_cpu_output && !has_gpu_output ? OpTraits::of(op.record) : nullptr;
-  return traits && traits->is_random();
 }
 
 bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0; }
 
 Observation::Observation(Observer& watching) {
   following_callback = Following::add();
-  elsewhere_ = watch_other_threads();
+  elsewhere_ = observe_other_threads();
   observer = &watching;
 }
 

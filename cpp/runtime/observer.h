@@ -5,13 +5,16 @@
 #include <c10/util/FunctionRef.h>
 #include <c10/util/string_view.h>
 
-#include "cpp/runtime/tensor.h"
-#include "cpp/runtime/traits.h"
+#include "cpp/runtime/invocation.h"
 
 namespace tchk {
 
 struct ObservedOp {
+  ObservedOp(const at::RecordFunction& record, int outer_ops, int outer_scripts);
+
   const at::RecordFunction& record;
+  // Null for a script and for one of our functions.
+  const OpTraits* traits;
   // How many calls of each kind it is inside.
   int outer_ops;
   int outer_scripts;
@@ -30,15 +33,13 @@ struct ObservedOp {
     return name() == "tch_kernels::Optimizer::step" || name() == "tch_kernels::Optimizer::clip";
   }
 
-  // Inputs can be had only before the op runs, and outputs only after. Ours show no outputs.
+  // These two are for before the op runs. The first is empty if it has no traits.
+  std::optional<Invocation> invocation() const;
   void for_each_input(c10::function_ref<void(const Tensor&)> visit) const;
+  // This is for afterwards. Our functions show no outputs.
   void for_each_output(c10::function_ref<void(const Tensor&)> visit) const;
 };
 
-// Visits `value`, or the parts of it if it is a list, a module or the like.
-void for_each_leaf(const c10::IValue& value, c10::function_ref<void(const c10::IValue&)> visit);
-// Whether the op drew random numbers on the CPU. This is for after it has run.
-bool drew_on_cpu(const ObservedOp& op);
 // Whether this thread is in a backward pass.
 bool is_in_backward();
 

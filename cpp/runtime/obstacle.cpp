@@ -9,7 +9,6 @@ namespace {
 
 thread_local std::optional<Obstacle> first_obstacle;
 
-constexpr const char* kWaits = "waits for the GPU";
 constexpr const char* kKeepOnGpu =
     "keep the value in a GPU tensor, and read it after the replay with to_host";
 constexpr const char* kFixSizes =
@@ -26,6 +25,7 @@ const char* usual_fix(std::string_view op) {
   for (const std::string_view start : {"nonzero", "argwhere", "where", "masked_select", "index"}) {
     if (compat::starts_with(bare(op), start)) return kFixSizes;
   }
+  if (op.find("unique") != op.npos) return "sort, and compare each element with the one before it";
   if (bare(op) == "masked_scatter_") return "give it a source as large as its target";
   return "call it before or after the replay";
 }
@@ -37,27 +37,16 @@ std::string Obstacle::explain(std::string_view op) const {
                   fix ? fix : usual_fix(op));
 }
 
-std::optional<Obstacle> obstacle_in(const ObservedOp& op) {
-  const auto inputs = op.record.inputs();
-  const auto is_on = [&](size_t position, c10::DeviceType type) {
-    return position < inputs.size() && inputs[position].isTensor() &&
-           inputs[position].toTensor().defined() &&
-           inputs[position].toTensor().device().type() == type;
-  };
-  if (op.name() == "aten::copy_" && is_on(0, at::kCPU) && is_on(1, at::kCUDA)) {
-    return Obstacle{"waits for the GPU to copy a tensor to the CPU", kKeepOnGpu};
+std::optional<Obstacle> obstacle_in(const Invocation& call) {
+  if (!call.waits()) return std::nullopt;
+  if (call.op.name == "aten::copy_") {
+    return call.operands().front().is_written
+               ? Obstacle{"waits for the GPU to copy a tensor from the CPU", kUploadFirst}
+               : Obstacle{"waits for the GPU to copy a tensor to the CPU", kKeepOnGpu};
   }
-  if (!is_on(0, at::kCUDA)) return std::nullopt;
-  if (op.name() == "aten::copy_" && is_on(1, at::kCPU)) {
-    return Obstacle{"waits for the GPU to copy a tensor from the CPU", kUploadFirst};
-  }
-  if (op.name() == "aten::_local_scalar_dense") return Obstacle{kWaits, kKeepOnGpu};
-  if (op.name() == "aten::nonzero") return Obstacle{kWaits, kFixSizes};
-  if (compat::starts_with(op.name(), "aten::unique") ||
-      compat::starts_with(op.name(), "aten::_unique")) {
-    return Obstacle{kWaits, "sort, and compare each element with the one before it"};
-  }
-  return std::nullopt;
+  if (call.op.kind != OpTraits::Kind::kWait) return std::nullopt;
+  const bool returns_value = call.op.handle.hasTag(at::Tag::data_dependent_output);
+  return Obstacle{"waits for the GPU", returns_value ? kKeepOnGpu : nullptr};
 }
 
 void note_obstacle(const Obstacle& obstacle) {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "cpp/runtime/observer.h"
+#include "cpp/runtime/invocation.h"
 
 namespace tchk {
 
@@ -17,8 +17,8 @@ struct Obstacle {
   std::string explain(std::string_view op) const;
 };
 
-// Knows the aten ops that most waits come down to.
-std::optional<Obstacle> obstacle_in(const ObservedOp& op);
+// Only for the op that a wait comes down to, and not for those that call it.
+std::optional<Obstacle> obstacle_in(const Invocation& call);
 
 // The first obstacle that this thread has met since the last was taken. It meets those of our own
 // ops always, and aten's while it is observed.

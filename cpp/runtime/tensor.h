@@ -30,6 +30,10 @@ inline const c10::StorageImpl* storage_of(const Tensor& t) {
 inline bool is_cpu_number(const Tensor& t) {
   return t.is_cpu() && t.numel() == 1 && t.has_storage() && t.storage().data() != nullptr;
 }
+// A scalar that aten has put in a tensor, to call the op's other overload.
+inline bool is_wrapped_number(const Tensor& t) {
+  return t.unsafeGetTensorImpl()->is_wrapped_number();
+}
 // Whether a backward pass adds to the gradient of `t`.
 inline bool is_parameter(const Tensor& t) { return t.requires_grad() && t.is_leaf(); }
 // Undefined if there is none, or the parameter has been dropped.

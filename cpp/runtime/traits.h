@@ -34,10 +34,14 @@ class OpTraits {
 
   explicit OpTraits(const c10::OperatorHandle& op);
 
-  // Schemas do not name every write, so an unknown op counts as writing all its arguments.
+  // Whether it certainly does.
   bool writes(size_t argument, Arguments arguments) const {
-    if (kind == Kind::kUnknown || has_bit(written_, argument)) return true;
-    return has_bit(statistics_, argument) && arguments[*training_].toBool();
+    return has_bit(written_, argument) ||
+           (has_bit(statistics_, argument) && arguments[*training_].toBool());
+  }
+  // Schemas do not name every write, so an unknown op may write all its arguments.
+  bool may_write(size_t argument, Arguments arguments) const {
+    return kind == Kind::kUnknown || writes(argument, arguments);
   }
   // Whether the op can draw random numbers itself. One like `lstm`, which only calls such ops, does
   // not count: it may hold a lock meanwhile, and so must not wait for its turn before that.

@@ -152,8 +152,17 @@ fn refuses_work_on_another_thread() {
         let sent = t.shallow_clone();
         thread::spawn(move || work(sent)).join().unwrap()
     };
-    let functions: [&dyn Fn() -> Tensor; 4] = [
+    // Batch norm does not return these, nor say that it writes them.
+    let update_as_statistics = |mean: Tensor| {
+        let (batch, variance) = (mean.repeat([2, 1]), mean.ones_like());
+        batch.batch_norm(None, None, Some(&mean), Some(&variance), true, 0.1, 1e-5, false)
+    };
+    let functions: [&dyn Fn() -> Tensor; 5] = [
         &|| elsewhere(&t, |t| t * 2_i64) + 1_i64,
+        &|| {
+            drop(elsewhere(&t, update_as_statistics));
+            &t + 1_i64
+        },
         &|| elsewhere(&t, |t| tk::fuse(|| t * 2_i64).unwrap()) + 1_i64,
         &|| elsewhere(&(&t + 1_i64), |t| t * 2_i64),
         &|| &t * elsewhere(&t, |_| Tensor::rand([], (Kind::Float, CPU))),

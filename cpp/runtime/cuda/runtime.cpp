@@ -7,6 +7,7 @@
 #include "cpp/runtime/cuda/contexts.h"
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/stream_uses.h"
+#include "cpp/runtime/observer.h"
 #include "cpp/runtime/obstacle.h"
 
 namespace tchk {

@@ -54,7 +54,8 @@ bool CaptureObserver::is_spoiled() const {
 void CaptureObserver::before(const ObservedOp& op) {
   const std::lock_guard lock(mutex_);
   footprint_.note_inputs(op);
-  hazards_.before(op);
+  const std::optional<Invocation> call = op.invocation();
+  hazards_.before(op, call);
 
   const auto current = c10::cuda::getCurrentCUDAStream(stream_.device_index());
   if (streams_.count(current) == 0 && is_capturing(current)) {
@@ -72,10 +73,12 @@ void CaptureObserver::before(const ObservedOp& op) {
     }
   });
 
-  if (!op.is_outermost() || is_fault_final_) return;
-  take_obstacle();
-  is_fault_final_ = is_spoiled();
-  fault_ = is_fault_final_ ? std::optional<std::string>(kSpoiledOutsideOps) : std::nullopt;
+  if (op.is_outermost() && !is_fault_final_) {
+    take_obstacle();
+    is_fault_final_ = is_spoiled();
+    fault_ = is_fault_final_ ? std::optional<std::string>(kSpoiledOutsideOps) : std::nullopt;
+  }
+  if (const auto obstacle = call ? obstacle_in(*call) : std::nullopt) note_obstacle(*obstacle);
 }
 
 void CaptureObserver::after(const ObservedOp& op, bool has_thrown) {
@@ -99,12 +102,12 @@ void CaptureObserver::after(const ObservedOp& op, bool has_thrown) {
 
 void CaptureObserver::before_elsewhere(const ObservedOp& op) {
   const std::lock_guard lock(mutex_);
-  hazards_.other_threads.note_inputs(op, /*is_captured=*/false);
+  hazards_.other_threads.before(op, op.invocation(), /*is_captured=*/false);
 }
 
 void CaptureObserver::after_elsewhere(const ObservedOp& op) {
   const std::lock_guard lock(mutex_);
-  hazards_.other_threads.note_outputs(op, /*is_captured=*/false);
+  hazards_.other_threads.after(op, /*is_captured=*/false);
 }
 
 }  // namespace tchk::gpu

@@ -20,9 +20,15 @@ void Hazards::suspect(const Tensor& t, Role role) {
   found.role = std::max(found.role, role);
 }
 
-void Hazards::before(const ObservedOp& op) {
-  other_threads.note_inputs(op, /*is_captured=*/true);
-  if (!may_be_in_optimizer(op)) return;
+void Hazards::before(const ObservedOp& op, const std::optional<Invocation>& call) {
+  other_threads.before(op, call, /*is_captured=*/true);
+  if (call && call->draws() && !call->device() && op_that_drew_on_cpu_.empty()) {
+    op_that_drew_on_cpu_ = op.name();
+  }
+  if (may_be_in_optimizer(op)) watch_for_optimizer(op);
+}
+
+void Hazards::watch_for_optimizer(const ObservedOp& op) {
   std::vector<Tensor> operands;
   op.for_each_input([&](const Tensor& t) { operands.push_back(t); });
   if (operands.empty()) return;
@@ -53,8 +59,7 @@ void Hazards::before(const ObservedOp& op) {
 }
 
 void Hazards::after(const ObservedOp& op) {
-  other_threads.note_outputs(op, /*is_captured=*/true);
-  if (drew_on_cpu(op)) op_that_drew_on_cpu_ = op.name();
+  other_threads.after(op, /*is_captured=*/true);
   // Newer libtorchs allocate on another stream, to set up random numbers. That runs no kernel.
   const bool launches = op.touches_elements() && op.name() != "aten::empty";
   op.for_each_output([&](const Tensor& t) {
@@ -80,8 +85,7 @@ std::optional<std::string> Hazards::judge(const std::vector<c10::Storage>& outpu
   }
   if (steps_adam_) {
     return "tch keeps Adam's step count and learning rate on the CPU, so replays would use those "
-           "of "
-           "the captured step; use tch_kernels::Optimizer in its place, or step it after each "
+           "of the captured step; use tch_kernels::Optimizer in its place, or step it after each "
            "replay";
   }
   if (!uncaptured_op_.empty()) {

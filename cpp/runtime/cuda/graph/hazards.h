@@ -9,7 +9,7 @@ namespace tchk::gpu {
 
 class Hazards {
  public:
-  void before(const ObservedOp& op);
+  void before(const ObservedOp& op, const std::optional<Invocation>& call);
   void after(const ObservedOp& op);
 
   // Why replays would certainly be wrong. A mere suspicion brings a warning, once in a process.
@@ -28,6 +28,7 @@ class Hazards {
 
   using Shapes = std::vector<std::pair<const c10::StorageImpl*, std::vector<int64_t>>>;
 
+  void watch_for_optimizer(const ObservedOp& op);
   void suspect(const Tensor& t, Role role);
 
   std::unordered_map<const c10::StorageImpl*, Suspect> suspects_;

@@ -12,15 +12,16 @@ namespace tchk::gpu {
 
 class OtherThreads {
  public:
-  // Before each op and after it. `is_captured` tells which side runs it.
-  void note_inputs(const ObservedOp& op, bool is_captured);
-  void note_outputs(const ObservedOp& op, bool is_captured);
+  // `is_captured` tells which side runs the op.
+  void before(const ObservedOp& op, const std::optional<Invocation>& call, bool is_captured);
+  void after(const ObservedOp& op, bool is_captured);
 
   const std::optional<std::string>& fault() const { return fault_; }
 
  private:
   using Storages = std::unordered_map<const c10::StorageImpl*, WeakStorage>;
 
+  void note_written(const Tensor& t, bool is_captured);
   // What each side has written or made.
   Storages& written_by(bool is_captured) { return written_[is_captured]; }
 
