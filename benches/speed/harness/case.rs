@@ -85,12 +85,15 @@ impl Plan {
 
     /// For a case that takes its own times.
     pub fn measured(self, ours_ms: Vec<f64>, label: &str, baseline_ms: Vec<f64>) -> Row {
-        let timing = |label: &str, ms| Timing {
-            label: label.to_owned(),
-            ms: median(ms),
-            extra_gpu_bytes: 0,
-        };
-        Row { ours: timing("ours", ours_ms), baseline: timing(label, baseline_ms), ..self.row }
+        Row {
+            ours: Self::timing("ours", ours_ms),
+            baseline: Self::timing(label, baseline_ms),
+            ..self.row
+        }
+    }
+
+    pub fn timing(label: &str, ms: Vec<f64>) -> Timing {
+        Timing { label: label.to_owned(), ms: median(ms), extra_gpu_bytes: 0 }
     }
 
     pub fn ours<'a, R>(self, call: impl FnMut() -> Result<R> + 'a) -> Case<'a> {
