@@ -119,6 +119,8 @@ fn nvcc(toolkit: &Toolkit, architectures: &Architectures, host_compiler: &Path) 
     let mut command = Command::new(&toolkit.nvcc);
     command
         .args(["-std=c++17", "-O3", "--expt-relaxed-constexpr", "-I."])
+        // As for the C++. The kernels' own asserts stay in, and so the tests show that they do.
+        .arg("-DNDEBUG")
         .args(["-Xcompiler=-fPIC,-Wall,-Wextra", "-Xfatbin=-compress-all"])
         // Every program holds the kernels, so they are kept small. Older toolkits lack the option.
         .args((toolkit.major >= 13).then_some("--compress-mode=size"))

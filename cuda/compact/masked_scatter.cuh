@@ -1,9 +1,8 @@
 // What the two scatter kernels share.
 #pragma once
 
-#include <cassert>
-
 #include "cuda/compact/compact.h"
+#include "cuda/core/assert.cuh"
 
 namespace tchk::kernels {
 

@@ -1,9 +1,9 @@
 // Reads the indices of an indexed copy, and checks them.
 #pragma once
 
-#include <cassert>
 #include <cstdio>
 
+#include "cuda/core/assert.cuh"
 #include "cuda/core/device.cuh"
 #include "cuda/index/indexed_copy.h"
 
