@@ -3,6 +3,7 @@
 mod trace;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt, fs, io};
 
@@ -32,7 +33,8 @@ use crate::error::{Error, InOp, Result};
 /// # Errors
 ///
 /// Another profile is under way in the process, or this thread is capturing a
-/// [`Graph`](crate::Graph). Then `f` does not run.
+/// [`Graph`](crate::Graph). Or there is no temporary folder. Then `f` does not run. Once it has, its
+/// result is returned in any case: see [`Profile::error`].
 pub fn profile<R>(f: impl FnOnce() -> R) -> Result<(R, Profile)> {
     const OP: &str = "profile";
     // libtorch gives its trace only as a file.
@@ -42,20 +44,24 @@ pub fn profile<R>(f: impl FnOnce() -> R) -> Result<(R, Profile)> {
     // Dropped by a panic in `f`, this stops the profiler.
     let mut profiler = ffi::start_profiler().in_op(OP)?;
     let result = f();
-    ffi::save_profile(profiler.pin_mut(), path.as_os_str().as_encoded_bytes()).in_op(OP)?;
-
-    let read = || -> io::Result<Profile> {
-        let chrome_trace = fs::read(&path)?;
-        Ok(Profile { ops: trace::summarise(&chrome_trace)?, chrome_trace })
+    let mut read = || {
+        ffi::save_profile(profiler.pin_mut(), path.as_os_str().as_encoded_bytes()).in_op(OP)?;
+        Profile::read(&path).map_err(|error| Error::io(OP, &path, error))
     };
-    Ok((result, read().map_err(|error| Error::io(OP, &path, error))?))
+    Ok((
+        result,
+        read().unwrap_or_else(|error| Profile {
+            ops: Vec::new(),
+            chrome_trace: Err(Arc::new(error)),
+        }),
+    ))
 }
 
 /// What [`profile`] recorded. Print it for a table of ops, the costliest first.
 #[derive(Clone)]
 pub struct Profile {
     ops: Vec<OpProfile>,
-    chrome_trace: Vec<u8>,
+    chrome_trace: Result<String, Arc<Error>>,
 }
 
 /// All the calls of one op. Its times leave out the ops that it ran inside, which have their own.
@@ -81,6 +87,17 @@ pub struct OpProfile {
 }
 
 impl Profile {
+    fn read(path: &Path) -> io::Result<Self> {
+        let chrome_trace = trace::mend_thread_names(&String::from_utf8_lossy(&fs::read(path)?));
+        Ok(Self { ops: trace::summarise(&chrome_trace)?, chrome_trace: Ok(chrome_trace) })
+    }
+
+    /// Why the recording was lost, if it was, as when the temporary folder is full. The profile then
+    /// has no ops, and prints as this error.
+    pub fn error(&self) -> Option<&Error> {
+        self.chrome_trace.as_ref().err().map(Arc::as_ref)
+    }
+
     /// The ops by falling GPU time, and then by falling CPU time.
     pub fn ops(&self) -> &[OpProfile] {
         &self.ops
@@ -105,13 +122,18 @@ impl Profile {
     /// `chrome://tracing` open.
     pub fn save_chrome_trace(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        fs::write(path, &self.chrome_trace)
+        let trace = self.chrome_trace.as_ref().map_err(|error| io::Error::other(error.clone()));
+        trace
+            .and_then(|trace| fs::write(path, trace))
             .map_err(|error| Error::io("Profile::save_chrome_trace", path, error))
     }
 }
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(error) = self.error() {
+            return write!(f, "the recording was lost: {error}");
+        }
         let (gpu, cpu) = (self.gpu_time(), self.cpu_time());
         let time = |part: Duration, whole: Duration| {
             let percent = 100.0 * part.div_duration_f64(whole.max(Duration::from_nanos(1)));
@@ -134,6 +156,9 @@ impl fmt::Display for Profile {
 
 impl fmt::Debug for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Profile").field("ops", &self.ops).finish_non_exhaustive()
+        f.debug_struct("Profile")
+            .field("ops", &self.ops)
+            .field("error", &self.error())
+            .finish_non_exhaustive()
     }
 }

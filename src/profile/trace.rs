@@ -169,9 +169,22 @@ fn cuda_thread_of<'a>(end: &'a Event, events: &'a [Event]) -> &'a Value {
     &own_waits.min_by(|a, b| a.start.total_cmp(&b.start)).unwrap_or(end).thread
 }
 
+/// libtorch writes each thread's name into the JSON as it is, quotes and all.
+pub(super) fn mend_thread_names(chrome_trace: &str) -> String {
+    const START: &str = "\"name\": \"thread ";
+    const END: &str = ")\"\n";
+    let mend = |(at, part): (usize, &str)| match part.split_once(END) {
+        Some((name, rest)) if at > 0 => {
+            name.replace(|c: char| c.is_control() || "\"\\".contains(c), "_") + END + rest
+        }
+        _ => part.to_owned(),
+    };
+    Vec::from_iter(chrome_trace.split(START).enumerate().map(mend)).join(START)
+}
+
 /// The rows, the costliest first.
-pub(super) fn summarise(chrome_trace: &[u8]) -> serde_json::Result<Vec<OpProfile>> {
-    let Trace { events } = serde_json::from_slice(chrome_trace)?;
+pub(super) fn summarise(chrome_trace: &str) -> serde_json::Result<Vec<OpProfile>> {
+    let Trace { events } = serde_json::from_str(chrome_trace)?;
     // What starts later is the profiler's own waiting. cpp/core/profiler.cpp marks the end.
     let end = events.iter().find(|event| event.name == "[end of profile]");
     let own_thread = end.map(|end| cuda_thread_of(end, &events));
@@ -229,7 +242,7 @@ mod tests {
         .map(|(cat, name, tid, ts, dur, id)| {
             json!({"cat": cat, "name": name, "tid": tid, "ts": ts, "dur": dur, "args": {"External id": id}})
         });
-        let rows = summarise(json!({"traceEvents": events}).to_string().as_bytes()).unwrap();
+        let rows = summarise(&json!({"traceEvents": events}).to_string()).unwrap();
         let rows: Vec<_> = rows
             .iter()
             .map(|op| {

@@ -1,6 +1,8 @@
 //! `profile`.
 
 use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::Duration;
 
 use crate::common::*;
@@ -11,6 +13,9 @@ on_each_device!(
     follows_a_backward_pass,
     is_taken_one_at_a_time,
     survives_a_panic,
+    takes_any_name_of_a_thread,
+    works_beside_a_busy_thread,
+    keeps_the_result_if_the_trace_cannot_be_written,
     lets_the_process_exit,
 );
 on_gpu!(
@@ -99,7 +104,7 @@ fn marks_served_calls_syncs_and_copies() {
         tk::masked_copy_(&mut host, &mask, &t).unwrap();
         synchronize();
         // Not a wait of this program's.
-        std::thread::spawn(synchronize).join().unwrap();
+        thread::spawn(synchronize).join().unwrap();
         tk::to_host(&t).unwrap()
     })
     .unwrap();
@@ -125,7 +130,7 @@ fn marks_served_calls_syncs_and_copies() {
 fn sees_the_waits_of_one_thread_after_another() {
     let _starts_cuda = on(GPU, &[1]);
     for _ in 0..3 {
-        let (_, profile) = std::thread::spawn(|| tk::profile(synchronize)).join().unwrap().unwrap();
+        let (_, profile) = thread::spawn(|| tk::profile(synchronize)).join().unwrap().unwrap();
         assert_eq!(counts(&profile, "cudaDeviceSynchronize"), [1, 0, 1, 0], "{profile}");
     }
 }
@@ -161,7 +166,7 @@ fn is_taken_one_at_a_time(device: Device) {
         || tk::profile(|| unreachable!("a refused profile runs nothing")).map(|((), _)| ());
     let (_, profile) = tk::profile(|| {
         assert_invalid(second(), &["profile", "one profile"]);
-        assert_invalid(std::thread::spawn(second).join().unwrap(), &["one profile"]);
+        assert_invalid(thread::spawn(second).join().unwrap(), &["one profile"]);
         on(device, &[1]).neg()
     })
     .unwrap();
@@ -172,6 +177,56 @@ fn survives_a_panic(device: Device) {
     let negate = || on(device, &[1]).neg();
     assert!(catch_unwind(|| tk::profile(|| panic!("on purpose, after {}", negate()))).is_err());
     assert_eq!(counts(&tk::profile(negate).unwrap().1, "aten::neg")[0], 1);
+}
+
+fn takes_any_name_of_a_thread(device: Device) {
+    // Linux cuts the last within a letter.
+    for name in ["a \"quote\"", "back\\slash\\", "two\nlines", "ääääääääää"] {
+        let work = move || tk::profile(|| on(device, &[1]).neg()).unwrap().1;
+        let profile = thread::Builder::new().name(name.into()).spawn(work).unwrap().join().unwrap();
+        assert_eq!(counts(&profile, "aten::neg")[0], 1, "{name}");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        profile.save_chrome_trace(&file).unwrap();
+        serde_json::from_reader::<_, serde_json::Value>(file).unwrap();
+    }
+}
+
+fn works_beside_a_busy_thread(device: Device) {
+    let (t, is_done) = (on(device, &[1.0_f32]), AtomicBool::new(false));
+    let profiles = thread::scope(|scope| {
+        scope.spawn(|| {
+            let x = Tensor::ones([64, 64], (Kind::Float, device));
+            while !is_done.load(Ordering::Relaxed) {
+                x.mm(&x).relu().sum(None).double_value(&[]);
+            }
+        });
+        let profiles = Vec::from_iter((0..40).map(|_| tk::profile(|| t.neg())));
+        is_done.store(true, Ordering::Relaxed);
+        profiles
+    });
+    // libtorch now and then loses the recording of a GPU that other threads use.
+    for (result, profile) in profiles.into_iter().map(Result::unwrap) {
+        assert_eq!(values::<f32>(&result), [-1.0]);
+        assert_ne!(profile.op("aten::neg").is_some(), profile.error().is_some(), "{profile}");
+    }
+    assert_eq!(counts(&tk::profile(|| t.neg()).unwrap().1, "aten::neg")[0], 1);
+}
+
+fn keeps_the_result_if_the_trace_cannot_be_written(device: Device) {
+    let child = || {
+        let t = on(device, &[1]).neg();
+        let limit = libc::rlimit { rlim_cur: 100, rlim_max: 100 };
+        // SAFETY: both calls only read their arguments, and this process runs no other test.
+        unsafe {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit), 0);
+        }
+        let (result, profile) = tk::profile(|| t.neg()).unwrap();
+        assert_eq!(values::<i32>(&result), [1]);
+        assert!(profile.to_string().contains("trace.json"), "{profile}");
+        assert!(matches!(profile.save_chrome_trace("unwritten"), Err(Error::Io { .. })));
+    };
+    in_new_process(child, assert_success);
 }
 
 fn lets_the_process_exit(device: Device) {
