@@ -18,7 +18,7 @@ on_gpu!(
     is_dropped_on_many_threads_at_once,
     outlives_its_replay_when_stalled,
     survives_a_resize_under_a_replay_when_stalled,
-    keeps_a_fused_scripts_input_alive,
+    keeps_a_fused_scripts_input_and_constants_alive,
 );
 
 fn assert_capture_works() {
@@ -271,11 +271,13 @@ fn survives_a_resize_under_a_replay_when_stalled() {
     assert_eq!(sum.int64_value(&[]), 4096);
 }
 
-fn keeps_a_fused_scripts_input_alive() {
+fn keeps_a_fused_scripts_input_and_constants_alive() {
     let inputs = [Tensor::ones([4096], (Kind::Float, GPU))];
-    let mut forward = |inputs: &[Tensor]| vec![(&inputs[0] * 2_i64 + 1_i64).relu()];
+    let bias = inputs[0].ones_like();
+    let mut forward = move |inputs: &[Tensor]| vec![(&inputs[0] * 2_i64 + &bias).relu()];
     let module =
         tch::CModule::create_by_tracing("Fused", "forward", &inputs, &mut forward).unwrap();
+    drop(forward);
     (0..5).for_each(|_| drop(module.forward_ts(&inputs).unwrap()));
     let (mut graph, output) = Graph::capture(GPU, move || Ok(module.forward_ts(&inputs)?)).unwrap();
     let _reuse: Vec<_> = (0..8).map(|_| Tensor::zeros([4096], (Kind::Float, GPU))).collect();

@@ -42,6 +42,9 @@ void Footprint::note_inputs(const ObservedOp& op) {
       if (t.is_cuda()) fft_plans_ = keep_fft_plans(t.get_device());
     });
   }
+  if (op.is_script() && !op.record.inputs().empty() && op.record.inputs().front().isObject()) {
+    owned_modules_.push_back(op.record.inputs().front());
+  }
   if (!op.is_outermost()) return;
   note_scalars(op);
   note_gradients(op);

@@ -88,6 +88,8 @@ class Footprint {
   std::vector<c10::Storage> owned_;
   // Sparse tensors and the like, which own their buffers indirectly.
   std::vector<Tensor> owned_opaque_;
+  // The kernels of TorchScript's fuser, and the constants in them, last as long as these.
+  std::vector<c10::IValue> owned_modules_;
   std::shared_ptr<void> fft_plans_;
   bool watches_freezing_ = false;
   std::unordered_set<c10::cuda::CUDAStream> replay_streams_;
