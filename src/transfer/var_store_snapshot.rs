@@ -7,7 +7,8 @@ use std::path::Path;
 use tch::{Device, Tensor, nn};
 
 use crate::error::{Error, InOp, Result};
-use crate::{HostTensor, Stream, file, pinned_zeros};
+use crate::runtime::watcher;
+use crate::{Event, HostTensor, Stream, file, pinned_zeros};
 
 /// The values that a `VarStore` had at one moment, in pinned host memory of their exact size.
 ///
@@ -29,6 +30,8 @@ pub struct VarStoreSnapshot {
     buffers: BTreeMap<String, HostTensor>,
     side_streams: HashMap<Device, Stream>,
     max_gpu_bytes: u64,
+    /// The bytes of each copy within a GPU that may not be free yet, and the end of its download.
+    borrowed: Vec<(u64, Event)>,
     /// Whether the last `take` queued all its copies.
     is_taken: bool,
 }
@@ -41,6 +44,7 @@ impl VarStoreSnapshot {
             buffers: BTreeMap::new(),
             side_streams: HashMap::new(),
             max_gpu_bytes: u64::MAX,
+            borrowed: Vec::new(),
             is_taken: false,
         };
         snapshot.fit("VarStoreSnapshot::new", &vars.variables())?;
@@ -48,7 +52,8 @@ impl VarStoreSnapshot {
     }
 
     /// Limits the GPU memory that [`take`](Self::take) borrows, which is otherwise the variables'
-    /// size. With 0, the current stream downloads them all itself.
+    /// size. Earlier calls count until their downloads have ended. With 0, the current stream
+    /// downloads them all itself.
     #[must_use]
     pub fn with_max_gpu_bytes(mut self, max_gpu_bytes: u64) -> Self {
         self.max_gpu_bytes = max_gpu_bytes;
@@ -75,7 +80,9 @@ impl VarStoreSnapshot {
         self.fit(OP, &variables)?;
         self.is_taken = false;
 
-        let mut room = self.max_gpu_bytes;
+        self.borrowed.retain(|(_, end)| !watcher::is_over(&end.0));
+        let limit = self.max_gpu_bytes.min(variables.values().map(bytes_of).sum());
+        let mut room = limit.saturating_sub(self.borrowed.iter().map(|(bytes, _)| bytes).sum());
         let mut copies = Vec::new();
         for (name, buffer) in &mut self.buffers {
             let variable = &variables[name];
@@ -97,6 +104,7 @@ impl VarStoreSnapshot {
         }
         for (buffer, copy) in copies {
             self.side_streams[&copy.device()].scope(|| buffer.copy_(&copy))?;
+            self.borrowed.extend(buffer.last_event().map(|end| (bytes_of(&copy), end)));
         }
         self.is_taken = true;
         Ok(())
@@ -129,7 +137,8 @@ impl VarStoreSnapshot {
     /// Waits for the values, and writes the file that `VarStore::save` would have written then:
     /// safetensors if that is the extension, and otherwise libtorch's format.
     ///
-    /// The new file takes the place of an earlier one only once it is whole and on the disk.
+    /// The new file takes the place of an earlier one only once it is whole and on the disk. A
+    /// symbolic link is followed, and a read-only or special file is an error.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let (path, tensors) = (path.as_ref(), self.tensors()?);
         file::replace("VarStoreSnapshot::save", path, |draft| match path.extension() {

@@ -13,7 +13,11 @@ on_each_device!(
     follows_a_store_that_changes,
     keeps_its_values_if_refused
 );
-on_gpu!(holds_one_moment_while_stalled, borrows_no_more_memory_than_allowed);
+on_gpu!(
+    holds_one_moment_while_stalled,
+    borrows_no_more_memory_than_allowed,
+    keeps_to_its_limit_over_many_stalled_takes
+);
 
 fn store(device: Device) -> nn::VarStore {
     let store = nn::VarStore::new(device);
@@ -141,5 +145,27 @@ fn borrows_no_more_memory_than_allowed() {
         let ((), extra) = extra_gpu_bytes(|| snapshot.take(&weights).unwrap());
         assert!(expected.contains(&extra), "{extra} of {allowed}");
         assert_eq!(tk::memory::allocated(GPU).unwrap(), before);
+    }
+}
+
+fn keeps_to_its_limit_over_many_stalled_takes() {
+    const BYTES: u64 = 32 << 20;
+    let weights = nn::VarStore::new(GPU);
+    drop(weights.root().zeros("big", &[BYTES as i64 / 4]));
+    for max_gpu_bytes in [BYTES, u64::MAX] {
+        let mut snapshot =
+            VarStoreSnapshot::new(&weights).unwrap().with_max_gpu_bytes(max_gpu_bytes);
+        train(&weights);
+        tk::memory::empty_cache();
+        let (before, stall) = (tk::memory::reserved(GPU).unwrap(), Stall::times(3));
+        for _ in 0..30 {
+            train(&weights);
+            snapshot.take(&weights).unwrap();
+        }
+        let borrowed = tk::memory::reserved(GPU).unwrap() - before;
+        assert!(stall.is_running() && borrowed < 2 * BYTES, "{borrowed} bytes");
+        assert_holds(&mut snapshot, &copies_of(&weights));
+        let ((), extra) = extra_gpu_bytes(|| snapshot.take(&weights).unwrap());
+        assert_eq!(extra, BYTES, "once the downloads are done, it has room again");
     }
 }
