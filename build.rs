@@ -89,7 +89,9 @@ fn setting(name: &str) -> Option<String> {
 }
 
 fn is_on(name: &str) -> bool {
-    setting(name).is_some_and(|value| value != "0")
+    setting(name).is_some_and(|value| {
+        !["0", "false", "no", "off"].contains(&value.trim().to_lowercase().as_str())
+    })
 }
 
 fn targets(os: &str) -> bool {

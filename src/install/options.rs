@@ -14,7 +14,8 @@ static OVERRIDES: LazyLock<Vec<OverrideName>> = LazyLock::new(ffi::override_name
 /// What [`install_with`](crate::install_with) installs. The default is every op, unverified.
 ///
 /// A name is an aten op's, such as `"masked_fill_"`, or a family's, such as `"select"`.
-/// [`ops`](Self::ops) lists them. A name that is both stands for both.
+/// [`ops`](Self::ops) lists them. A name that is both stands for both. Case does not matter,
+/// and `"aten::add.Tensor"` is `"add"`.
 ///
 /// Two environment variables add to any options, with no rebuild. They are read once, by the first
 /// call that installs.
@@ -57,7 +58,7 @@ impl InstallOptions {
     }
 
     /// Checks each call that our kernels would serve against aten, on the program's own data. Use
-    /// it once on a new GPU, libtorch or model. It is slow, and is not meant to stay on.
+    /// it if you suspect an op. It is slow, and is not meant to stay on.
     ///
     /// Both sides read the call's inputs, and write a copy of its target. They must agree on failing
     /// or not, on the result's dtype, shape, strides and bits, and on the memory between and beside
@@ -99,13 +100,15 @@ impl InstallOptions {
 
     fn from_environment() -> Result<Self, String> {
         let read = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
-        let verify = match read(VERIFY).as_str() {
-            "" | "0" => false,
-            "1" => true,
+        // Files of settings leave quotes and line ends in a value.
+        let is_filler = |c: char| c.is_whitespace() || "\"',;".contains(c);
+        let verify = match read(VERIFY).trim_matches(is_filler).to_lowercase().as_str() {
+            "" | "0" | "false" | "no" | "off" => false,
+            "1" | "true" | "yes" | "on" => true,
             other => return Err(format!("{VERIFY} must be 0 or 1, but is {other:?}")),
         };
         let except = read(EXCEPT);
-        let names = except.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let names = except.split(is_filler).filter(|name| !name.is_empty());
         let options = Self::new().except(names).verify(verify);
         require_known(EXCEPT, &options.except)?;
         Ok(options)
@@ -117,7 +120,9 @@ fn owned(names: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item
 }
 
 fn is_name_of(row: &OverrideName, name: &str) -> bool {
-    row.op == name || row.family == name
+    let name = name.to_lowercase();
+    let bare = name.trim_start_matches("aten::").split('.').next().unwrap_or_default();
+    row.op == bare || row.family == bare
 }
 
 /// `source` says where the names came from.

@@ -9,6 +9,7 @@ on_each_device!(
     leaves_out_what_the_environment_names,
     says_whether_it_is_installed,
     lists_the_known_names_for_an_unknown_one,
+    takes_settings_as_people_type_them,
     rejects_a_bad_environment,
 );
 on_gpu!(leaves_an_op_wholly_to_aten, chooses_the_uses_of_an_op_by_family);
@@ -95,8 +96,30 @@ fn lists_the_known_names_for_an_unknown_one(device: Device) {
     assert!(!tk::is_installed());
 
     tk::install_with(InstallOptions::new().only(["where"])).unwrap();
-    assert_invalid(tk::install_with(InstallOptions::new().only(["Select"])), &["`only`", "Select"]);
+    assert_invalid(tk::install_with(InstallOptions::new().only(["Selekt"])), &["`only`", "Selekt"]);
     assert_serves(device, &["where"]);
+}
+
+fn takes_settings_as_people_type_them(device: Device) {
+    let spellings = [
+        ("aten::where,aten::nonzero,aten::index", "true", 1),
+        ("WHERE Compact", "ON", 1),
+        ("\"where.self; compact\"\r", " Yes\r", 1),
+        ("'where', 'compact'", "\"false\"", 0),
+    ];
+    let child = || {
+        tk::install().unwrap();
+        assert_serves(device, &["fill_"]);
+        eprint!("{}", tk::op_stats().get("fill_").verified);
+    };
+    for (except, verify, verified) in spellings {
+        let variables = [("TCH_KERNELS_EXCEPT", except), ("TCH_KERNELS_VERIFY", verify)];
+        in_new_process_with(&variables, child, |output| {
+            let expected = if device.is_cuda() { verified } else { 0 };
+            assert!(output.status.success(), "{output:?}");
+            assert!(output.stderr.starts_with(expected.to_string().as_bytes()), "{output:?}");
+        });
+    }
 }
 
 fn rejects_a_bad_environment(_: Device) {
@@ -107,11 +130,11 @@ fn rejects_a_bad_environment(_: Device) {
     for (variable, words) in
         [("TCH_KERNELS_EXCEPT", "masked_fill_"), ("TCH_KERNELS_VERIFY", "0 or 1")]
     {
-        in_new_process_with(&[(variable, "yes")], child, |output| {
+        in_new_process_with(&[(variable, "maybe")], child, |output| {
             let error = String::from_utf8_lossy(&output.stderr);
             assert!(output.status.success(), "{output:?}");
             assert!(
-                [variable, words, "\"yes\""].iter().all(|word| error.contains(word)),
+                [variable, words, "\"maybe\""].iter().all(|word| error.contains(word)),
                 "{error}"
             );
         });
