@@ -43,8 +43,8 @@
 //!   `docs/graphs.md` says what CPU state it cannot see.
 //! - **An error changes nothing**, and the next call works.
 //! - **Safe Rust cannot read a download early or free memory that is in use**, whatever is
-//!   dropped, forgotten, cancelled or sent to another thread. tch's own non-blocking calls are
-//!   outside this promise.
+//!   dropped, forgotten, cancelled or sent to another thread. A [`HostTensor`] also waits for tch's
+//!   own non-blocking copies, which a plain tensor does not.
 //! - **No hidden wait or GPU memory.** Each op says whether it waits, whether a [`Graph`] can
 //!   capture it, and what scratch it takes from libtorch's allocator. A drop does not wait for
 //!   the GPU, unless it gives back [borrowed](pin_) memory, and is safe while the process exits.
@@ -71,7 +71,7 @@ pub use tch;
 
 pub use crate::error::{Error, Refused, Result};
 pub use crate::fuse::*;
-pub use crate::install::{InstallOptions, install, install_with, is_installed, uninstall};
+pub use crate::install::*;
 pub use crate::ops::*;
 pub use crate::profile::{OpProfile, Profile, profile};
 pub use crate::runtime::*;

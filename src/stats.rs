@@ -132,6 +132,9 @@ pub enum DeclineReason {
     Autograd,
     /// aten is faster for this input.
     Slower,
+    /// On this GPU or libtorch, the op gave other results than aten in the self-check of
+    /// [`install`](crate::install). Or that check has yet to run, and could not wait for the GPU.
+    SelfCheck,
 }
 
 impl DeclineReason {
@@ -147,6 +150,7 @@ impl DeclineReason {
             ffi::Decline::SpecialTensor => Self::SpecialTensor,
             ffi::Decline::Autograd => Self::Autograd,
             ffi::Decline::Slower => Self::Slower,
+            ffi::Decline::SelfCheck => Self::SelfCheck,
             _ => unreachable!("cpp/core/outcome.h has a reason that the bridge lacks"),
         }
     }
@@ -165,6 +169,7 @@ impl fmt::Display for DeclineReason {
             Self::SpecialTensor => "special tensor",
             Self::Autograd => "autograd",
             Self::Slower => "slower",
+            Self::SelfCheck => "self-check",
         })
     }
 }

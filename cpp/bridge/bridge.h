@@ -10,6 +10,7 @@
 #include "cpp/core/profiler.h"
 #include "cpp/deferred/scope.h"
 #include "cpp/ops/optim/optimizer.h"
+#include "cpp/ops/transfer/unread.h"
 #include "cpp/runtime/modes.h"
 #include "cpp/runtime/runtime.h"
 #include "rust/cxx.h"
@@ -69,8 +70,9 @@ Queued queue_read_rows_all(const Tensor& host, const RowsArg& rows, TensorsArg d
                            const RowsArg& dst_rows, const EventPtr& after);
 EventPtr queue_download(const Tensor& host, const Tensor& src, const EventPtr& after);
 Queued queue_upload(const Tensor& host, int64_t device, const EventPtr& after);
-Queued changes(const Tensor& current, const Tensor& base, int64_t capacity);
-Queued changes_all(TensorsArg currents, TensorsArg bases, int64_t capacity);
+std::unique_ptr<Receipt> new_receipt();
+Queued changes(const Tensor& current, const Tensor& base, int64_t capacity, Receipt& receipt);
+Queued changes_all(TensorsArg currents, TensorsArg bases, int64_t capacity, Receipt& receipt);
 void apply_changes(const Tensor& target, const Tensor& indices, const Tensor& values);
 Queued to_host(const Tensor& t);
 Queued to_host_all(TensorsArg ts);
@@ -82,6 +84,7 @@ BoxedTensor pinned_zeros(SizeArg size, int32_t kind);
 void pin_(const Tensor& t);
 void adopt_host_tensor(const Tensor& t);
 void prepare_to_queue(const Tensor& host);
+using runtime::after_stock_copies;
 void prepare_to_drop(const Tensor& host, const EventPtr& last);
 const uint8_t* lend_elements(const Tensor& host, int32_t kind);
 uint8_t* lend_elements_to_write(const Tensor& host, int32_t kind);
@@ -131,7 +134,7 @@ void clip_gradients(optim::Optimizer& optimizer, optim::ClipKind clip, double ma
 void step(optim::Optimizer& optimizer, optim::ClipKind clip, double max);
 BoxedTensor grad_norm(const optim::Optimizer& optimizer);
 // This comes first in a save or a load, and announces their wait.
-BoxedTensor settings_of(const optim::Optimizer& optimizer);
+BoxedTensors settings_and_steps_of(const optim::Optimizer& optimizer);
 BoxedTensors state_of(optim::Optimizer& optimizer, size_t variable, bool made);
 // The same for all handles of one tensor.
 size_t identity(const Tensor& t);
@@ -142,6 +145,8 @@ void set_tf32(bool is_allowed);
 rust::Vec<OverrideName> override_names();
 void install(rust::Slice<const bool> is_chosen, bool verifies);
 void set_default_choice(rust::Slice<const bool> is_chosen, bool verifies);
+void take_gpus_for_untested();
+rust::Vec<rust::String> self_checked_ops();
 void uninstall();
 bool is_installed();
 

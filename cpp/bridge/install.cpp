@@ -2,6 +2,7 @@
 #include "cpp/install/install.h"
 
 #include "cpp/bridge/casts.h"
+#include "cpp/install/self_check.h"
 
 namespace tchk::bridge {
 
@@ -17,6 +18,14 @@ void install(rust::Slice<const bool> is_chosen, bool verifies) {
 
 void set_default_choice(rust::Slice<const bool> is_chosen, bool verifies) {
   tchk::install::set_default(c10::ArrayRef<bool>(is_chosen.data(), is_chosen.size()), verifies);
+}
+
+void take_gpus_for_untested() { tchk::install::SelfCheck::take_gpus_for_untested(); }
+
+rust::Vec<rust::String> self_checked_ops() {
+  rust::Vec<rust::String> ops;
+  for (const std::string& op : tchk::install::SelfCheck::ops_compared()) ops.push_back(to_rust(op));
+  return ops;
 }
 
 void uninstall() { tchk::install::switch_off(); }

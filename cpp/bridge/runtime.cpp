@@ -64,7 +64,7 @@ void keep_alive(const Stream& stream, const Tensor& t) {
 }
 
 std::unique_ptr<Graph> begin_capture(int64_t device) {
-  // The capture would otherwise have to launch what it needs of other threads' ops.
+  // The capture would otherwise have to launch what it needs of other threads' earlier ops.
   deferred::flush_all({Reason::kOwnFunction, "Graph::capture"});
   return runtime::begin_capture(device_of(device));
 }
@@ -91,6 +91,7 @@ void reset_peak(int64_t device) { runtime::reset_peak(accounted(device)); }
 void empty_cache() {
   deferred::Queue::flush_all({Reason::kOwnFunction, "memory::empty_cache"});
   deferred::GraphCache::clear_all();
+  forget_dropped_bases();
   runtime::empty_cache();
 }
 

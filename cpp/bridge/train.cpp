@@ -7,6 +7,11 @@
 namespace tchk::bridge {
 namespace {
 
+// An optimizer orders its streams by events, which would leave out any ops that are put off.
+deferred::Pause undeferred() {
+  return deferred::Pause({deferred::Reason::kOwnFunction, "Optimizer"});
+}
+
 void perform(Op& op, optim::Optimizer& optimizer, const optim::Task& task) {
   const std::vector<const Tensor*> operands = optimizer.prepare(task);
   const Entry entry(op, operands);
@@ -20,18 +25,23 @@ std::unique_ptr<optim::Optimizer> new_optimizer(const ConfigArg& config, double 
   const optim::Rule rule = {config.algorithm, config.nesterov, config.amsgrad,
                             config.dampening, config.beta2,    config.eps};
   const kernels::Settings settings = {lr, config.momentum, config.weight_decay};
+  const deferred::Pause pause = undeferred();
   return std::make_unique<optim::Optimizer>(rule, settings, device_of(device));
 }
 
 void add_variable(optim::Optimizer& optimizer, rust::Str name, const Tensor& weight, size_t group) {
+  const deferred::Pause pause = undeferred();
   optimizer.add(std::string(name.data(), name.size()), weight, group);
 }
 
 void change_setting(optim::Optimizer& optimizer, optim::Setting setting, int64_t group,
                     double value) {
-  const Entry entry(TCHK_OP("Optimizer::set"), {&optimizer.settings()});
   // Replays would keep to this value, whatever the schedule did later.
   runtime::refuse_in_capture("changes a setting");
+  const c10::OptionalStreamGuard behind_last_step = optimizer.follow_stream();
+  // Another thread may have forked a capture onto that stream.
+  runtime::refuse_in_capture("changes a setting");
+  const Entry entry(TCHK_OP("Optimizer::set"), {&optimizer.settings()});
   if (setting == optim::Setting::kMomentum && value != 0) optimizer.use_momentum();
   optimizer.set(setting, group < 0 ? std::nullopt : std::optional<size_t>(group), value);
 }
@@ -46,13 +56,16 @@ void step(optim::Optimizer& optimizer, optim::ClipKind clip, double max) {
 
 BoxedTensor grad_norm(const optim::Optimizer& optimizer) {
   const Entry entry(TCHK_OP("Optimizer::grad_norm"), {&optimizer.norm()});
+  optimizer.join_stream();
   return boxed(optimizer.norm().clone());
 }
 
-BoxedTensor settings_of(const optim::Optimizer& optimizer) {
+BoxedTensors settings_and_steps_of(const optim::Optimizer& optimizer) {
   runtime::refuse_in_capture("saves or loads an optimizer");
   if (optimizer.settings().is_cuda()) runtime::announce_wait();
-  return boxed(optimizer.settings());
+  const deferred::Pause pause = undeferred();
+  optimizer.join_stream();
+  return boxed(std::vector{optimizer.settings(), optimizer.total_steps()});
 }
 
 BoxedTensors state_of(optim::Optimizer& optimizer, size_t variable, bool made) {

@@ -99,17 +99,20 @@ Queued queue_upload(const Tensor& host, int64_t device, const EventPtr& after) {
   return queued(tchk::queue_upload(host, device_of(device), after));
 }
 
-Queued changes(const Tensor& current, const Tensor& base, int64_t capacity) {
+std::unique_ptr<Receipt> new_receipt() { return std::make_unique<Receipt>(); }
+
+Queued changes(const Tensor& current, const Tensor& base, int64_t capacity, Receipt& receipt) {
   const Entry entry(TCHK_OP("changes"), {&current, &base});
-  return queued(find_changes({&current}, {&base}, capacity, /*is_list=*/false));
+  return queued(find_changes({&current}, {&base}, capacity, /*is_list=*/false, receipt));
 }
 
-Queued changes_all(TensorsArg currents_arg, TensorsArg bases_arg, int64_t capacity) {
+Queued changes_all(TensorsArg currents_arg, TensorsArg bases_arg, int64_t capacity,
+                   Receipt& receipt) {
   const auto currents = to_pointers(currents_arg), bases = to_pointers(bases_arg);
   auto operands = currents;
   operands.append(bases);
   const Entry entry(TCHK_OP("changes_all"), operands);
-  return queued(find_changes(currents, bases, capacity, /*is_list=*/true));
+  return queued(find_changes(currents, bases, capacity, /*is_list=*/true, receipt));
 }
 
 void apply_changes(const Tensor& target, const Tensor& indices, const Tensor& values) {

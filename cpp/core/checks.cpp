@@ -25,6 +25,11 @@ void require_strided(const Tensor& t, const char* name) {
     invalid("`", name, "` must lie within its storage of ", t.storage().nbytes(),
             " bytes, but needs ", storage_needed_by(t));
   }
+  // As after `set_` from a symbolic zero tensor.
+  if (t.has_storage() && !t._is_zerotensor() && !t.is_meta() && t.numel() > 0 &&
+      !t.storage().data()) {
+    invalid("`", name, "` must have its elements in memory, but its storage has no memory");
+  }
 }
 
 void require_data(const Tensor& t, const char* name) {

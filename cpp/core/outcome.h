@@ -24,8 +24,9 @@ enum class Decline : uint8_t {
   kSpecialTensor,
   kAutograd,
   kSlower,
+  kSelfCheck,
 };
-constexpr size_t kDeclineReasons = static_cast<size_t>(Decline::kSlower) + 1;
+constexpr size_t kDeclineReasons = static_cast<size_t>(Decline::kSelfCheck) + 1;
 
 // A result, or the reason why there is none.
 template <class T = std::monostate>

@@ -7,6 +7,7 @@
 #include "cpp/deferred/launcher.h"
 #include "cpp/deferred/watch.h"
 #include "cpp/install/install.h"
+#include "cpp/runtime/runtime.h"
 
 namespace tchk::deferred {
 
@@ -153,6 +154,7 @@ std::exception_ptr Queue::launch(Cause cause, bool is_callers) {
 
   uint32_t failed = 0;
   try {
+    const std::shared_ptr<void> relaxed = is_own_thread ? nullptr : runtime::relax_capture();
     const c10::StreamGuard stream(plan_.stream);
     plan_.seal();
     // A graph is bound to the libraries' state for its thread, and to the settings, which another

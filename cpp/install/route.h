@@ -6,6 +6,7 @@
 
 #include "cpp/core/call.h"
 #include "cpp/core/dispatcher.h"
+#include "cpp/install/self_check.h"
 #include "cpp/install/table.h"
 #include "cpp/install/verify.h"
 
@@ -56,7 +57,8 @@ class Route<Result(Args...)> {
 
  private:
   Result call(const Choice& choice, const Entry& entry, Args... args) const {
-    if (!choice.is_chosen[entry.number].load(std::memory_order_relaxed)) {
+    SelfCheck* const check = SelfCheck::running();
+    if (!check && !choice.is_chosen[entry.number].load(std::memory_order_relaxed)) {
       // None of an op that is left out is ours, not even the ops that aten builds it from.
       const Nesting nested(true);
       return aten_(args...);
@@ -64,8 +66,12 @@ class Route<Result(Args...)> {
 
     const Operands operands(args...);
     const Call call(entry.op, operands.all());
-    if (const Outcome<> plain = can_override(operands.all()); !plain) {
+    if (check) {
+      check->note(entry.number, [&] { return verify(entry, operands, args...); });
+    } else if (const Outcome<> plain = can_override(operands.all()); !plain) {
       Call::count(plain.reason());
+    } else if (!SelfCheck::allows(entry.number, operands.all())) {
+      Call::count(Decline::kSelfCheck);
     } else if (choice.verifies && can_verify(operands)) {
       // The trials work on copies, so the program's own call is still to be made.
       if (Outcome<bool> agree = counted(verify(entry, operands, args...)); agree && agree.take()) {

@@ -167,8 +167,7 @@ Outcome<bool> compare_trials(const Operands& operands,
                          [&](Shadow& shadow) -> Outcome<Tensor> { return aten(shadow); });
   if (const auto difference = find_difference(our_trial, aten_trial, operands.target())) {
     if (!our_trial.error && !aten_trial.error && races()) return false;
-    // Not a c10::Error, to which tch would add a long backtrace.
-    fail(Fault::kTorch, report(record(), *difference));
+    throw Difference(report(record(), *difference));
   }
   return true;
 }

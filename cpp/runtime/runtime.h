@@ -1,6 +1,7 @@
 // All that the layers above need from CUDA. cuda/ implements it, or none/ in a build with no CUDA.
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <shared_mutex>
 #include <string>
@@ -18,6 +19,11 @@ namespace tchk::runtime {
 bool is_available();
 // Whether `device` is a GPU that this build has code for.
 bool has_kernels(c10::Device device);
+
+// Whether the tests have run on this kind of GPU, with this libtorch.
+bool is_tested(c10::Device device);
+// Those on which the process has a CUDA context.
+std::vector<c10::Device> gpus_in_use();
 
 struct GpuFacts {
   std::string name;
@@ -59,7 +65,12 @@ void make_stream_wait(c10::Device device, const Event& event);
 bool is_capturing(c10::Device device);
 // Whether this thread captures a graph, or works for one that does.
 bool is_thread_capturing();
-// Throws if it does. `reason` completes "cannot be captured because it".
+// A thread that captures may not even ask CUDA for memory, for any stream. While the result lives
+// it may, so that it can launch other threads' work. That work must not wait for the GPU.
+std::shared_ptr<void> relax_capture();
+// Has each replay of the `Graph` that this thread captures call `prepare` first.
+void before_each_replay(std::function<void()> prepare);
+// Throws if this thread captures. `reason` completes "cannot be captured because it".
 void refuse_in_capture(const char* reason);
 // Comes before any wait, and before the op changes anything: throws during capture, and honours
 // the sync debug mode.
@@ -113,6 +124,10 @@ bool is_borrowed(const c10::Storage& storage);
 void pin(const Tensor& host);
 // Spares the thread that frees a storage the unpinning, even if the GPUs are idle then.
 void unpin_in_background(const c10::Storage& storage);
+// aten has just queued a non-blocking copy to or from `host`, on the device's current stream.
+void note_stock_copy(const Tensor& host, c10::Device device);
+// The end of `last`, which may be null, and of all such copies of the storage of `host`.
+EventPtr after_stock_copies(const Tensor& host, const EventPtr& last);
 
 uint64_t allocated_bytes(c10::Device device);
 uint64_t reserved_bytes(c10::Device device);

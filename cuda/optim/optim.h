@@ -98,8 +98,9 @@ TCHK_LAUNCHER(fetch_table(Variable* table, const Variable* rows, size_t count, S
 // is scratch for a float per tile.
 TCHK_LAUNCHER(gradient_norm(float* norm, const Table& table, float* partials, Stream stream));
 TCHK_LAUNCHER(clip_gradients(const Table& table, const Clip& clip, Stream stream));
-// Clips and updates in one pass. `factors` is scratch for each variable.
+// Clips and updates in one pass, and adds 1 to `total_steps`. `factors` is scratch for each
+// variable.
 TCHK_LAUNCHER(step(const Table& table, const Rule& rule, int buffers, const Clip& clip,
-                   Factors* factors, Stream stream));
+                   int64_t* total_steps, Factors* factors, Stream stream));
 
 }  // namespace tchk::kernels

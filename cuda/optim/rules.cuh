@@ -2,8 +2,9 @@
 // so no product may be fused into a sum unless it is written so.
 #pragma once
 
-#include "cuda/core/device.cuh"
+#include "cuda/map/convert.cuh"
 #include "cuda/optim/optim.h"
+#include "cuda/optim/rounding.h"
 
 namespace tchk::kernels {
 
@@ -65,6 +66,28 @@ struct AdamUpdate {
   bool decays_weight;
   float beta2, square_share, eps;
 };
+
+// `noise` has been through the first part of the hash in rounding.h.
+__device__ __forceinline__ float round_at_random(float value, rounding::Format format,
+                                                 uint32_t noise) {
+  noise = (noise ^ noise >> 16) * rounding::kMixer >> (32 - format.dropped_bits);
+  const float lift = fabsf(value) < format.lift ? copysignf(format.lift, value) : 0;
+  const uint32_t bits = __float_as_uint(format.lift > 0 ? value + lift : value) + noise;
+  float rounded = __uint_as_float(bits >> format.dropped_bits << format.dropped_bits);
+  if (format.lift > 0) rounded = copysignf(rounded - lift, value);
+  return isnan(value) ? value : rounded;
+}
+
+// A new weight, as a number that its dtype holds exactly.
+__device__ __forceinline__ float storable(F32Codec, float weight, uint32_t) { return weight; }
+__device__ __forceinline__ float storable(Bf16Codec, float weight, uint32_t noise) {
+  constexpr rounding::Format kFormat = rounding::kBf16;
+  return round_at_random(weight, kFormat, noise);
+}
+__device__ __forceinline__ float storable(F16Codec, float weight, uint32_t noise) {
+  constexpr rounding::Format kFormat = rounding::kF16;
+  return round_at_random(weight, kFormat, noise);
+}
 
 // Counts the step, and works out its factors.
 __device__ __forceinline__ Factors begin_step(const Rule& rule, const Variable& variable) {

@@ -64,17 +64,21 @@ __global__ void __launch_bounds__(kStepThreads) clip_tiles(Table table, Clip cli
 }
 
 // A kernel of its own, because no block of the update may see a count before it has advanced.
-__global__ void begin_steps(Table table, Rule rule, Factors* factors) {
+__global__ void begin_steps(Table table, Rule rule, int64_t* total_steps, Factors* factors) {
   const uint32_t row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row == 0) ++*total_steps;
   if (row < table.count) factors[row] = begin_step(rule, table.variables[row]);
 }
 
 template <class Update>
 __global__ void __launch_bounds__(kStepThreads)
-    update_tiles(Table table, Clip clip, Update update, const Factors* all_factors) {
+    update_tiles(Table table, Clip clip, Update update, const int64_t* total_steps,
+                 const Factors* all_factors) {
   const Clipper clipper(clip);
   const Tile tile = tile_from_the_end(table);
   const Factors factors = all_factors[tile.row];
+  const uint32_t noise = static_cast<uint32_t>(*total_steps) * rounding::kPerStep +
+                         static_cast<uint32_t>(tile.first) * rounding::kPerElement;
   for_each_slot(tile, [&](auto codec, int start) {
     Slot<decltype(codec)> weight(tile.variable.weight, tile, start);
     Slot<decltype(codec)> gradient(tile.variable.gradient, tile, start);
@@ -87,7 +91,8 @@ __global__ void __launch_bounds__(kStepThreads)
     weight.assign([&](int i) {
 #pragma unroll
       for (int b = 0; b < Update::kBuffers; ++b) states[i][b] = buffers[b][i];
-      return update(weight[i], gradient[i], states[i], factors);
+      return storable(codec, update(weight[i], gradient[i], states[i], factors),
+                      noise + (start + i) * rounding::kPerElement);
     });
     weight.store();
 #pragma unroll
@@ -105,11 +110,13 @@ Status clip_gradients(const Table& table, const Clip& clip, Stream stream) {
   return launched();
 }
 
-Status step(const Table& table, const Rule& rule, int buffers, const Clip& clip, Factors* factors,
-            Stream stream) {
-  begin_steps<<<blocks_for(table.count, kWarpSize), kWarpSize, 0, stream>>>(table, rule, factors);
+Status step(const Table& table, const Rule& rule, int buffers, const Clip& clip,
+            int64_t* total_steps, Factors* factors, Stream stream) {
+  begin_steps<<<blocks_for(table.count, kWarpSize), kWarpSize, 0, stream>>>(table, rule,
+                                                                            total_steps, factors);
   const auto launch = [&](auto update) {
-    update_tiles<<<table.tiles, kStepThreads, 0, stream>>>(table, clip, update, factors);
+    update_tiles<<<table.tiles, kStepThreads, 0, stream>>>(table, clip, update, total_steps,
+                                                           factors);
     return launched();
   };
   if (rule.algorithm == Algorithm::kSgd) {

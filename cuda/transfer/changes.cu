@@ -52,7 +52,18 @@ struct Report {
   int64_t* total;
   // The state of the last tile of the tensor before, or null.
   const uint64_t* earlier;
+  bool* unread;
 };
+
+// The 32 flags from `first_bit` on, as a word.
+__device__ __noinline__ uint32_t word_of(const bool* flags, Extent extent, int64_t first_bit) {
+  uint32_t word = 0;
+  for (int bit = 0; bit < 32; ++bit) {
+    const int64_t position = first_bit - extent.lead + bit;
+    if (position >= 0 && position < extent.numel && flags[position]) word |= 1u << bit;
+  }
+  return word;
+}
 
 // Publishes this tile's count and returns the number of changes before it. One warp calls it.
 __device__ int64_t look_back(volatile uint64_t* states, const uint64_t* earlier, int64_t tile,
@@ -90,8 +101,9 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   const int64_t first_bit = tile * Changes::kTileElements;
 #pragma unroll 1
   for (int step = warp_id() * kMaxWarpSteps; step < (warp_id() + 1) * kMaxWarpSteps; ++step) {
-    words[step * kWarpSize + lane_id()] =
-        pack_step(differs, extent, first_bit + step * kStepElements);
+    const int at = step * kWarpSize + lane_id();
+    words[at] = pack_step(differs, extent, first_bit + step * kStepElements);
+    if (report.unread) words[at] |= word_of(report.unread, extent, first_bit + 32 * at);
   }
   __syncwarp();
 
@@ -131,10 +143,19 @@ __global__ void __launch_bounds__(kTileThreads, 4)
       differs.indexer.locate(position, at);
       const T value = differs.current[at[Changes::kCurrent]];
       differs.base[at[Changes::kBase]] = value;
+      if (report.unread) report.unread[position] = false;
       report.indices[tile_rank + start + i] = position;
       report.values[tile_rank + start + i] = value;
     }
     __syncthreads();
+  }
+}
+
+__global__ void set_flags(bool* flags, const int64_t* indices, int64_t capacity,
+                          const int64_t* ranks) {
+  const int64_t end = min(ranks[1], capacity), stride = gridDim.x * blockDim.x;
+  for (int64_t at = ranks[0] + blockIdx.x * blockDim.x + threadIdx.x; at < end; at += stride) {
+    flags[indices[at]] = true;
   }
 }
 
@@ -153,7 +174,7 @@ Status launch(const Changes& changes, uint64_t* scratch, const uint64_t*& earlie
                                 static_cast<T*>(changes.base),
                                 WholeIndexer<Changes::kOperands>(changes.layout)};
     const Report<T> report = {changes.capacity, changes.indices, static_cast<T*>(changes.values),
-                              changes.total, earlier};
+                              changes.total,    earlier,         changes.unread};
     // Even an empty tensor gets a tile, which reports the total.
     const unsigned tiles =
         std::max(1u, blocks_for(extent.numel + extent.lead, Changes::kTileElements));
@@ -177,6 +198,14 @@ Status find_changes(const std::vector<Changes>& all, void* scratch, Stream strea
     words += changes.scratch_bytes() / sizeof(uint64_t);
   }
   return status;
+}
+
+Status flag_listed(bool* flags, const int64_t* indices, int64_t capacity, const int64_t* ranks,
+                   Stream stream) {
+  // The indices cross PCIe, which a few blocks fill.
+  constexpr int kBlocks = 32;
+  set_flags<<<kBlocks, kTileThreads, 0, stream>>>(flags, indices, capacity, ranks);
+  return launched();
 }
 
 }  // namespace tchk::kernels

@@ -25,6 +25,14 @@ const PASSES: f64 = 7.0;
 pub fn run(bench: &mut Bench) {
     bench.case(GROUP, "AdamW step", |case| step(case.target_of_floor(0.7)));
     bench.case(GROUP, "AdamW step, against aten's fused op", against_aten);
+    for kind in [Kind::BFloat16, Kind::Half] {
+        bench.case(GROUP, &format!("AdamW step, {kind:?} weights"), |case| {
+            narrow_step(case, kind, nn::AdamW::default(), 22.0)
+        });
+        bench.case(GROUP, &format!("SGD step, {kind:?} weights"), |case| {
+            narrow_step(case, kind, nn::Sgd::default(), 6.0)
+        });
+    }
     bench.case(GROUP, "AdamW step, with a norm under its limit", |case| clipped_step(case, 1.0));
     bench.case(GROUP, "AdamW step, with gradients clipped", |case| clipped_step(case, 0.99));
     for (batch, length) in [(1, 64), (8, 128)] {
@@ -61,7 +69,12 @@ impl Classifier {
 
     /// Each also has the same gradients. They are normal noise, so their norm is about 10,500.
     fn with_gradients() -> Result<Self> {
-        let classifier = Self::new()?;
+        Self::with_gradients_in(Kind::Float)
+    }
+
+    fn with_gradients_in(kind: Kind) -> Result<Self> {
+        let mut classifier = Self::new()?;
+        classifier.weights.set_kind(kind);
         for weight in classifier.weights.trainable_variables() {
             (&weight * weight.randn_like()).sum(None).backward();
         }
@@ -105,6 +118,23 @@ fn step(case: Plan) -> Result<Row> {
     stock.step();
     ours.check_against(&theirs)?;
     let case = case.calls(STEPS).floor(PASSES * ours.bytes(), 0.0);
+    let stock_step = || {
+        stock.step();
+        Ok(())
+    };
+    case.ours(|| Ok(optimizer.step()?)).baseline("tch", stock_step).run()
+}
+
+/// tch rounds such weights to the nearest, and so loses the updates. Results cannot be compared.
+fn narrow_step<C>(case: Plan, kind: Kind, config: C, bytes_for_each_weight: f64) -> Result<Row>
+where
+    C: OptimizerConfig + Into<tch_kernels::OptimizerConfig> + Copy,
+{
+    let (ours, theirs) =
+        (Classifier::with_gradients_in(kind)?, Classifier::with_gradients_in(kind)?);
+    let optimizer = Optimizer::new(config, &ours.weights, LR)?;
+    let mut stock = config.build(&theirs.weights, LR)?;
+    let case = case.calls(STEPS).floor(bytes_for_each_weight * ours.bytes() / 2.0, 0.0);
     let stock_step = || {
         stock.step();
         Ok(())

@@ -167,6 +167,8 @@ pub(crate) mod ffi {
         Autograd,
         #[cxx_name = "kSlower"]
         Slower,
+        #[cxx_name = "kSelfCheck"]
+        SelfCheck,
     }
 
     struct DeclinedCalls {
@@ -293,11 +295,21 @@ pub(crate) mod ffi {
         ) -> Result<SharedPtr<Event>>;
         fn queue_upload(host: &Tensor, device: i64, after: &SharedPtr<Event>) -> Result<Queued>;
 
-        fn changes(current: &Tensor, base: &Tensor, capacity: i64) -> Result<Queued>;
+        #[namespace = "tchk"]
+        type Receipt;
+        fn new_receipt() -> UniquePtr<Receipt>;
+        fn sign(self: Pin<&mut Receipt>);
+        fn changes(
+            current: &Tensor,
+            base: &Tensor,
+            capacity: i64,
+            receipt: Pin<&mut Receipt>,
+        ) -> Result<Queued>;
         fn changes_all(
             currents: &[TensorArg],
             bases: &[TensorArg],
             capacity: i64,
+            receipt: Pin<&mut Receipt>,
         ) -> Result<Queued>;
         fn apply_changes(target: &Tensor, indices: &Tensor, values: &Tensor) -> Result<()>;
 
@@ -312,6 +324,7 @@ pub(crate) mod ffi {
         fn lend_elements(host: &Tensor, kind: i32) -> Result<*const u8>;
         fn lend_elements_to_write(host: &Tensor, kind: i32) -> Result<*mut u8>;
         fn prepare_to_queue(host: &Tensor) -> Result<()>;
+        fn after_stock_copies(host: &Tensor, last: &SharedPtr<Event>) -> Result<SharedPtr<Event>>;
 
         #[namespace = "tchk"]
         type Event;
@@ -380,7 +393,7 @@ pub(crate) mod ffi {
         fn clip_gradients(optimizer: Pin<&mut Optimizer>, clip: ClipKind, max: f64) -> Result<()>;
         fn step(optimizer: Pin<&mut Optimizer>, clip: ClipKind, max: f64) -> Result<()>;
         fn grad_norm(optimizer: &Optimizer) -> Result<UniquePtr<Tensor>>;
-        fn settings_of(optimizer: &Optimizer) -> Result<UniquePtr<Tensor>>;
+        fn settings_and_steps_of(optimizer: &Optimizer) -> Result<UniquePtr<CxxVector<Tensor>>>;
         fn state_of(
             optimizer: Pin<&mut Optimizer>,
             variable: usize,
@@ -398,6 +411,7 @@ pub(crate) mod ffi {
         fn reset_peak(device: i64) -> Result<()>;
         fn cuda_facts() -> Result<CudaFacts>;
         fn install(is_chosen: &[bool], verifies: bool) -> Result<()>;
+        fn self_checked_ops() -> Result<Vec<String>>;
 
         #[namespace = "tchk"]
         type Profiler;
@@ -430,6 +444,7 @@ pub(crate) mod ffi {
         fn queued_ops() -> String;
         fn fuse_counts() -> FuseCounts;
         fn defer_on_cpu(is_on: bool);
+        fn take_gpus_for_untested();
         fn uninstall();
         fn is_installed() -> bool;
         fn op_counts() -> Vec<OpCounts>;
@@ -452,3 +467,5 @@ unsafe impl Sync for ffi::Stream {}
 unsafe impl Send for ffi::Graph {}
 // SAFETY: an optimizer holds only tensors and numbers, and tensors may change threads.
 unsafe impl Send for ffi::Optimizer {}
+// SAFETY: a receipt holds only tensors and events, and reaches what threads share under a lock.
+unsafe impl Send for ffi::Receipt {}

@@ -21,8 +21,12 @@ use crate::error::{Error, InOp, Result};
 ///
 /// The environment variables of [`InstallOptions`] apply here too.
 ///
-/// This and [`uninstall`] only flip a switch, and are safe at any time. With no GPU they succeed and
-/// change nothing.
+/// On a GPU or libtorch that this crate has not been tested with, a self-check first compares each op
+/// with aten's on hard values, once. An op that differs stays aten's, with a warning. For a GPU that
+/// the process has not used yet, the check runs at the first installed op there.
+///
+/// Apart from that, this and [`uninstall`] only flip a switch. They are safe at any time, and with no
+/// GPU they succeed and change nothing.
 ///
 /// ```
 /// # use tch_kernels::tch::{Device, Kind, Tensor};
@@ -77,4 +81,16 @@ pub fn uninstall() {
 /// Whether [`install`] or [`install_with`] has been called, with no [`uninstall`] since.
 pub fn is_installed() -> bool {
     ffi::is_installed()
+}
+
+/// Has the self-check run on any GPU, for the tests. It must come before any op is installed.
+#[doc(hidden)]
+pub fn take_gpus_for_untested() {
+    ffi::take_gpus_for_untested();
+}
+
+/// The ops that the self-check has compared with aten's, for the tests.
+#[doc(hidden)]
+pub fn self_checked_ops() -> Result<Vec<String>> {
+    ffi::self_checked_ops().in_op("self_checked_ops")
 }

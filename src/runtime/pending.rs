@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::{fmt, mem};
 
-use cxx::SharedPtr;
+use cxx::{SharedPtr, UniquePtr};
 use tch::Tensor;
 
 use crate::bridge::{ffi, owned_all};
 use crate::error::{Error, InOp, Refused, Result};
+use crate::runtime::exit::unless_exiting;
 use crate::runtime::watcher::{self, WakerSlot};
 
 /// A result that is on its way from the GPU, and can be reached only once it has arrived.
@@ -39,6 +40,8 @@ pub struct Pending<T> {
     /// What the GPU is writing. `None` once it has been handed over.
     buffers: Option<Vec<Tensor>>,
     assemble: fn(Vec<Tensor>) -> Result<T>,
+    /// For a result that has to come again unless it is handed over. Otherwise null.
+    receipt: UniquePtr<ffi::Receipt>,
     waker: Option<WakerSlot>,
 }
 
@@ -48,8 +51,14 @@ impl<T> Pending<T> {
             event: queued.event,
             buffers: Some(owned_all(queued.tensors)),
             assemble,
+            receipt: UniquePtr::null(),
             waker: None,
         }
+    }
+
+    pub(crate) fn with_receipt(mut self, receipt: UniquePtr<ffi::Receipt>) -> Self {
+        self.receipt = receipt;
+        self
     }
 
     /// Whether [`wait`](Self::wait) would return at once, with the result or an error.
@@ -63,7 +72,7 @@ impl<T> Pending<T> {
     ///
     /// Besides the op's own errors and a device fault: a wait inside a graph capture, or one that
     /// would stall under [`SyncDebugMode::Error`](crate::SyncDebugMode::Error). The result is then
-    /// dropped, so use [`wait_or_return`](Self::wait_or_return) where it cannot be fetched again.
+    /// dropped, so use [`wait_or_return`](Self::wait_or_return) to keep it.
     pub fn wait(mut self) -> Result<T> {
         const OP: &str = "Pending::wait";
         self.synchronize(OP)?;
@@ -106,14 +115,24 @@ impl<T> Pending<T> {
 
     fn hand_over(&mut self, op: &'static str) -> Result<T> {
         let taken = || Error::invalid(op, "the result has already been taken".to_owned());
-        (self.assemble)(self.buffers.take().ok_or_else(taken)?)
+        let result = (self.assemble)(self.buffers.take().ok_or_else(taken)?)?;
+        if let Some(receipt) = self.receipt.as_mut() {
+            receipt.sign();
+        }
+        Ok(result)
     }
 }
 
 impl Pending<()> {
     /// The end of the work before `event`.
     pub(crate) fn after(event: SharedPtr<ffi::Event>) -> Self {
-        Self { event, buffers: Some(Vec::new()), assemble: |_| Ok(()), waker: None }
+        Self {
+            event,
+            buffers: Some(Vec::new()),
+            assemble: |_| Ok(()),
+            receipt: UniquePtr::null(),
+            waker: None,
+        }
     }
 }
 
@@ -144,6 +163,10 @@ impl<T> Future for Pending<T> {
 
 impl<T> Drop for Pending<T> {
     fn drop(&mut self) {
+        if !self.receipt.is_null() {
+            let receipt = mem::replace(&mut self.receipt, UniquePtr::null());
+            unless_exiting(|| drop(receipt));
+        }
         if let Some(buffers) = mem::take(&mut self.buffers).filter(|buffers| !buffers.is_empty()) {
             watcher::drop_after(&self.event, buffers);
         }

@@ -34,16 +34,16 @@ use crate::error::{Error, InOp, Result};
 /// and replays follow [`set_lr`](Self::set_lr). Every method takes
 /// `&self`, so that a `Graphed` can hold the optimizer while the loop around it changes a setting.
 ///
-/// Weights may be f32, bf16 and f16, in any dense layout. Arithmetic and state are f32. Other
-/// weights, and those on the CPU, get the same update from aten's ops. As in tch, a variable with no
-/// gradient is left alone, and one that is added to the store later is taken on. `docs/training.md`
-/// has the details.
+/// Weights may be f32, bf16 and f16, in any dense layout. Arithmetic and state are f32, and 16-bit
+/// weights are rounded stochastically, so that small updates add up. Other weights, and those on the
+/// CPU, get the same update from aten's ops. As in tch, a variable with no gradient is left alone,
+/// and one that is added to the store later is taken on. `docs/training.md` has the details.
 ///
 /// # Errors
 ///
 /// Where tch would panic, or train on, these return an error and change no weight and no state: a
 /// setting that is negative or NaN, a group that does not exist, and a gradient that is sparse or
-/// does not match its weight.
+/// does not match its weight. Nor does a step that runs out of memory change any.
 pub struct Optimizer {
     config: OptimizerConfig,
     variables: RefCell<Variables>,
@@ -116,10 +116,10 @@ impl Optimizer {
         self.backward_and_step("Optimizer::backward_step_clip_norm", loss, ClipKind::Norm, max)
     }
 
-    /// Sets the learning rate of every group, for the steps and replays that are queued after it.
+    /// Sets the learning rate of every group, for the later steps and replays, on any stream.
     ///
-    /// Like each setter, it queues a write on the current stream, and does not wait. It cannot be
-    /// captured, since the graph would keep to that value.
+    /// Like each setter, it does not wait. It cannot be captured, since the graph would keep to that
+    /// value.
     pub fn set_lr(&self, lr: f64) -> Result<()> {
         self.set("Optimizer::set_lr", Setting::Lr, None, lr)
     }
@@ -158,7 +158,8 @@ impl Optimizer {
     /// Writes each variable's state, by name, and each group's settings to a safetensors file. It
     /// waits for the current stream. The weights are the `VarStore`'s to save.
     ///
-    /// The new file takes the place of an earlier one only once it is whole and on the disk.
+    /// The new file takes the place of an earlier one only once it is whole and on the disk. A
+    /// symbolic link is followed, and a read-only or special file is an error.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         state_file::save(&self.config, &mut *self.variables(state_file::SAVE)?, path.as_ref())
     }

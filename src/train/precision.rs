@@ -8,9 +8,9 @@ use crate::error::{Error, InOp, Result};
 /// Runs `f` with this thread's matrix products and convolutions on the GPU cast to `kind`.
 ///
 /// `kind` is `BFloat16` or `Half`, or `Float` to turn an outer autocast off. Ops that need f32,
-/// such as softmax and losses, stay in it, and CPU tensors are left alone. Put the forward pass and
-/// the loss inside, and the backward pass after it. `Half` gradients can underflow, and need the
-/// loss scaled. `BFloat16` ones do not.
+/// such as softmax and losses, stay in it, and under `BFloat16` so do recurrent layers. CPU tensors
+/// are left alone. Put the forward pass and the loss inside, and the backward pass after it. `Half`
+/// gradients can underflow, and need the loss scaled. `BFloat16` ones do not.
 ///
 /// ```
 /// use tch_kernels::tch::{Device, Kind, Tensor};

@@ -9,14 +9,15 @@ use tch::{Device, Kind, Tensor};
 use super::config::{OptimizerConfig, SETTINGS};
 use super::variables::Variables;
 use crate::bridge::ffi::{Algorithm, Setting};
-use crate::bridge::{ffi, owned, owned_all};
+use crate::bridge::{exactly, ffi, owned_all};
 use crate::error::{Error, InOp, Result};
 use crate::file;
 
 pub(super) const SAVE: &str = "Optimizer::save";
 pub(super) const LOAD: &str = "Optimizer::load";
 
-const VERSION: i64 = 1;
+const VERSION: i64 = 2;
+const TOTAL_STEPS: &str = "total_steps";
 const SHAPE_PREFIX: &str = "shape.";
 
 /// The name that a file gives the algorithm, and those of the parts of a variable's state.
@@ -49,14 +50,19 @@ fn state_of(
     ffi::state_of(variables.optimizer(), at, made).in_op(op).map(owned_all)
 }
 
+fn settings_and_steps(op: &'static str, variables: &mut Variables) -> Result<[Tensor; 2]> {
+    ffi::settings_and_steps_of(&variables.optimizer()).in_op(op).map(owned_all).map(exactly)
+}
+
 pub(super) fn save(config: &OptimizerConfig, variables: &mut Variables, path: &Path) -> Result<()> {
     let (algorithm, parts) = names_of(config);
-    let settings = owned(ffi::settings_of(&variables.optimizer()).in_op(SAVE)?);
+    let [settings, total_steps] = settings_and_steps(SAVE, variables)?;
     let mut entries = vec![
         ("format_version".to_owned(), Tensor::from(VERSION)),
         ("algorithm".to_owned(), Tensor::from_slice(algorithm.as_bytes())),
         // This reports a fault of the device, on which tch's writer would panic.
         ("settings".to_owned(), settings.f_to_device(Device::Cpu).in_op(SAVE)?),
+        (TOTAL_STEPS.to_owned(), total_steps),
     ];
     for (name, (index, shape)) in by_name(SAVE, variables)? {
         entries.push((format!("{SHAPE_PREFIX}{name}"), Tensor::from_slice(&shape)));
@@ -73,10 +79,14 @@ pub(super) fn save(config: &OptimizerConfig, variables: &mut Variables, path: &P
 }
 
 pub(super) fn load(config: &OptimizerConfig, variables: &mut Variables, path: &Path) -> Result<()> {
-    let mut settings = owned(ffi::settings_of(&variables.optimizer()).in_op(LOAD)?);
+    let [mut settings, mut total_steps] = settings_and_steps(LOAD, variables)?;
     let shapes = by_name(LOAD, variables)?;
     let mut file = StateFile::read(path)?;
-    file.check_header(config)?;
+    let saved_steps = match file.check_header(config)? {
+        // The count only seeds the rounding, which that version did not do at random.
+        1 => Tensor::from(0_i64),
+        _ => file.take_count(TOTAL_STEPS)?,
+    };
     file.check_names(shapes.keys())?;
     let (saved_settings, has_momentum) =
         file.take_settings(config, variables.optimizer().groups())?;
@@ -100,6 +110,7 @@ pub(super) fn load(config: &OptimizerConfig, variables: &mut Variables, path: &P
             .in_op(LOAD)?;
         }
     }
+    total_steps.f_copy_(&saved_steps).in_op(LOAD)?;
     settings.f_copy_(&saved_settings).in_op(LOAD)
 }
 
@@ -150,11 +161,20 @@ impl<'a> StateFile<'a> {
         Ok(t)
     }
 
-    fn check_header(&mut self, config: &OptimizerConfig) -> Result<()> {
+    fn take_count(&mut self, key: &str) -> Result<Tensor> {
+        let count = self.take(key, &[Kind::Int64], Some(&[]))?;
+        if i64::try_from(&count)? < 0 {
+            return Err(self.fault(format!("is damaged: `{key}` is negative")));
+        }
+        Ok(count)
+    }
+
+    /// Returns the format's version.
+    fn check_header(&mut self, config: &OptimizerConfig) -> Result<i64> {
         let version = i64::try_from(self.take("format_version", &[Kind::Int64], Some(&[]))?)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(self.fault(format!(
-                "has format version {version}, but this release reads version {VERSION}; load it \
+                "has format version {version}, but this release reads 1 to {VERSION}; load it \
                  with the release that saved it, or a later one"
             )));
         }
@@ -163,7 +183,7 @@ impl<'a> StateFile<'a> {
         if saved != ours {
             return Err(self.fault(format!("is for {saved}, but this optimizer is {ours}")));
         }
-        Ok(())
+        Ok(version)
     }
 
     fn check_names<'n>(&self, ours: impl Iterator<Item = &'n String>) -> Result<()> {
@@ -217,10 +237,7 @@ impl<'a> StateFile<'a> {
         if !keys.iter().any(|key| self.entries.contains_key(key)) {
             return Ok(Vec::new());
         }
-        let mut state = vec![self.take(&keys[0], &[Kind::Int64], Some(&[]))?];
-        if i64::try_from(&state[0])? < 0 {
-            return Err(self.fault(format!("is damaged: `{}` is negative", keys[0])));
-        }
+        let mut state = vec![self.take_count(&keys[0])?];
         for key in &keys[1..] {
             state.push(self.take(key, &[Kind::Float, Kind::Double], Some(shape))?);
         }

@@ -70,8 +70,9 @@ impl Changes {
 /// Finds the elements whose bits differ between `current` and `base`, sends the first `capacity`
 /// of them to the host, and brings `base` up to date for those alone.
 ///
-/// `base` advances whether or not the result is read, so **dropping the result unread loses those
-/// changes**. To recover, copy `current` in full to both `base` and the replica.
+/// If the result is dropped unread, as by a timeout, the next call with that `base` delivers its
+/// elements again, with their values of that time. Until they have been read, that takes a byte of
+/// the device's memory for each element of `base`.
 ///
 /// Does not wait. Cannot be captured. GPU scratch is 8 bytes per 65,536 elements. The result is in
 /// cached pinned blocks with room for `capacity` changes.
@@ -93,8 +94,9 @@ impl Changes {
 /// ```
 pub fn changes(current: &Tensor, base: &mut Tensor, capacity: i64) -> Result<Pending<Changes>> {
     const OP: &str = "changes";
-    let queued = ffi::changes(raw(current), raw(base), capacity).in_op(OP)?;
-    Ok(Pending::new(queued, |tensors| Changes::assemble(OP, &tensors)))
+    let mut receipt = ffi::new_receipt();
+    let queued = ffi::changes(raw(current), raw(base), capacity, receipt.pin_mut()).in_op(OP)?;
+    Ok(Pending::new(queued, |tensors| Changes::assemble(OP, &tensors)).with_receipt(receipt))
 }
 
 /// [`changes`] of each tensor against its base, behind one [`Pending`].
@@ -109,6 +111,9 @@ pub fn changes_all(
 ) -> Result<Pending<Vec<Changes>>> {
     const OP: &str = "changes_all";
     let bases = Vec::from_iter(bases.iter());
-    let queued = ffi::changes_all(&raw_all(currents), &raw_all(&bases), capacity).in_op(OP)?;
-    Ok(Pending::new(queued, |all| all.chunks(4).map(|one| Changes::assemble(OP, one)).collect()))
+    let mut receipt = ffi::new_receipt();
+    let queued =
+        ffi::changes_all(&raw_all(currents), &raw_all(&bases), capacity, receipt.pin_mut());
+    let assemble = |all: Vec<_>| all.chunks(4).map(|one| Changes::assemble(OP, one)).collect();
+    Ok(Pending::new(queued.in_op(OP)?, assemble).with_receipt(receipt))
 }

@@ -7,7 +7,7 @@ use cxx::SharedPtr;
 use tch::{Device, Kind, Tensor};
 
 use crate::bridge::{device_code, exactly, ffi, kind_code, owned_all, raw, raw_all};
-use crate::error::{Error, InOp, Refused, Result};
+use crate::error::{InOp, Refused, Result};
 use crate::runtime::watcher;
 use crate::transfer::rows::check_report;
 use crate::{Event, Pending, Plain, Rows};
@@ -17,7 +17,7 @@ use crate::{Event, Pending, Plain, Rows};
 /// Queued copies land in call order, whichever streams they were queued on. They do not wait,
 /// cannot be captured, and take a snapshot of their other host operands, which may then be changed.
 /// Dropping a `HostTensor` does not wait either, unless its memory is [borrowed](crate::pin_). No
-/// error costs the tensor.
+/// error costs the tensor. tch's own non-blocking copies of its memory count as queued ones.
 ///
 /// It refuses to queue work or lend a slice while another handle to its storage is alive, since
 /// that handle could read or write behind its back.
@@ -57,8 +57,6 @@ pub struct HostTensor {
     last: SharedPtr<ffi::Event>,
     /// Row copies whose indices the GPU may not have checked yet, oldest first.
     unchecked: VecDeque<RowCheck>,
-    /// The first fault that a row copy has found since one was last reported.
-    fault: Option<Error>,
 }
 
 struct RowCheck {
@@ -71,12 +69,7 @@ impl HostTensor {
     /// Takes a host tensor and [pins](crate::pin_) it in place, with no copy.
     pub fn new(t: Tensor) -> Result<Self, Refused<Tensor>> {
         match ffi::adopt_host_tensor(raw(&t)).in_op("HostTensor::new") {
-            Ok(()) => Ok(Self {
-                tensor: t,
-                last: SharedPtr::null(),
-                unchecked: VecDeque::new(),
-                fault: None,
-            }),
+            Ok(()) => Ok(Self { tensor: t, last: SharedPtr::null(), unchecked: VecDeque::new() }),
             Err(error) => Err(Refused::new(error, t)),
         }
     }
@@ -106,6 +99,7 @@ impl HostTensor {
     /// ```
     pub fn to_device(&mut self, device: Device) -> Result<Tensor> {
         const OP: &str = "HostTensor::to_device";
+        self.begin(OP)?;
         let queued =
             ffi::queue_upload(raw(&self.tensor), device_code(OP, device)?, &self.last).in_op(OP)?;
         self.last = queued.event;
@@ -117,15 +111,18 @@ impl HostTensor {
     /// gradient. From a GPU it allocates nothing. As with [`to_host`](crate::to_host), only work on
     /// the current stream may change `src` at once.
     pub fn copy_(&mut self, src: &Tensor) -> Result<()> {
-        self.last = ffi::queue_download(raw(&self.tensor), raw(src), &self.last)
-            .in_op("HostTensor::copy_")?;
+        const OP: &str = "HostTensor::copy_";
+        self.begin(OP)?;
+        self.last = ffi::queue_download(raw(&self.tensor), raw(src), &self.last).in_op(OP)?;
         Ok(())
     }
 
     /// Queues [`masked_copy_`](crate::masked_copy_) into this tensor.
     pub fn masked_copy_(&mut self, mask: &Tensor, src: &Tensor) -> Result<()> {
-        self.last = ffi::queue_masked_copy(raw(&self.tensor), raw(mask), raw(src), &self.last)
-            .in_op("HostTensor::masked_copy_")?;
+        const OP: &str = "HostTensor::masked_copy_";
+        self.begin(OP)?;
+        self.last =
+            ffi::queue_masked_copy(raw(&self.tensor), raw(mask), raw(src), &self.last).in_op(OP)?;
         Ok(())
     }
 
@@ -135,9 +132,9 @@ impl HostTensor {
     /// With indices on the host, long runs of rows go by the copy engines, through up to 64 MiB of
     /// GPU staging, and leave the multiprocessors to other work. `docs/moving-data.md` says when.
     ///
-    /// A bad index, or a `Padded` that has overflowed or has the wrong count, writes no row and is
-    /// reported by the next wait or [`check`](Self::check). If several copies fail before it, that
-    /// reports the first.
+    /// A bad index, or a `Padded` that has overflowed or has the wrong count, writes no row. Once
+    /// the copy has finished, the next call that queues, waits or [checks](Self::check) returns that
+    /// error, and does nothing else. If several copies have failed by then, it returns the first.
     ///
     /// Of a `src` on the CPU, the snapshot holds only the rows that are copied. But if `src_rows`
     /// is on a GPU or is a `Padded`, it has to hold them all. If `src` is then over 32 MiB, and
@@ -149,6 +146,7 @@ impl HostTensor {
         src_rows: impl Into<Rows<'a>>,
     ) -> Result<()> {
         const OP: &str = "HostTensor::write_rows";
+        self.begin(OP)?;
         let (rows, src_rows) = (rows.into().to_bridge(src), src_rows.into().to_bridge(src));
         let queued =
             ffi::queue_write_rows(raw(&self.tensor), &rows, raw(src), &src_rows, &self.last);
@@ -167,6 +165,7 @@ impl HostTensor {
         dst_rows: impl Into<Rows<'a>>,
     ) -> Result<()> {
         const OP: &str = "HostTensor::read_rows";
+        self.begin(OP)?;
         let (rows, dst_rows) = (rows.into().to_bridge(dst), dst_rows.into().to_bridge(dst));
         let queued =
             ffi::queue_read_rows(raw(&self.tensor), &rows, raw(dst), &dst_rows, &self.last);
@@ -197,6 +196,7 @@ impl HostTensor {
         src_rows: impl Into<Rows<'a>>,
     ) -> Result<()> {
         const OP: &str = "HostTensor::write_rows_all";
+        self.begin(OP)?;
         let host = &self.tensor;
         let (rows, src_rows) = (rows.into().to_bridge(host), src_rows.into().to_bridge(host));
         let queued =
@@ -216,6 +216,7 @@ impl HostTensor {
         dst_rows: impl Into<Rows<'a>>,
     ) -> Result<()> {
         const OP: &str = "HostTensor::read_rows_all";
+        self.begin(OP)?;
         let (host, dsts) = (&self.tensor, Vec::from_iter(dsts.iter()));
         let (rows, dst_rows) = (rows.into().to_bridge(host), dst_rows.into().to_bridge(host));
         let queued =
@@ -224,7 +225,7 @@ impl HostTensor {
         Ok(())
     }
 
-    /// The end of the copy that was queued last, and so of all before it. `None` if they are known to
+    /// The end of the copy that was queued on it last, and so of all before it. `None` if they are known to
     /// be done, as they always are with no GPU.
     ///
     /// Another stream can wait for it, or a task await it, while later copies are queued. It reports
@@ -235,8 +236,7 @@ impl HostTensor {
 
     /// Reports the first fault among the copies that have finished. Does not wait.
     ///
-    /// A loop that never waits for the tensor calls this to learn of a bad index. Each fault is
-    /// reported once, here or by a wait.
+    /// Each fault is reported once: here, by a wait, or by a call that would queue a copy.
     ///
     /// ```
     /// # use tch_kernels::{HostTensor, tch::{Device, Kind, Tensor}};
@@ -253,8 +253,7 @@ impl HostTensor {
     pub fn check(&mut self) -> Result<()> {
         // After a device fault every copy looks finished, and none has left a report.
         watcher::query(&self.last).in_op("HostTensor::check")?;
-        self.settle_finished_checks();
-        self.fault.take().map_or(Ok(()), Err)
+        self.take_fault()
     }
 
     /// Waits for the queued copies, and lends the tensor.
@@ -301,8 +300,10 @@ impl HostTensor {
 
     /// Waits for the queued copies without blocking the thread. It can be cancelled.
     pub async fn ready(&mut self) -> Result<()> {
+        const OP: &str = "HostTensor::ready";
+        self.take_in_stock_copies(OP)?;
         Pending::after(self.last.clone()).await?;
-        self.wait("HostTensor::ready")
+        self.wait(OP)
     }
 
     /// Fails if no copy could be queued now.
@@ -310,9 +311,19 @@ impl HostTensor {
         ffi::prepare_to_queue(raw(&self.tensor)).in_op(op)
     }
 
+    /// Comes before a copy is queued.
+    fn begin(&mut self, op: &'static str) -> Result<()> {
+        self.take_fault()?;
+        self.take_in_stock_copies(op)
+    }
+
+    /// tch may have begun some before `new`, or through what `tensor` has lent.
+    fn take_in_stock_copies(&mut self, op: &'static str) -> Result<()> {
+        self.last = ffi::after_stock_copies(raw(&self.tensor), &self.last).in_op(op)?;
+        Ok(())
+    }
+
     fn track_rows(&mut self, op: &'static str, queued: ffi::Queued) {
-        // Settling old checks here keeps the list short for a caller that never waits.
-        self.settle_finished_checks();
         self.last = queued.event;
         // A copy that is known to be sound has no report.
         for report in owned_all(queued.tensors) {
@@ -320,15 +331,20 @@ impl HostTensor {
         }
     }
 
-    fn settle_finished_checks(&mut self) {
-        while self.unchecked.front().is_some_and(|check| watcher::is_over(&check.event)) {
-            if let (Some(check), None) = (self.unchecked.pop_front(), &self.fault) {
-                self.fault = check_report(check.op, &check.report).err();
-            }
+    /// The first fault among the copies that have finished since the last look.
+    fn take_fault(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        while let Some(check) =
+            self.unchecked.front().filter(|check| watcher::is_over(&check.event))
+        {
+            outcome = outcome.and_then(|()| check_report(check.op, &check.report));
+            self.unchecked.pop_front();
         }
+        outcome
     }
 
     fn wait(&mut self, op: &'static str) -> Result<()> {
+        self.take_in_stock_copies(op)?;
         if let Some(event) = self.last.as_ref() {
             event.synchronize().in_op(op)?;
         }

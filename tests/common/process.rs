@@ -39,8 +39,12 @@ pub fn assert_clean_exit(output: &Output) {
 }
 
 pub fn resident_bytes() -> i64 {
+    bytes_in_status("VmRSS:")
+}
+
+pub fn bytes_in_status(field: &str) -> i64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     1024 * line.trim().trim_end_matches(" kB").parse::<i64>().unwrap()
 }
 

@@ -1,7 +1,7 @@
 //! Other threads see what they would under eager code, and are not disturbed.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Barrier, Mutex, mpsc};
 use std::thread;
 
 use tch::nn::{self, RNN};
@@ -24,6 +24,7 @@ on_gpu!(
     captures_beside_waits_for_the_whole_device,
     replays_beside_profiles_on_many_threads,
     draws_beside_a_capture,
+    is_flushed_by_a_thread_that_captures,
 );
 
 /// Runs `work` on a thread of its own, plainly or under `fuse`, and waits for it.
@@ -298,4 +299,32 @@ fn draws_beside_a_capture() {
         drawn.dedup();
         assert_eq!((captured.is_ok(), drawn.len()), (true, count));
     });
+}
+
+/// The capture writes what the queue reads. The op in that needs memory which no cache has.
+fn is_flushed_by_a_thread_that_captures() {
+    defer_on(GPU);
+    let mut weight = Tensor::ones([64, 64], (Kind::Float, GPU)).g_mul_scalar_(1);
+    let (shared, turns) = (weight.shallow_clone(), &Barrier::new(2));
+    synchronize();
+    let tile_twice = move || {
+        let first = tk::fuse(|| shared.repeat([64, 64]));
+        let second = tk::fuse(|| (shared.repeat([64, 64]), turns.wait(), turns.wait()).0);
+        [first, second].map(Result::unwrap)
+    };
+    let (captured, deferred, _) = counted(|| {
+        Graph::capture(GPU, || {
+            thread::scope(|scope| {
+                let other = scope.spawn(tile_twice);
+                turns.wait();
+                let doubled = weight.f_mul_scalar_(2);
+                turns.wait();
+                Ok((doubled?, other.join().unwrap()))
+            })
+        })
+    });
+    let (mut graph, (doubled, [first, second])) = captured.unwrap();
+    graph.replay().unwrap();
+    assert!(deferred > 0 && first.equal(&second));
+    assert_eq!([second, doubled].map(|t| t.double_value(&[0, 0])), [1.0, 2.0]);
 }

@@ -16,6 +16,7 @@ on_each_device!(
     leaves_programs_unchanged,
     is_silent,
     switches_while_other_threads_run,
+    is_first_installed_while_other_threads_run,
 );
 on_gpu!(adds_no_wait_when_stalled, can_be_captured);
 
@@ -234,6 +235,28 @@ fn switches_while_other_threads_run(device: Device) {
         done.store(true, Ordering::Relaxed);
         assert!(outcomes.into_iter().all(Result::unwrap));
     });
+}
+
+fn is_first_installed_while_other_threads_run(device: Device) {
+    let child = || {
+        let (all_run, done) = (std::sync::Barrier::new(5), AtomicBool::new(false));
+        let add = || {
+            let (one, mut sum, mut calls) = (on(device, &[1.0_f32]), on(device, &[1.0_f32]), 1);
+            drop(&one + &one);
+            all_run.wait();
+            while !done.load(Ordering::Relaxed) {
+                (sum, calls) = (&sum + &one, calls + 1);
+            }
+            assert_eq!(sum.int64_value(&[0]), calls);
+        };
+        std::thread::scope(|scope| {
+            (0..4).for_each(|_| drop(scope.spawn(add)));
+            all_run.wait();
+            tk::install().unwrap();
+            done.store(true, Ordering::Relaxed);
+        });
+    };
+    in_new_process(child, assert_clean_exit);
 }
 
 fn stock_calls_that_do_not_wait(t: &Tensor) -> Tensor {

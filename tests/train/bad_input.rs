@@ -12,6 +12,7 @@ on_each_device!(
     refuses_a_variable_that_has_changed_shape,
     refuses_an_expanded_weight,
 );
+on_gpu!(changes_nothing_if_a_huge_step_runs_out_of_gpu_memory);
 
 const BAD_NUMBERS: [f64; 4] = [-0.1, f64::NAN, f64::INFINITY, 1e39];
 
@@ -116,4 +117,42 @@ fn refuses_an_expanded_weight(device: Device) {
     assert_changes_nothing(&model, &optimizer, || {
         assert_invalid(optimizer.backward_step(&model.loss(1)), &["`w7`", "expanded"]);
     });
+}
+
+/// The last variable goes through aten's ops, and is too large for what `use_up_memory` leaves.
+fn runs_out_of_memory<R>(device: Device, use_up_memory: impl Fn() -> R, give_back: impl Fn(R)) {
+    let (model, optimizer) = trained(device);
+    model.add(noise(&[9], 0).to(device).to_kind(Kind::Double), 0);
+    model.add(Tensor::ones([1 << 23], (Kind::Double, device)), 0);
+    optimizer.backward_step_clip_norm(&model.loss(1), 1e4).unwrap();
+    optimizer.zero_grad().unwrap();
+    model.loss(2).backward();
+    let (gradients, norm) = (model.all_gradients(), norm_of(&optimizer));
+    assert_changes_nothing(&model, &optimizer, || {
+        let taken = use_up_memory();
+        let outcomes = [optimizer.step(), optimizer.step_clip_norm(1.0)];
+        give_back(taken);
+        assert!(outcomes.iter().all(Result::is_err), "{outcomes:?}");
+    });
+    assert_same_bits(&model.all_gradients(), &gradients, "the gradients");
+    assert_eq!(norm_of(&optimizer), norm);
+    optimizer.step().unwrap();
+}
+
+fn changes_nothing_if_a_huge_step_runs_out_of_gpu_memory() {
+    runs_out_of_memory(GPU, fill_the_gpu, drop);
+    tk::memory::empty_cache();
+}
+
+#[test]
+fn changes_nothing_if_a_step_runs_out_of_host_memory() {
+    let limit_to = |rlim_cur| {
+        let limit = libc::rlimit { rlim_cur, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: the call only reads its argument, and this process runs no other test.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+    };
+    let leave_little = || limit_to(bytes_in_status("VmSize:") as u64 + (16 << 20));
+    let child = || runs_out_of_memory(CPU, leave_little, |()| limit_to(libc::RLIM_INFINITY));
+    // Each of glibc's other arenas holds addresses in reserve.
+    in_new_process_with(&[("MALLOC_ARENA_MAX", "1")], child, assert_success);
 }

@@ -2,6 +2,8 @@
 
 use std::{panic, thread};
 
+use tch::nn::{self, RNN};
+
 use crate::common::*;
 use crate::model::*;
 
@@ -10,7 +12,12 @@ on_each_device!(
     autocast_sees_updated_weights,
     autocast_refuses_other_kinds
 );
-on_gpu!(autocast_is_right_in_a_graph, autocast_prints_nothing, switches_tf32);
+on_gpu!(
+    autocast_keeps_small_gradients_of_recurrent_layers,
+    autocast_is_right_in_a_graph,
+    autocast_prints_nothing,
+    switches_tf32
+);
 
 fn autocast_nests_and_ends(device: Device) {
     // A weight, because libtorch's cache would hold its cast.
@@ -58,6 +65,40 @@ fn autocast_sees_updated_weights(device: Device) {
 fn autocast_refuses_other_kinds(_: Device) {
     for kind in [Kind::Double, Kind::Int64] {
         assert_invalid(tk::autocast(kind, || unreachable!()), &["`kind`", &format!("{kind:?}")]);
+    }
+}
+
+fn autocast_keeps_small_gradients_of_recurrent_layers() {
+    let store = nn::VarStore::new(GPU);
+    let (lstm, gru) = (
+        nn::lstm(store.root() / "lstm", 256, 256, Default::default()),
+        nn::gru(store.root() / "gru", 256, 256, Default::default()),
+    );
+    let [x, target] = [(); 2].map(|()| Tensor::randn([256; 3], (Kind::Float, GPU)));
+    let plain = |x: &Tensor| {
+        let weights = store.variables();
+        let first_rows = |name: &str| weights[&format!("gru.weight_{name}_l0")].narrow(0, 0, 256);
+        let (start, weights) =
+            (Tensor::zeros([1, 256, 256], (x.kind(), GPU)), ["ih", "hh"].map(first_rows));
+        x.rnn_tanh(&start, &weights, false, 1, 0.0, true, false, true).0
+    };
+    let layers: [&dyn Fn(&Tensor) -> Tensor; 3] = [&|x| lstm.seq(x).0, &|x| gru.seq(x).0, &plain];
+    for (at, layer) in layers.into_iter().enumerate() {
+        let gradients = |kind, input| {
+            let forward = || layer(&x.to_kind(input)).mse_loss(&target, tch::Reduction::Mean);
+            let weights = store.trainable_variables();
+            weights.iter().for_each(|weight| weight.shallow_clone().zero_grad());
+            tk::autocast(kind, forward).unwrap().backward();
+            let all = weights.iter().map(Tensor::grad).filter(Tensor::defined);
+            Tensor::cat(&Vec::from_iter(all.map(|gradient| gradient.flatten(0, -1))), 0)
+        };
+        let exact = gradients(Kind::Float, Kind::Float);
+        // An earlier layer hands on bf16.
+        for input in [Kind::Float, Kind::BFloat16] {
+            let error = (gradients(Kind::BFloat16, input) - &exact).norm() / exact.norm();
+            assert!(error.double_value(&[]) < 0.01, "layer {at}, {input:?}: off by {error}");
+        }
+        assert_eq!(tk::autocast(Kind::Half, || layer(&x).kind()).unwrap(), Kind::Half);
     }
 }
 

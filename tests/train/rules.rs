@@ -115,10 +115,20 @@ fn starts_and_pauses_momentum(device: Device) {
 fn treats_infinities_and_nan_as_tch_does(device: Device) {
     let odd = [0.0, -0.0, 1e-40, 1e30, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 1.0];
     let slopes = on(device, &odd).view([-1, 1]);
-    for config in Config::each_kernel() {
-        let [ours, theirs] = [(); 2].map(|()| Model::of(device, [on(device, &odd).repeat([8, 1])]));
+    let nesterov = Config::Sgd(nn::Sgd { momentum: 0.9, nesterov: true, ..Default::default() });
+    let configs =
+        Config::each_kernel().into_iter().chain([nesterov, Config::Adam(Default::default())]);
+    for (config, kind) in configs.flat_map(|config| [(config, Kind::Float), (config, Kind::Double)])
+    {
+        let weight = || on(device, &odd).repeat([8, 1]).to_kind(kind);
+        let [ours, theirs] = [(); 2].map(|()| Model::of(device, [weight()]));
         let (optimizer, mut stock) = (config.ours(&ours), config.stock(&theirs));
-        for _ in 0..3 {
+        for step in 0..3 {
+            // This pauses SGD's buffer, which an infinite gradient must then leave alone.
+            if step == 2 {
+                optimizer.set_momentum(0.0).unwrap();
+                stock.set_momentum(0.0);
+            }
             optimizer.backward_step(&(&ours.weights()[0] * &slopes).sum(None)).unwrap();
             stock.backward_step(&(&theirs.weights()[0] * &slopes).sum(None));
         }

@@ -9,7 +9,6 @@ use crate::common::*;
 use crate::model::*;
 
 on_each_device!(
-    rounds_narrow_weights_once_a_step,
     trains_every_layout_and_writes_no_gap,
     leaves_other_variables_to_aten,
     trains_complex_weights_as_pairs,
@@ -38,26 +37,6 @@ fn assert_trains_alike(config: Config, make: impl Fn() -> Model) {
         stock.backward_step_clip_norm(&theirs.loss(step), 2.0);
     }
     assert_close(&ours, &theirs, config);
-}
-
-fn rounds_narrow_weights_once_a_step(device: Device) {
-    let kinds = [Kind::BFloat16, Kind::Half, Kind::Float];
-    for config in Config::each_kernel() {
-        let weights = || kinds.map(|kind| noise(&[3, 2731], 1).to(device).to_kind(kind));
-        let ours = Model::of(device, weights());
-        let wide = Model::of(device, weights().map(|weight| weight.to_kind(Kind::Float)));
-        let (optimizer, reference) = (config.ours(&ours), config.ours(&wide));
-        for step in 0..10 {
-            ours.loss(step).backward();
-            served(device, || optimizer.step());
-            optimizer.zero_grad().unwrap();
-            reference.backward_step(&wide.loss(step)).unwrap();
-            for (weight, kind) in wide.weights().iter().zip(kinds) {
-                weight.detach().copy_(&weight.detach().to_kind(kind));
-            }
-        }
-        assert_same_bits(&ours.all_weights(), &wide.all_weights(), config);
-    }
 }
 
 fn trains_every_layout_and_writes_no_gap(device: Device) {

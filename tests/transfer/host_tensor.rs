@@ -10,6 +10,8 @@ on_each_device!(
     follows_a_storage_that_moved,
     reports_a_bad_index_at_the_next_wait,
     reports_a_bad_index_to_a_loop_that_never_waits,
+    fails_the_next_call_after_a_bad_index,
+    refuses_a_storage_with_no_memory,
     keeps_versions_if_it_refuses_on_the_host,
     loses_nothing_to_bad_input,
     takes_lazy_signs_on_both_sides,
@@ -81,13 +83,12 @@ fn follows_a_storage_that_moved(device: Device) {
 fn reports_a_bad_index_at_the_next_wait(device: Device) {
     let (mut host, src) = (zeros(&[3]), on(device, &[1, 2]));
     host.write_rows(&on(device, &[0_i64, 3]), &src, ..).unwrap();
-    host.write_rows(2..4, &src, ..).unwrap();
-    host.write_rows(&[2], &src, 1..2).unwrap();
     let (error, mut host) = host.into_tensor().unwrap_err().into_parts();
     assert!(
         matches!(error, Error::IndexOutOfRange { position: 1, index: 3, rows: 3 }),
         "{error:?}"
     );
+    host.write_rows(&[2], &src, 1..2).unwrap();
     assert_eq!(host.as_slice::<i32>().unwrap(), [0, 0, 2]);
 
     let mut dst = src.copy();
@@ -110,6 +111,39 @@ fn reports_a_bad_index_to_a_loop_that_never_waits(device: Device) {
     assert_eq!((host.as_slice::<i32>().unwrap(), values(&dst)), (&[0; 3][..], vec![7, 8, 9]));
 }
 
+fn fails_the_next_call_after_a_bad_index(device: Device) {
+    let (bad, mask, ones) = (on(device, &[3]), on(device, &[true; 3]), on(device, &[1; 3]));
+    let calls: [&dyn Fn(&mut HostTensor) -> tk::Result<()>; 5] = [
+        &|host| host.read_rows(.., &mut ones.shallow_clone(), ..),
+        &|host| host.write_rows(.., &ones, ..),
+        &|host| host.masked_copy_(&mask, &ones),
+        &|host| host.copy_(&ones),
+        &|host| host.to_device(device).map(drop),
+    ];
+    for call in calls {
+        let mut host = zeros(&[3]);
+        host.read_rows(&bad, &mut on(device, &[7]), ..).unwrap();
+        host.last_event().inspect(|end| end.synchronize().unwrap());
+        assert!(matches!(call(&mut host), Err(Error::IndexOutOfRange { index: 3, .. })));
+        assert_eq!((host.as_slice::<i32>().unwrap(), values(&ones)), (&[0; 3][..], vec![1; 3]));
+    }
+}
+
+fn refuses_a_storage_with_no_memory(device: Device) {
+    let hollow_out = |mut t: Tensor| {
+        let symbolic = Tensor::internal_efficientzerotensor([4], (Kind::Int, t.device()));
+        t.set_source_tensor_storage_offset_(&symbolic, 0, [4], [1])
+    };
+    let hollow = |device| hollow_out(on(device, &[0]));
+    let lend = |t| Ok(HostTensor::new(t)?.as_slice::<i32>()?.len());
+    assert_invalid(lend(hollow(CPU)), &["no memory"]);
+    assert_invalid(tk::to_host(&hollow(device)), &["no memory"]);
+
+    let mut host = zeros(&[4]);
+    drop(hollow_out(host.tensor().unwrap().shallow_clone()));
+    assert_invalid(host.as_mut_slice::<i32>(), &["no memory"]);
+}
+
 fn keeps_versions_if_it_refuses_on_the_host(device: Device) {
     let mut host = zeros(&[4, 2]);
     let (mut near, mut far) = (on(CPU, &[1, 2]).view([1, 2]), on(device, &[1, 2]).view([1, 2]));
@@ -118,7 +152,9 @@ fn keeps_versions_if_it_refuses_on_the_host(device: Device) {
     };
     let before = versions(&mut host, &near, &far);
     host.read_rows(4..5, &mut far, ..).unwrap();
+    assert!(host.check().is_err());
     host.read_rows(&[4], &mut near, ..).unwrap();
+    assert!(host.check().is_err());
     host.write_rows(4..5, &far, ..).unwrap();
     assert!(matches!(host.tensor(), Err(Error::IndexOutOfRange { index: 4, .. })));
     assert_eq!(versions(&mut host, &near, &far), before);
@@ -239,15 +275,17 @@ fn chains_mask_indices_and_update_when_stalled() {
 
 fn checks_without_waiting_when_stalled() {
     let (mut host, mut dst, bad) = (zeros(&[3]), on(GPU, &[7]), on(GPU, &[3]));
+    let worse = on(GPU, &[4]);
     host.read_rows(&bad, &mut dst, ..).unwrap();
-    synchronize();
+    assert!(host.tensor().is_err());
     let stall = Stall::start();
     host.read_rows(&bad, &mut dst, ..).unwrap();
+    host.read_rows(&worse, &mut dst, ..).unwrap();
     tk::set_sync_debug_mode(tk::SyncDebugMode::Error);
-    assert!(host.check().is_err(), "the first copy has finished");
-    assert!(host.check().is_ok() && stall.is_running(), "the second has not");
+    assert!(host.check().is_ok() && stall.is_running(), "no copy has finished");
     synchronize();
-    assert!(host.check().is_err());
+    assert!(matches!(host.check(), Err(Error::IndexOutOfRange { index: 3, .. })), "the first");
+    host.check().unwrap();
 }
 
 fn snapshots_only_the_rows_it_copies_when_stalled() {

@@ -14,4 +14,6 @@ mod replica;
 mod rows;
 mod snapshot;
 mod stacked_rows;
+mod stock_copies;
 mod transfer;
+mod unread_changes;

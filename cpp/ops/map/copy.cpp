@@ -1,5 +1,7 @@
 #include "cpp/ops/map/copy.h"
 
+#include <ATen/ops/copy_compositeexplicitautograd_dispatch.h>
+
 #include "cpp/core/elements.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/map/engine.h"
@@ -26,6 +28,15 @@ Outcome<Tensor> try_copy_(const Tensor& t, const Tensor& source, bool /*non_bloc
   const auto layout = layout_of(t.sizes(), {&t, &source});
   runtime::check(converts ? kernels::cast(target, *to, values, *from, layout, launch.stream())
                           : kernels::copy(target, values, layout, width_of(t), launch.stream()));
+  return t;
+}
+
+Tensor& copy_by_aten(Tensor& t, const Tensor& source, bool non_blocking) {
+  at::compositeexplicitautograd::copy_(t, source, non_blocking);
+  if (non_blocking && t.has_storage() && source.has_storage()) {
+    if (t.is_cpu()) runtime::note_stock_copy(t, source.device());
+    if (source.is_cpu()) runtime::note_stock_copy(source, t.device());
+  }
   return t;
 }
 

@@ -12,6 +12,10 @@ inline bool involves_no_host(const Tensor& t, const Tensor& source, bool /*non_b
   return t.is_cuda() && source.is_cuda();
 }
 
+// aten's `copy_`. Whether or not we are installed, every stock copy between a GPU and the host
+// comes here, so a `HostTensor` can wait for those that are still under way.
+Tensor& copy_by_aten(Tensor& t, const Tensor& source, bool non_blocking);
+
 // `_to_copy`, which aten makes of an allocation and a `copy_`. Doing both here spares two
 // dispatches.
 Outcome<Tensor> try_cast(const Tensor& t, std::optional<at::ScalarType> dtype,

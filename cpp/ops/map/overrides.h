@@ -15,7 +15,6 @@
 #include <ATen/ops/cat_ops.h>
 #include <ATen/ops/constant_pad_nd_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/constant_pad_nd_ops.h>
-#include <ATen/ops/copy_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/copy_ops.h>
 #include <ATen/ops/div_cuda_dispatch.h>
 #include <ATen/ops/div_ops.h>
@@ -80,8 +79,7 @@ namespace tchk {
 
 constexpr auto kMapFamily =
     family("map",  //
-           Override<at::_ops::copy_>{"copy_", try_copy_, at::compositeexplicitautograd::copy_,
-                                     involves_no_host},
+           Override<at::_ops::copy_>{"copy_", try_copy_, copy_by_aten, involves_no_host},
            Override<at::_ops::_to_copy>{"copy_", try_cast, at::compositeexplicitautograd::_to_copy,
                                         only_casts},
            Override<at::_ops::cat>{"cat", try_cat, at::cuda::cat},

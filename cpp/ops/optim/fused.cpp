@@ -74,6 +74,7 @@ FusedVariables::FusedVariables(Variables variables, const Tensor& settings)
   upload(table, rows);
   table_.variables = table;
   table_.count = rows.size();
+  factors_ = scratch<kernels::Factors>(rows.size());
 }
 
 void FusedVariables::upload(kernels::Variable* table, const std::vector<kernels::Variable>& rows) {
@@ -99,9 +100,10 @@ void FusedVariables::clip(const Clip& clip) {
   for (const Variable* variable : variables_) bump_version(variable->gradient());
 }
 
-void FusedVariables::step(const Rule& rule, size_t buffers, const Clip& clip) {
-  runtime::check(kernels::step(table_, rule, buffers, clip, scratch<kernels::Factors>(table_.count),
-                               launch_.stream()));
+void FusedVariables::step(const Rule& rule, size_t buffers, const Clip& clip,
+                          const Tensor& total_steps) {
+  runtime::check(kernels::step(table_, rule, buffers, clip, launch_.write_as<int64_t>(total_steps),
+                               factors_, launch_.stream()));
   for (const Variable* variable : variables_) {
     bump_version(variable->weight);
     if (clip.kind != ClipKind::kNone) bump_version(variable->gradient());

@@ -17,7 +17,8 @@ struct Division {
 // The kernels run on `device`, which has the settings.
 Division divide(Variables variables, c10::Device device);
 
-// A table of variables on the GPU. Its methods queue work on the current stream.
+// A table of variables on the GPU. Its methods queue work on the current stream, and the last two
+// allocate nothing.
 class FusedVariables {
  public:
   // `variables` is not empty, and outlives this.
@@ -25,7 +26,7 @@ class FusedVariables {
 
   void write_gradient_norm(const Tensor& norm);
   void clip(const Clip& clip);
-  void step(const Rule& rule, size_t buffers, const Clip& clip);
+  void step(const Rule& rule, size_t buffers, const Clip& clip, const Tensor& total_steps);
 
  private:
   template <class T>
@@ -37,6 +38,7 @@ class FusedVariables {
   Variables variables_;
   Launch launch_;
   kernels::Table table_ = {};
+  kernels::Factors* factors_;
 };
 
 }  // namespace tchk::optim

@@ -20,21 +20,16 @@ size_t first_buffers(const Rule& rule, const kernels::Settings& settings) {
   return rule.amsgrad ? 3 : 2;
 }
 
-// Writes the norm of all gradients, and returns it with the precision of the widest.
-Tensor take_norm(const Tensor& norm, std::optional<FusedVariables>& fused, Variables others) {
-  if (fused) {
-    fused->write_gradient_norm(norm);
-  } else {
-    norm.zero_();
-  }
-  if (others.empty()) return norm;
+// The norm of all gradients, with the precision of the widest. `like` is an f32 beside the
+// settings.
+Tensor joint_norm(std::optional<FusedVariables>& fused, Variables others, const Tensor& like) {
+  const Tensor norm = at::zeros({}, like.options());
+  if (fused) fused->write_gradient_norm(norm);
   std::vector<Tensor> parts = {norm};
   for (const Variable* variable : others) {
     parts.push_back(stock::gradient_norm(*variable).to(norm.device()));
   }
-  const Tensor total = at::linalg_vector_norm(at::stack(parts));
-  norm.copy_(total);
-  return total;
+  return at::linalg_vector_norm(at::stack(parts));
 }
 
 }  // namespace
@@ -42,6 +37,8 @@ Tensor take_norm(const Tensor& norm, std::optional<FusedVariables>& fused, Varia
 Optimizer::Optimizer(const Rule& rule, const kernels::Settings& settings, c10::Device device)
     : rule_(rule), buffers_(first_buffers(rule, settings)) {
   runtime::refuse_in_capture("makes an optimizer");
+  StreamOrder::join(order_, device);
+  total_steps_ = at::zeros({}, at::device(device).dtype(at::kLong));
   norm_ = at::zeros({}, at::device(device).dtype(at::kFloat));
   // Filled in place, since an upload would wait.
   settings_ = at::empty({2, kSettingsInRow}, at::device(device).dtype(at::kDouble));
@@ -59,6 +56,7 @@ void Optimizer::move_settings(const Tensor& table) {
 void Optimizer::add(std::string name, const Tensor& weight, size_t group) {
   if (group >= groups()) {
     runtime::refuse_in_capture("adds a group to an optimizer");
+    join_stream();
     const int64_t missing = group + 1 - groups();
     move_settings(at::cat({settings_, settings_[0].expand({missing, kSettingsInRow})}));
   }
@@ -83,6 +81,7 @@ void Optimizer::set(Setting setting, std::optional<size_t> group, double value) 
 
 void Optimizer::use_momentum() {
   if (buffers_ > 0) return;
+  join_stream();
   move_settings(settings_.clone());
   buffers_ = 1;
 }
@@ -115,11 +114,13 @@ std::vector<const Tensor*> Optimizer::prepare(const Task& task) {
   }
   if (settings_.device() != home) {
     runtime::announce_wait();
-    norm_ = norm_.to(home);
+    join_stream();
+    const Tensor norm = norm_.to(home), total_steps = total_steps_.to(home);
     move_settings(settings_.to(home));
+    norm_ = norm, total_steps_ = total_steps;
   }
 
-  std::vector<const Tensor*> operands = {&settings_, &norm_};
+  std::vector<const Tensor*> operands = {&settings_, &norm_, &total_steps_};
   for (const Variable& variable : variables_) operands.push_back(&variable.weight);
   for (const Variable* variable : active) {
     operands.push_back(&variable->gradient());
@@ -133,24 +134,34 @@ std::vector<const Tensor*> Optimizer::prepare(const Task& task) {
 
 void Optimizer::run(const Task& task) const {
   const c10::NoGradGuard unrecorded;
+  join_stream();
   const Division division = divide(variables_with_gradients(), settings_.device());
   if (division.reason || !division.fused.empty()) Call::count(division.reason);
   std::optional<FusedVariables> fused;
   if (!division.fused.empty()) fused.emplace(division.fused, settings_);
-
   const bool needs_norm = task.clip == ClipKind::kNorm;
-  const Tensor norm = needs_norm ? take_norm(norm_, fused, division.stock) : Tensor();
+  const bool is_all_fused = fused && division.stock.empty();
+  const Tensor norm =
+      needs_norm && !is_all_fused ? joint_norm(fused, division.stock, norm_) : Tensor();
+
+  stock::Changes changes(division.stock);
+  for (const Variable* variable : division.stock) {
+    if (task.clip == ClipKind::kValue) changes.clip_by_value(*variable, task.max);
+    if (needs_norm) changes.clip_by_norm(*variable, task.max, norm);
+  }
+  for (const Variable* variable : division.stock) {
+    if (task.steps) changes.step(*variable, rule_, settings_, total_steps_);
+  }
+
+  // Nothing has changed so far, and nothing can fail once the norm is written.
+  if (needs_norm) is_all_fused ? fused->write_gradient_norm(norm_) : void(norm_.copy_(norm));
   if (fused) {
     const Clip clip = {task.clip, static_cast<float>(task.max), norm_.const_data_ptr<float>()};
-    task.steps ? fused->step(rule_, buffers_, clip) : fused->clip(clip);
+    task.steps ? fused->step(rule_, buffers_, clip, total_steps_) : fused->clip(clip);
+  } else if (task.steps && !division.stock.empty()) {
+    total_steps_.add_(1);
   }
-  for (const Variable* variable : division.stock) {
-    if (task.clip == ClipKind::kValue) stock::clip_by_value(*variable, task.max);
-    if (task.clip == ClipKind::kNorm) stock::clip_by_norm(*variable, task.max, norm);
-  }
-  for (const Variable* variable : division.stock) {
-    if (task.steps) stock::step(*variable, rule_, settings_);
-  }
+  changes.apply();
 }
 
 }  // namespace tchk::optim

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "cpp/ops/optim/variable.h"
+#include "cpp/runtime/stream_order.h"
 
 namespace tchk::optim {
 
@@ -44,6 +45,13 @@ class Optimizer {
   void run(const Task& task) const;
   // The gradients' norm when they were last clipped by it, as an f32 beside the settings.
   const Tensor& norm() const { return norm_; }
+  // How many steps it has taken, as an i64 there. It seeds the rounding of 16-bit weights.
+  const Tensor& total_steps() const { return total_steps_; }
+
+  // The work of its calls runs in their order. One of these comes before any that uses the three
+  // tensors above: see StreamOrder.
+  void join_stream() const { StreamOrder::join(order_, settings_.device()); }
+  c10::OptionalStreamGuard follow_stream() const { return order_->follow(); }
 
  private:
   std::vector<const Variable*> variables_with_gradients() const;
@@ -53,6 +61,8 @@ class Optimizer {
   size_t buffers_;
   Tensor settings_;
   Tensor norm_;
+  Tensor total_steps_;
+  std::shared_ptr<StreamOrder> order_ = std::make_shared<StreamOrder>();
   std::vector<Variable> variables_;
   std::unordered_map<const c10::TensorImpl*, std::shared_ptr<State>> states_;
 };

@@ -1,14 +1,38 @@
 // A step by aten's ops, a variable at a time. On a GPU it never waits, and a graph can replay it.
 #pragma once
 
-#include "cpp/ops/optim/variable.h"
+#include <functional>
+
+#include "cpp/ops/optim/scratch.h"
 
 namespace tchk::optim::stock {
 
 Tensor gradient_norm(const Variable& variable);
-void clip_by_value(const Variable& variable, double max);
-// `norm` is that of all gradients.
-void clip_by_norm(const Variable& variable, double max, const Tensor& norm);
-void step(const Variable& variable, const Rule& rule, const Tensor& settings);
+
+// Changes to variables. Adding one finds all its memory, and changes nothing. Applying them then
+// allocates nothing, so a step cannot run out of memory halfway.
+class Changes {
+ public:
+  explicit Changes(Variables variables) : scratch_(variables) {}
+
+  void clip_by_value(const Variable& variable, double max);
+  // `norm` is that of all gradients.
+  void clip_by_norm(const Variable& variable, double max, const Tensor& norm);
+  // `total_steps` is the optimizer's count before this step.
+  void step(const Variable& variable, const Rule& rule, const Tensor& settings,
+            const Tensor& total_steps);
+
+  void apply() const;
+
+ private:
+  template <class Change>
+  void change_gradient(const Variable& variable, const Change& change);
+
+  Scratch scratch_;
+  std::vector<std::function<void()>> changes_;
+  // What the changes so far will make of each count of steps. Tied weights share one.
+  std::unordered_map<const State*, double> cpu_steps_;
+  std::unordered_map<const State*, Tensor> gpu_steps_;
+};
 
 }  // namespace tchk::optim::stock

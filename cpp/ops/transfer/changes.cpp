@@ -24,6 +24,7 @@ struct Tracked {
 
   Tensor current;
   const Tensor& base;
+  Unread unread = {};
 };
 
 Tracked checked(const Tensor& tracked, const char* name, const Tensor& base,
@@ -56,6 +57,7 @@ Pending find_changes_with_aten(const std::vector<Tracked>& all, int64_t capacity
   std::vector<Tensor> results, delivered;
   for (const Tracked& one : all) {
     const Tensor differs = bytes_by_element(one.current).ne(bytes_by_element(one.base)).any(1);
+    if (one.unread.flags.defined()) differs.logical_or_(one.unread.flags);
     const Tensor changed = at::nonzero(differs).select(1, 0);
     const Tensor indices = changed.slice(0, 0, capacity), ranks = at::zeros({2}, at::kLong);
     const Tensor values = stored_bits(one.current).take(indices);
@@ -71,6 +73,8 @@ Pending find_changes_with_aten(const std::vector<Tracked>& all, int64_t capacity
   for (size_t i = 0; i < all.size(); ++i) {
     Tensor target = stored_bits(all[i].base);
     at::where_out(target, delivered[i], stored_bits(all[i].current), target);
+    const Tensor& flags = all[i].unread.flags;
+    if (flags.defined()) flags.masked_fill_(delivered[i].view(-1), false);
   }
   return {nullptr, std::move(results)};
 }
@@ -96,6 +100,8 @@ Pending queue_changes(const std::vector<Tracked>& all, int64_t capacity) {
     changes.current = launch.read(all[i].current);
     changes.layout = all[i].layout();
     changes.width = width_of(all[i].base);
+    const Tensor& flags = all[i].unread.flags;
+    if (flags.defined()) changes.unread = launch.write_as<bool>(flags);
     changes.capacity = capacity;
     changes.indices = launch.write_as<int64_t>(indices);
     changes.values = launch.write(values[all[i].base.scalar_type()]);
@@ -108,7 +114,8 @@ Pending queue_changes(const std::vector<Tracked>& all, int64_t capacity) {
 
 }  // namespace
 
-Pending find_changes(TensorPtrs currents, TensorPtrs bases, int64_t capacity, bool is_list) {
+Pending find_changes(TensorPtrs currents, TensorPtrs bases, int64_t capacity, bool is_list,
+                     Receipt& receipt) {
   if (currents.size() != bases.size()) {
     invalid("`bases` must have as many tensors as `currents`, ", currents.size(), ", but has ",
             bases.size());
@@ -128,9 +135,15 @@ Pending find_changes(TensorPtrs currents, TensorPtrs bases, int64_t capacity, bo
   runtime::refuse_in_capture("touches host memory");
   if (all.empty()) return {};
 
+  forget_dropped_bases();
+  for (Tracked& one : all) one.unread = unread_of(one.base);
   Pending pending = counted(covers_changes(all)) ? queue_changes(all, capacity)
                                                  : find_changes_with_aten(all, capacity);
-  for (const Tensor* base : bases) bump_version(*base);
+  for (size_t i = 0; i < all.size(); ++i) {
+    bump_version(all[i].base);
+    const Tensor* found = &pending.tensors[4 * i];
+    receipt.add(all[i].base, {pending.event, found[0], found[2]}, all[i].unread.edition);
+  }
   return pending;
 }
 

@@ -1,7 +1,7 @@
 // The two halves of keeping a replica current.
 #pragma once
 
-#include "cpp/core/launch.h"
+#include "cpp/ops/transfer/unread.h"
 
 namespace tchk {
 
@@ -10,8 +10,10 @@ namespace tchk {
 // one of values, which others may share; the ranks at which its changes start and end, whether or
 // not the lists reach that far; and a stand-in for its shape.
 //
-// `is_list` says whether errors name the tensors as parts of a list.
-Pending find_changes(TensorPtrs currents, TensorPtrs bases, int64_t capacity, bool is_list);
+// `is_list` says whether errors name the tensors as parts of a list. `receipt` is to go with the
+// result.
+Pending find_changes(TensorPtrs currents, TensorPtrs bases, int64_t capacity, bool is_list,
+                     Receipt& receipt);
 
 // target.flatten()[indices] = values, from host memory, with no wait.
 void apply_changes(const Tensor& target, const Tensor& indices, const Tensor& values);

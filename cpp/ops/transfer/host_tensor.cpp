@@ -42,6 +42,8 @@ const uint8_t* lend_elements(const Tensor& host, at::ScalarType dtype) {
   require_data(host, "self");
   if (!host.is_cpu()) invalid("the tensor must be on the CPU, but is on ", host.device());
   require_sole_owner(host);
+  // An alias on another thread may have begun one since the caller waited.
+  if (const EventPtr end = runtime::after_stock_copies(host, nullptr)) end->synchronize();
   if (dtype != host.scalar_type()) {
     invalid("`T` must match the dtype, ", host.scalar_type(), ", but stands for ", dtype);
   }

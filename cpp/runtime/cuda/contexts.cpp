@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "cpp/compat.h"
+#include "cpp/runtime/runtime.h"
 
 namespace tchk::gpu {
 namespace {
@@ -12,10 +13,9 @@ namespace {
 // Calls `visit(device)` with each GPU in use made current in turn.
 template <class Visit>
 void for_each_gpu_in_use(const Visit& visit) {
-  for (c10::DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
-    if (!c10::cuda::hasPrimaryContext(device)) continue;
+  for (const c10::Device device : runtime::gpus_in_use()) {
     const c10::cuda::CUDAGuard guard(device);
-    visit(device);
+    visit(device.index());
   }
 }
 
@@ -70,3 +70,11 @@ void wait_for_gpus() {
 }
 
 }  // namespace tchk::gpu
+
+std::vector<c10::Device> tchk::runtime::gpus_in_use() {
+  std::vector<c10::Device> gpus;
+  for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
+    if (c10::cuda::hasPrimaryContext(index)) gpus.emplace_back(at::kCUDA, index);
+  }
+  return gpus;
+}

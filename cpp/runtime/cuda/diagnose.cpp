@@ -2,6 +2,17 @@
 
 namespace tchk::runtime {
 
+bool is_tested(c10::Device device) {
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, device.index()));
+    return value;
+  };
+  // As docs/installing.md lists it.
+  return TCHK_LIBTORCH == 211 && CUDART_VERSION / 1000 == 13 &&
+         attribute(cudaDevAttrComputeCapabilityMajor) == 9;
+}
+
 CudaFacts cuda_facts() {
   CudaFacts facts;
   cudaRuntimeGetVersion(&facts.runtime_version);

@@ -2,6 +2,7 @@
 
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include "cpp/runtime/cuda/contexts.h"
@@ -92,6 +93,11 @@ bool is_thread_capturing() {
   return gpu::CaptureTurn::held_by_this_thread() ||
          (cuda_in_use.load(std::memory_order_relaxed) &&
           gpu::is_capturing(c10::cuda::getCurrentCUDAStream()));
+}
+
+std::shared_ptr<void> relax_capture() {
+  if (!is_thread_capturing()) return nullptr;
+  return std::make_shared<c10::cuda::CUDAStreamCaptureModeGuard>(cudaStreamCaptureModeRelaxed);
 }
 
 void refuse_in_capture(const char* reason) {

@@ -3,8 +3,11 @@
 #include "cpp/runtime/runtime.h"
 
 #include <c10/core/CPUAllocator.h>
+#include <torch/csrc/api/include/torch/cuda.h>
 
 #include <algorithm>
+
+#include "cpp/compat.h"
 
 namespace tchk::runtime {
 namespace {
@@ -18,12 +21,16 @@ namespace {
 
 bool is_available() { return false; }
 bool has_kernels(c10::Device) { return false; }
+bool is_tested(c10::Device) { return false; }
+std::vector<c10::Device> gpus_in_use() { return {}; }
 CudaFacts cuda_facts() { return {}; }
 bool is_capturing(c10::Device) { return false; }
 bool is_thread_capturing() { return false; }
 void keep_for_stream(const Tensor&, c10::Device) {}
 std::unique_ptr<ReplayPool> new_replay_pool(c10::Stream) { return nullptr; }
 std::unique_lock<std::recursive_mutex> take_turn_to_draw() { return {}; }
+std::shared_ptr<void> relax_capture() { return nullptr; }
+void before_each_replay(std::function<void()>) {}
 void refuse_in_capture(const char*) {}
 void announce_wait() {}
 bool may_wait(c10::Device) { return true; }
@@ -32,9 +39,19 @@ void wait_for_gpus_unless_capturing() {}
 bool is_borrowed(const c10::Storage&) { return false; }
 void unpin_in_background(const c10::Storage&) {}
 void* mapped_address(const Tensor&) { return nullptr; }
+void note_stock_copy(const Tensor&, c10::Device) {}
 void empty_cache() {}
 bool delay_exit() { return true; }
 void allow_exit() {}
+
+// libtorch may have a GPU all the same. This build sees none of its copies, and so waits for all.
+EventPtr after_stock_copies(const Tensor& host, const EventPtr& last) {
+  if (!host.has_storage() || !host.is_pinned()) return last;
+  for (c10::DeviceIndex gpu = 0; gpu < compat::gpu_count(); ++gpu) {
+    if (at::detail::getCUDAHooks().hasPrimaryContext(gpu)) torch::cuda::synchronize(gpu);
+  }
+  return last;
+}
 
 c10::DataPtr allocate_zeros(size_t bytes) {
   c10::DataPtr memory = c10::GetCPUAllocator()->allocate(bytes);

@@ -19,8 +19,12 @@ struct Recording {
   Pool pool;
   RandomState random_state;
   Footprint footprint;
+  std::vector<std::function<void()>> preparations;
   at::cuda::CUDAGraph graph;
 };
+
+// That of the capture under way on this thread.
+thread_local Recording* open_recording = nullptr;
 
 template <class Action>
 bool succeeds(const Action& action) {
@@ -50,9 +54,11 @@ class Capture {
     pool_.begin_use(pool_.stream());
     recording_.random_state.begin_capture([&] { begin(); });
     observer_.emplace(pool_.stream(), recording_.footprint, hazards_);
+    open_recording = &recording_;
   }
 
   ~Capture() {
+    open_recording = nullptr;
     if (observer_) succeeds([&] { abandon(); });
   }
 
@@ -196,6 +202,7 @@ class CudaGraph final : public Graph {
   EventPtr replay() override {
     Pool& pool = recording_->pool;
     const auto stream = c10::cuda::getCurrentCUDAStream(pool.stream().device_index());
+    for (const auto& prepare : recording_->preparations) prepare();
     pool.begin_use(stream);
     auto end_use_on_error = c10::make_scope_exit([&] { succeeds([&] { pool.end_use(stream); }); });
     recording_->random_state.prepare_replay();
@@ -228,4 +235,8 @@ std::unique_ptr<tchk::Graph> tchk::runtime::begin_capture(c10::Device device) {
   // Its first call loads a kernel, which is best kept out of the capture.
   has_kernels(device);
   return std::make_unique<gpu::CudaGraph>(index);
+}
+
+void tchk::runtime::before_each_replay(std::function<void()> prepare) {
+  if (gpu::open_recording) gpu::open_recording->preparations.push_back(std::move(prepare));
 }
