@@ -129,6 +129,12 @@ fn nvcc(toolkit: &Toolkit, architectures: &Architectures, host_compiler: &Path) 
         .args(strict.iter().flatten())
         .arg("-ccbin")
         .arg(host_compiler);
+    // Flags that are meant for other code, such as --use_fast_math, would change the kernels' bits.
+    let [before, after] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(setting);
+    if before.is_some() || after.is_some() {
+        let exact = " --ftz=false --prec-div=true --prec-sqrt=true";
+        command.env("NVCC_APPEND_FLAGS", after.unwrap_or_default() + exact);
+    }
     command
 }
 

@@ -1,10 +1,12 @@
 //! Writing a file that must not be left half done.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{self, Path, PathBuf};
+use std::time::Duration;
 
 use fs4::FileExt;
+use gethostname::gethostname;
 use tch::TchError;
 use tempfile::TempDir;
 
@@ -65,7 +67,8 @@ fn permissions_to_keep(target: &Path) -> io::Result<Option<fs::Permissions>> {
 
 /// A temporary file would be private to its owner. One in a temporary folder is not.
 struct DraftFolder {
-    /// It tells other saves that this one is alive. The system releases it if the process is killed.
+    /// It tells other saves that this one is alive, and holds the host's name. The system releases it
+    /// if the process is killed.
     _lock: File,
     folder: TempDir,
 }
@@ -77,8 +80,7 @@ impl DraftFolder {
         let drafts =
             entries.filter(|at| at.file_name().to_string_lossy().starts_with(DRAFT_PREFIX));
         for draft in drafts.map(|entry| entry.path()) {
-            let lock = File::options().write(true).open(draft.join(LOCK));
-            if lock.is_ok_and(|lock| FileExt::try_lock(&lock).is_ok()) {
+            if is_abandoned(&draft.join(LOCK)).unwrap_or(false) {
                 // Another save may be removing it too.
                 let _ = fs::remove_dir_all(draft);
             }
@@ -86,11 +88,20 @@ impl DraftFolder {
 
         let folder = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(parent)?;
         let unlocked = folder.path().join("unlocked");
-        let lock = File::create(&unlocked)?;
+        let mut lock = File::create(&unlocked)?;
+        lock.write_all(gethostname().as_encoded_bytes())?;
         // Only a lock that is held gets the name. Where there are no locks, no draft is removed.
         if FileExt::try_lock(&lock).is_ok() {
             fs::rename(unlocked, folder.path().join(LOCK))?;
         }
         Ok(Self { _lock: lock, folder })
     }
+}
+
+fn is_abandoned(lock: &Path) -> io::Result<bool> {
+    const LONGEST_SAVE: Duration = Duration::from_secs(24 * 60 * 60);
+    // Some network file systems show a lock only to the host that holds it.
+    let would_show = fs::read(lock)? == gethostname().as_encoded_bytes()
+        || fs::metadata(lock)?.modified()?.elapsed().is_ok_and(|age| age > LONGEST_SAVE);
+    Ok(would_show && FileExt::try_lock(&File::options().write(true).open(lock)?).is_ok())
 }

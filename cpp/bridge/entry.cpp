@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "cpp/core/dispatcher.h"
+#include "cpp/install/self_check.h"
 
 namespace tchk::bridge {
 namespace {
@@ -20,6 +21,9 @@ Tensor through_dispatcher(Decline reason, c10::function_ref<Tensor()> aten) {
 
 Tensor drop_in(TensorPtrs operands, c10::function_ref<Outcome<Tensor>()> ours,
                c10::function_ref<Tensor()> aten) {
+  // The free functions share their kernels with the overrides, which know the verdicts.
+  if (tchk::install::SelfCheck::has_found_difference())
+    return through_dispatcher(Decline::kSelfCheck, aten);
   const Outcome<> direct = can_skip_dispatcher(operands);
   if (!direct) return through_dispatcher(direct.reason(), aten);
   Outcome<Tensor> outcome = counted(ours());

@@ -10,7 +10,8 @@
 
 namespace tchk::deferred {
 
-// One thread replays from it, and any may clear it.
+// Only one thread ever replays from it, since the graphs use that thread's cuBLAS workspace. Any
+// may clear it.
 class GraphCache {
  public:
   GraphCache();

@@ -68,9 +68,9 @@ void choose(Choice& choice, c10::ArrayRef<bool> is_chosen, bool verifies) {
 c10::ArrayRef<RowName> row_names() { return kRowNames; }
 
 void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies) {
-  SelfCheck::run_for_gpus_in_use();
   choose(switches.installed, is_chosen, verifies);
   switches.is_on = true;
+  SelfCheck::run_for_gpus_in_use(switches.installed);
 }
 
 void set_default(c10::ArrayRef<bool> is_chosen, bool verifies) {

@@ -2,32 +2,13 @@
 // and sends each call to our function or to aten's own kernel.
 #pragma once
 
-#include <atomic>
-
 #include "cpp/core/call.h"
 #include "cpp/core/dispatcher.h"
 #include "cpp/install/self_check.h"
-#include "cpp/install/table.h"
+#include "cpp/install/switches.h"
 #include "cpp/install/verify.h"
 
 namespace tchk::install {
-
-struct Choice {
-  std::atomic<bool> verifies = false;
-  std::array<std::atomic<bool>, kRowCount> is_chosen = {};
-};
-
-// The dispatcher reads its table without a lock, so that is written once and these do the rest.
-struct Switches {
-  // Null if this thread's calls all go to aten.
-  const Choice* choice() const {
-    return is_on ? &installed : Serving::is_on() ? &by_default : nullptr;
-  }
-
-  std::atomic<bool> is_on = false;
-  Choice installed, by_default;
-};
-inline Switches switches;
 
 // Ops with one signature share this code. A copy for each op would take twice as long to build.
 template <class Signature>
@@ -58,7 +39,8 @@ class Route<Result(Args...)> {
  private:
   Result call(const Choice& choice, const Entry& entry, Args... args) const {
     SelfCheck* const check = SelfCheck::running();
-    if (!check && !choice.is_chosen[entry.number].load(std::memory_order_relaxed)) {
+    if (check ? !check->tries(entry.number)
+              : !choice.is_chosen[entry.number].load(std::memory_order_relaxed)) {
       // None of an op that is left out is ours, not even the ops that aten builds it from.
       const Nesting nested(true);
       return aten_(args...);
@@ -70,7 +52,7 @@ class Route<Result(Args...)> {
       check->note(entry.number, [&] { return verify(entry, operands, args...); });
     } else if (const Outcome<> plain = can_override(operands.all()); !plain) {
       Call::count(plain.reason());
-    } else if (!SelfCheck::allows(entry.number, operands.all())) {
+    } else if (!SelfCheck::allows(choice, entry.number, operands.all())) {
       Call::count(Decline::kSelfCheck);
     } else if (choice.verifies && can_verify(operands)) {
       // The trials work on copies, so the program's own call is still to be made.

@@ -9,53 +9,61 @@
 
 #include "cpp/core/call.h"
 #include "cpp/install/probes.h"
-#include "cpp/install/table.h"
+#include "cpp/install/switches.h"
 #include "cpp/runtime/obstacle.h"
 #include "cpp/runtime/runtime.h"
 #include "cpp/runtime/warnings.h"
 
 namespace tchk::install {
 
-struct SelfCheck::Verdicts {
-  std::array<bool, kRowCount> differs = {};
-  std::set<std::string> compared;
-};
-
 namespace {
 
+enum class Verdict : uint8_t { kNone, kAllowed, kDiffers };
+using Verdicts = std::array<std::atomic<Verdict>, kRowCount>;
+
+Verdicts& verdicts_for(c10::Device device) {
+  static Verdicts by_device[std::numeric_limits<c10::DeviceIndex>::max() + 1];
+  return by_device[device.index()];
+}
+
 thread_local SelfCheck* running_check = nullptr;
-std::atomic<bool> are_all_gpus_untested = false;
+std::atomic<bool> are_all_gpus_untested = false, does_any_op_differ = false;
+
+// Held during a check. It guards the set below.
+std::mutex checking;
+// Never destroyed: other threads can run ops while the process exits.
+std::set<std::string>& compared_ops() {
+  static auto* ops = new std::set<std::string>;
+  return *ops;
+}
 
 }  // namespace
 
-const SelfCheck::Verdicts* SelfCheck::verdicts_for(c10::Device device) {
-  // Never destroyed: other threads can run ops while the process exits.
-  static std::atomic<const Verdicts*> by_device[std::numeric_limits<c10::DeviceIndex>::max() + 1];
-  std::atomic<const Verdicts*>& known = by_device[device.index()];
-  if (const Verdicts* verdicts = known.load(std::memory_order_acquire)) return verdicts;
-
+void SelfCheck::judge(const Choice& choice, c10::Device device) {
   const bool is_needed =
       (are_all_gpus_untested || !runtime::is_tested(device)) && runtime::has_kernels(device);
-  if (is_needed && !runtime::may_wait(device)) return nullptr;
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  if (known) return known;
+  if (is_needed && !runtime::may_wait(device)) return;
+  const std::lock_guard lock(checking);
+  Verdicts& verdicts = verdicts_for(device);
   SelfCheck check;
+  for (size_t row = 0; row < kRowCount; ++row) {
+    if (choice.is_chosen[row] && verdicts[row] == Verdict::kNone) check.rows_.insert(row);
+  }
   try {
-    if (is_needed) check.run(device);
+    if (is_needed && !check.rows_.empty()) check.run(device);
   } catch (const c10::OutOfMemoryError&) {
-    return nullptr;
+    return;
   }
   if (!check.differing_.empty()) {
+    does_any_op_differ = true;
     TORCH_WARN_ONCE("tch-kernels leaves these ops to aten, because its own give other results on ",
                     device, " with this libtorch: ", c10::Join(", ", check.differing_),
                     ". Please report this with the output of tch_kernels::diagnose().");
   }
-  auto* verdicts = new Verdicts{{}, std::move(check.compared_)};
-  for (size_t row = 0; row < kRowCount; ++row) {
-    verdicts->differs[row] = check.differing_.count(kRowNames[row].op) > 0;
+  for (const size_t row : check.rows_) {
+    const bool differs = check.differing_.count(kRowNames[row].op) > 0;
+    verdicts[row] = differs ? Verdict::kDiffers : Verdict::kAllowed;
   }
-  return known = verdicts;
 }
 
 // It may begin in the middle of any op of the program's, and has to leave no trace there.
@@ -77,18 +85,21 @@ void SelfCheck::run(c10::Device device) {
   run_probes(device);
 }
 
-bool SelfCheck::allows(size_t row, TensorPtrs operands) {
+bool SelfCheck::allows(const Choice& choice, size_t row, TensorPtrs operands) {
   for (const Tensor* t : operands) {
     if (!t->is_cuda()) continue;
-    const Verdicts* verdicts = verdicts_for(t->device());
-    return verdicts && !verdicts->differs[row];
+    const std::atomic<Verdict>& verdict = verdicts_for(t->device())[row];
+    if (verdict == Verdict::kNone) judge(choice, t->device());
+    return verdict == Verdict::kAllowed;
   }
   return true;
 }
 
-void SelfCheck::run_for_gpus_in_use() {
-  for (const c10::Device device : runtime::gpus_in_use()) verdicts_for(device);
+void SelfCheck::run_for_gpus_in_use(const Choice& choice) {
+  for (const c10::Device device : runtime::gpus_in_use()) judge(choice, device);
 }
+
+bool SelfCheck::has_found_difference() { return does_any_op_differ; }
 
 SelfCheck* SelfCheck::running() { return running_check; }
 
@@ -98,19 +109,14 @@ void SelfCheck::note(size_t row, c10::function_ref<Outcome<bool>()> compare) {
   } catch (const Difference&) {
     differing_.insert(kRowNames[row].op);
   }
-  compared_.insert(kRowNames[row].op);
+  compared_ops().insert(kRowNames[row].op);
 }
 
 void SelfCheck::take_gpus_for_untested() { are_all_gpus_untested = true; }
 
 std::set<std::string> SelfCheck::ops_compared() {
-  std::set<std::string> ops;
-  for (const c10::Device device : runtime::gpus_in_use()) {
-    if (const Verdicts* verdicts = verdicts_for(device)) {
-      ops.insert(verdicts->compared.begin(), verdicts->compared.end());
-    }
-  }
-  return ops;
+  const std::lock_guard lock(checking);
+  return compared_ops();
 }
 
 }  // namespace tchk::install

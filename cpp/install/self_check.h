@@ -11,17 +11,23 @@
 
 namespace tchk::install {
 
+struct Choice;
+
+// It tries only the rows that have been chosen, so that a kernel which faults can be left out.
 class SelfCheck {
  public:
-  // Whether a row of the override table may serve a call on these operands. The first call for a
-  // GPU runs the check, and waits for it. While no wait is allowed, no row may.
-  static bool allows(size_t row, TensorPtrs operands);
+  // Whether a row of `choice` may serve a call on these operands. The first call for a GPU runs the
+  // check, and waits for it. While no wait is allowed, a row that has not been tried may not.
+  static bool allows(const Choice& choice, size_t row, TensorPtrs operands);
   // Runs it now for the GPUs that the process has used. For any other it would make a CUDA context.
-  static void run_for_gpus_in_use();
+  static void run_for_gpus_in_use(const Choice& choice);
+  // On any GPU.
+  static bool has_found_difference();
 
   // The one under way on this thread, or null.
   static SelfCheck* running();
-  // `compare` is as `compare_trials`, for a call that the check has made.
+  bool tries(size_t row) const { return rows_.count(row) > 0; }
+  // `compare` is as `compare_trials`, for a call of such a row.
   void note(size_t row, c10::function_ref<Outcome<bool>()> compare);
 
   // For the tests, before any op has been installed.
@@ -30,13 +36,12 @@ class SelfCheck {
   static std::set<std::string> ops_compared();
 
  private:
-  struct Verdicts;
-
-  // Null if the check cannot run now.
-  static const Verdicts* verdicts_for(c10::Device device);
+  // Gives each chosen row that lacks one a verdict, unless the check cannot run now.
+  static void judge(const Choice& choice, c10::Device device);
   void run(c10::Device device);
 
-  std::set<std::string> compared_, differing_;
+  std::set<size_t> rows_;
+  std::set<std::string> differing_;
 };
 
 }  // namespace tchk::install

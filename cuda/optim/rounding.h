@@ -21,8 +21,11 @@ struct Format {
   // Its least normal number, unless that is f32's too. A smaller one is raised by this much while
   // it is rounded, which gives it the same last place as it has in the format.
   float lift;
+  // The bits of its largest number, as an f32. None from there on gets noise, which could make it
+  // infinite.
+  int32_t largest;
 };
-constexpr Format kBf16 = {16, 0};
-constexpr Format kF16 = {13, 0x1p-14f};
+constexpr Format kBf16 = {16, 0, 0x7f7f0000};
+constexpr Format kF16 = {13, 0x1p-14f, 0x477fe000};
 
 }  // namespace tchk::kernels::rounding

@@ -75,10 +75,10 @@ __device__ __forceinline__ float round_at_random(float value, rounding::Format f
   const uint32_t bits = __float_as_uint(format.lift > 0 ? value + lift : value) + noise;
   float rounded = __uint_as_float(bits >> format.dropped_bits << format.dropped_bits);
   if (format.lift > 0) rounded = copysignf(rounded - lift, value);
-  return isnan(value) ? value : rounded;
+  return fabsf(value) < __int_as_float(format.largest) ? rounded : value;
 }
 
-// A new weight, as a number that its dtype holds exactly.
+// A new weight, ready to be rounded to the nearest in its dtype.
 __device__ __forceinline__ float storable(F32Codec, float weight, uint32_t) { return weight; }
 __device__ __forceinline__ float storable(Bf16Codec, float weight, uint32_t noise) {
   constexpr rounding::Format kFormat = rounding::kBf16;

@@ -52,17 +52,14 @@ struct Report {
   int64_t* total;
   // The state of the last tile of the tensor before, or null.
   const uint64_t* earlier;
-  bool* unread;
+  uint32_t* unread;
 };
 
-// The 32 flags from `first_bit` on, as a word.
-__device__ __noinline__ uint32_t word_of(const bool* flags, Extent extent, int64_t first_bit) {
-  uint32_t word = 0;
-  for (int bit = 0; bit < 32; ++bit) {
-    const int64_t position = first_bit - extent.lead + bit;
-    if (position >= 0 && position < extent.numel && flags[position]) word |= 1u << bit;
-  }
-  return word;
+// The 32 flags from `first_bit` on.
+__device__ __forceinline__ uint32_t word_of(const uint32_t* flags, const Extent& extent,
+                                            int64_t first_bit) {
+  const auto word = [&](int64_t at) { return at >= 0 && 32 * at < extent.numel ? flags[at] : 0; };
+  return __funnelshift_l(word(first_bit / 32 - 1), word(first_bit / 32), extent.lead);
 }
 
 // Publishes this tile's count and returns the number of changes before it. One warp calls it.
@@ -143,7 +140,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
       differs.indexer.locate(position, at);
       const T value = differs.current[at[Changes::kCurrent]];
       differs.base[at[Changes::kBase]] = value;
-      if (report.unread) report.unread[position] = false;
+      if (report.unread) atomicAnd(&report.unread[position / 32], ~(1u << position % 32));
       report.indices[tile_rank + start + i] = position;
       report.values[tile_rank + start + i] = value;
     }
@@ -151,11 +148,11 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   }
 }
 
-__global__ void set_flags(bool* flags, const int64_t* indices, int64_t capacity,
+__global__ void set_flags(uint32_t* flags, const int64_t* indices, int64_t capacity,
                           const int64_t* ranks) {
   const int64_t end = min(ranks[1], capacity), stride = gridDim.x * blockDim.x;
   for (int64_t at = ranks[0] + blockIdx.x * blockDim.x + threadIdx.x; at < end; at += stride) {
-    flags[indices[at]] = true;
+    atomicOr(&flags[indices[at] / 32], 1u << indices[at] % 32);
   }
 }
 
@@ -200,7 +197,7 @@ Status find_changes(const std::vector<Changes>& all, void* scratch, Stream strea
   return status;
 }
 
-Status flag_listed(bool* flags, const int64_t* indices, int64_t capacity, const int64_t* ranks,
+Status flag_listed(uint32_t* flags, const int64_t* indices, int64_t capacity, const int64_t* ranks,
                    Stream stream) {
   // The indices cross PCIe, which a few blocks fill.
   constexpr int kBlocks = 32;

@@ -22,9 +22,9 @@ struct Changes {
   // In logical order, and of up to kMaxWholeDims dimensions.
   Layout<kOperands> layout;
   int width = 0;
-  // Null, or a flag for each position that counts as changed whatever it holds. Reporting clears
-  // it.
-  bool* unread = nullptr;
+  // Null, or a bit for each position, set if that counts as changed whatever it holds. Reporting
+  // clears it.
+  uint32_t* unread = nullptr;
 
   // Only the first `capacity` changes are reported and applied, but `total` counts them all.
   int64_t capacity = 0;
@@ -38,7 +38,7 @@ struct Changes {
 TCHK_LAUNCHER(find_changes(const std::vector<Changes>& all, void* scratch, Stream stream));
 
 // Sets the flags at the `indices` from `ranks[0]` to `ranks[1]`, as far as the `capacity` reaches.
-TCHK_LAUNCHER(flag_listed(bool* flags, const int64_t* indices, int64_t capacity,
+TCHK_LAUNCHER(flag_listed(uint32_t* flags, const int64_t* indices, int64_t capacity,
                           const int64_t* ranks, Stream stream));
 
 }  // namespace tchk::kernels

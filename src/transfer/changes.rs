@@ -71,7 +71,7 @@ impl Changes {
 /// of them to the host, and brings `base` up to date for those alone.
 ///
 /// If the result is dropped unread, as by a timeout, the next call with that `base` delivers its
-/// elements again, with their values of that time. Until they have been read, that takes a byte of
+/// elements again, with their values of that time. Until they have been read, that takes a bit of
 /// the device's memory for each element of `base`.
 ///
 /// Does not wait. Cannot be captured. GPU scratch is 8 bytes per 65,536 elements. The result is in

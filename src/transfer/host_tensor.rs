@@ -231,7 +231,10 @@ impl HostTensor {
     /// Another stream can wait for it, or a task await it, while later copies are queued. It reports
     /// no bad index, and keeps no time.
     pub fn last_event(&self) -> Option<Event> {
-        (!self.last.is_null()).then(|| Event(self.last.clone()))
+        // Only a device fault fails this, and that ends all work.
+        let end = ffi::after_stock_copies(raw(&self.tensor), &self.last)
+            .unwrap_or_else(|_| self.last.clone());
+        (!end.is_null()).then_some(Event(end))
     }
 
     /// Reports the first fault among the copies that have finished. Does not wait.

@@ -12,6 +12,7 @@ use crate::common::*;
 on_gpu!(
     compares_every_op_and_leaves_no_trace,
     leaves_out_an_op_that_differs,
+    tries_an_op_only_once_it_is_chosen,
     runs_at_the_first_op_on_a_gpu,
     serves_nothing_until_it_may_wait,
 );
@@ -46,7 +47,7 @@ fn compares_every_op_and_leaves_no_trace() {
         tk::take_gpus_for_untested();
         let mut t = on(GPU, &[1.0_f32]);
         let (before, start) = (tk::memory::allocated(GPU).unwrap(), Instant::now());
-        tk::install_with(InstallOptions::new().only(["neg_"])).unwrap();
+        tk::install().unwrap();
         println!("the check took {:?}", start.elapsed());
         assert_eq!(tk::memory::allocated(GPU).unwrap(), before);
         assert_eq!(tk::op_stats(), Default::default());
@@ -82,6 +83,22 @@ fn leaves_out_an_op_that_differs() {
         assert_eq!(values::<f32>(&t.neg_().neg()), [0.0, 2.0]);
         assert_eq!([calls("neg_"), calls("neg")], [(0, 1), (1, 0)]);
         assert!(tk::op_stats().to_string().contains("self-check: 1"));
+        tk::uninstall();
+        tk::fill_(&mut t, 1).unwrap();
+        assert_eq!(calls("fill_"), (0, 1), "a free function");
+    };
+    in_new_process(child, assert_warns_once_of_neg);
+}
+
+fn tries_an_op_only_once_it_is_chosen() {
+    let child = || {
+        plant_a_fault();
+        let mut t = on(GPU, &[1.0_f32]);
+        tk::install_with(InstallOptions::new().only(["flip"])).unwrap();
+        assert_eq!(tk::self_checked_ops().unwrap(), ["flip"]);
+        tk::install().unwrap();
+        drop(t.neg_());
+        assert_eq!(calls("neg_"), (0, 1));
     };
     in_new_process(child, assert_warns_once_of_neg);
 }

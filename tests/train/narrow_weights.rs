@@ -9,6 +9,7 @@ on_each_device!(
     follows_updates_under_the_last_place,
     rounds_to_a_neighbour_once_a_step,
     keeps_what_needs_no_rounding,
+    rounds_no_finite_weight_to_infinity,
 );
 
 const KINDS: [Kind; 2] = [Kind::BFloat16, Kind::Half];
@@ -84,4 +85,12 @@ fn keeps_what_needs_no_rounding(device: Device) {
         let [after, before] = [model.all_weights(), before].map(|t| t.masked_fill(&t.isnan(), 0.3));
         assert_same_bits(&after, &before, kind);
     }
+}
+
+fn rounds_no_finite_weight_to_infinity(device: Device) {
+    let model = pair(&Tensor::full([4096], -65504.0, (Kind::Float, CPU)), Kind::Half, device);
+    let optimizer = Optimizer::new(nn::Sgd::default(), &model.0, 8.0).unwrap();
+    model.weights().iter().for_each(|weight| weight.sum(None).backward());
+    optimizer.step().unwrap();
+    assert_eq!(values::<f64>(&model.all_weights()), [-65504.0; 8192]);
 }

@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use std::os::unix::process::ExitStatusExt;
+use std::time::{Duration, SystemTime};
 use std::{env, fs, thread};
 
 use tempfile::tempdir;
@@ -16,6 +17,7 @@ on_each_device!(
     writes_through_links,
     refuses_what_is_no_writable_file,
     clears_the_drafts_of_killed_saves,
+    leaves_another_hosts_draft_for_a_day,
     lets_threads_save_side_by_side,
 );
 
@@ -110,6 +112,19 @@ fn clears_the_drafts_of_killed_saves(device: Device) {
         let names = fs::read_dir(&saves).unwrap().map(|entry| entry.unwrap().file_name());
         assert_eq!(Vec::from_iter(names), ["step-2"]);
     });
+}
+
+fn leaves_another_hosts_draft_for_a_day(device: Device) {
+    let (optimizer, folder) = (trained(device), tempdir().unwrap());
+    let lock = folder.path().join(".tch-kernels-draft-abc/lock");
+    fs::create_dir(lock.parent().unwrap()).unwrap();
+    fs::write(&lock, "another host").unwrap();
+    for (hours, stays) in [(23, true), (25, false)] {
+        let made = SystemTime::now() - Duration::from_secs(hours * 3600);
+        fs::File::open(&lock).unwrap().set_modified(made).unwrap();
+        optimizer.save(folder.path().join("state")).unwrap();
+        assert_eq!(lock.exists(), stays);
+    }
 }
 
 fn lets_threads_save_side_by_side(device: Device) {

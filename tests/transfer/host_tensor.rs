@@ -113,7 +113,8 @@ fn reports_a_bad_index_to_a_loop_that_never_waits(device: Device) {
 
 fn fails_the_next_call_after_a_bad_index(device: Device) {
     let (bad, mask, ones) = (on(device, &[3]), on(device, &[true; 3]), on(device, &[1; 3]));
-    let calls: [&dyn Fn(&mut HostTensor) -> tk::Result<()>; 5] = [
+    type Call<'a> = &'a dyn Fn(&mut HostTensor) -> tk::Result<()>;
+    let calls: [Call; 5] = [
         &|host| host.read_rows(.., &mut ones.shallow_clone(), ..),
         &|host| host.write_rows(.., &ones, ..),
         &|host| host.masked_copy_(&mask, &ones),

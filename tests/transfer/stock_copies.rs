@@ -19,7 +19,7 @@ fn without_waiting(t: &Tensor, device: Device) -> Tensor {
 fn still_landing(value: i32) -> HostTensor {
     let t = on(GPU, &[value; 4]);
     // Pinning a new block could wait.
-    drop(without_waiting(&(&t * 0_i64), CPU));
+    drop(without_waiting(&t.zeros_like(), CPU));
     synchronize();
     Stream::new(GPU).unwrap().scope(|| {
         let stall = Stall::start();
@@ -37,6 +37,7 @@ fn waits_for_a_stock_download_when_stalled() {
     assert_eq!(values::<i32>(&still_landing(3).into_tensor().unwrap()), [3; 4]);
 
     let mut host = still_landing(4);
+    assert!(!host.last_event().unwrap().is_done().unwrap());
     tk::set_sync_debug_mode(tk::SyncDebugMode::Error);
     block_on(host.ready()).unwrap();
     assert_eq!(host.as_slice::<i32>().unwrap(), [4; 4]);

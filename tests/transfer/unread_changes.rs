@@ -42,7 +42,14 @@ fn keeps_a_replica_right_whatever_is_dropped(device: Device) {
     ];
     for mut bases in [Vec::from(ordinary), vec![deep.random(Kind::Int, device)]] {
         let mut replicas = Vec::from_iter(bases.iter().map(Tensor::copy));
-        let currents = Vec::from_iter(bases.iter().map(Tensor::copy));
+        // Laid out like the bases, so that the kernel takes its widest loads.
+        let like = |t: &Tensor| {
+            let buffer = Tensor::empty([t.numel() as i64 + 3], (t.kind(), device));
+            let mut copy = buffer.narrow(0, 3, t.numel() as i64).view(&t.size()[..]);
+            copy.copy_(t);
+            copy
+        };
+        let currents = Vec::from_iter(bases.iter().map(like));
         let mut deliver = |pending: tk::Pending<Vec<tk::Changes>>| {
             let deltas = pending.wait().unwrap();
             deltas.iter().zip(&mut replicas).for_each(|(delta, to)| delta.apply(to).unwrap());
@@ -103,6 +110,7 @@ fn frees_its_memory_once_they_are_read() {
     let mut base = current.zeros_like();
     let before = tk::memory::allocated(GPU).unwrap();
     drop(tk::changes(&current, &mut base, 10).unwrap());
-    assert_eq!(read(&current, &mut base, i64::MAX).0.len(), 1 << 20);
+    let (found, extra) = extra_gpu_bytes(|| read(&current, &mut base, i64::MAX));
+    assert!(found.0.len() == 1 << 20 && extra < 1 << 18, "{extra} bytes");
     assert_eq!(tk::memory::allocated(GPU).unwrap(), before);
 }

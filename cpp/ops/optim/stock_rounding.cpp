@@ -9,9 +9,6 @@ namespace {
 
 namespace rounding = kernels::rounding;
 
-// Adding to the bits of a larger NaN would carry into the sign.
-constexpr int32_t kQuietNan = 0x7fc00000;
-
 // aten has no arithmetic on unsigned words, but signed ones wrap around alike.
 int32_t as_signed(uint32_t word) { return static_cast<int32_t>(word); }
 
@@ -55,10 +52,10 @@ void Rounding::apply() const {
   draw();
   Tensor values = values_, magnitudes = magnitudes_;
   at::abs_out(magnitudes, values);
-  magnitudes.add_(lifts_.copy_(magnitudes).lt_(format_.lift).mul_(format_.lift));
   const Tensor bits = magnitudes.view(at::kInt);
-  bits.bitwise_and_(INT32_MAX).clamp_max_(kQuietNan).add_(noise_);
-  bits.bitwise_and_(-(1 << format_.dropped_bits));
+  noise_.mul_(lifts_.view(at::kInt).copy_(bits).bitwise_and_(INT32_MAX).lt_(format_.largest));
+  magnitudes.add_(lifts_.copy_(magnitudes).lt_(format_.lift).mul_(format_.lift));
+  bits.add_(noise_).bitwise_and_(-(1 << format_.dropped_bits));
   at::copysign_out(values, magnitudes.sub_(lifts_), values);
 }
 

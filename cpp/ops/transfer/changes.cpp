@@ -54,10 +54,11 @@ Pending find_changes_with_aten(const std::vector<Tracked>& all, int64_t capacity
     const Tensor flat = stored_bits(t).clone(at::MemoryFormat::Contiguous).view({-1, 1});
     return flat.view(at::kByte);
   };
-  std::vector<Tensor> results, delivered;
+  std::vector<Tensor> results, delivered, flags_left;
   for (const Tracked& one : all) {
     const Tensor differs = bytes_by_element(one.current).ne(bytes_by_element(one.base)).any(1);
-    if (one.unread.flags.defined()) differs.logical_or_(one.unread.flags);
+    const Tensor unread = one.unread.flags.defined() ? one.unread.unpacked() : Tensor();
+    if (unread.defined()) differs.logical_or_(unread.narrow(0, 0, differs.numel()));
     const Tensor changed = at::nonzero(differs).select(1, 0);
     const Tensor indices = changed.slice(0, 0, capacity), ranks = at::zeros({2}, at::kLong);
     const Tensor values = stored_bits(one.current).take(indices);
@@ -66,6 +67,8 @@ Pending find_changes_with_aten(const std::vector<Tracked>& all, int64_t capacity
                    {indices.cpu(), values.cpu().view(one.base.scalar_type()), ranks, one.shape()});
     if (changed.size(0) > capacity) differs.slice(0, changed[capacity].item<int64_t>()).zero_();
     delivered.push_back(differs.view(one.base.sizes()));
+    if (unread.defined()) unread.narrow(0, 0, differs.numel()).masked_fill_(differs, false);
+    flags_left.push_back(unread.defined() ? Unread::packed(unread) : Tensor());
     capacity -= indices.size(0);
   }
   // This comes last, because an error before it must leave the bases as they were. `put_` would do
@@ -73,8 +76,7 @@ Pending find_changes_with_aten(const std::vector<Tracked>& all, int64_t capacity
   for (size_t i = 0; i < all.size(); ++i) {
     Tensor target = stored_bits(all[i].base);
     at::where_out(target, delivered[i], stored_bits(all[i].current), target);
-    const Tensor& flags = all[i].unread.flags;
-    if (flags.defined()) flags.masked_fill_(delivered[i].view(-1), false);
+    if (flags_left[i].defined()) all[i].unread.flags.copy_(flags_left[i]);
   }
   return {nullptr, std::move(results)};
 }
@@ -101,7 +103,7 @@ Pending queue_changes(const std::vector<Tracked>& all, int64_t capacity) {
     changes.layout = all[i].layout();
     changes.width = width_of(all[i].base);
     const Tensor& flags = all[i].unread.flags;
-    if (flags.defined()) changes.unread = launch.write_as<bool>(flags);
+    if (flags.defined()) changes.unread = launch.write_as<uint32_t>(flags);
     changes.capacity = capacity;
     changes.indices = launch.write_as<int64_t>(indices);
     changes.values = launch.write(values[all[i].base.scalar_type()]);

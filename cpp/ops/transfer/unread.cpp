@@ -1,5 +1,6 @@
 #include "cpp/ops/transfer/unread.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
 
 #include <list>
@@ -40,11 +41,23 @@ struct Ledger {
   uint64_t editions = 0;
 };
 
-void set_flags(const Tensor& flags, const ChangeList& listed) {
-  const Tensor &indices = listed.indices, &ranks = listed.ranks;
+// Only for a list that has arrived.
+std::pair<int64_t, int64_t> bounds_of(const ChangeList& listed) {
+  const int64_t* ranks = listed.ranks.const_data_ptr<int64_t>();
+  return {ranks[0], ranks[1]};
+}
+
+Tensor bit_values(const Tensor& like) {
+  return like.new_ones({8}, at::kByte)
+      .bitwise_left_shift(at::arange(8, like.options().dtype(at::kByte)));
+}
+
+void set_flags(const Unread& unread, const ChangeList& listed) {
+  const Tensor &flags = unread.flags, &indices = listed.indices, &ranks = listed.ranks;
   if (!listed.event) {
-    const int64_t* bounds = ranks.const_data_ptr<int64_t>();
-    flags.index_fill_(0, indices.slice(0, bounds[0], bounds[1]).to(flags.device()), true);
+    const auto [start, end] = bounds_of(listed);
+    const Tensor positions = indices.slice(0, start, end).to(flags.device());
+    flags.copy_(Unread::packed(unread.unpacked().index_fill_(0, positions, true)));
     return;
   }
   // The GPU may not even have counted them yet.
@@ -54,17 +67,25 @@ void set_flags(const Tensor& flags, const ChangeList& listed) {
     launch.adopt_snapshot(list);
     return static_cast<const int64_t*>(launch.read(list));
   };
-  runtime::check(kernels::flag_listed(launch.write_as<bool>(flags), read(indices), indices.numel(),
-                                      read(ranks), launch.stream()));
+  runtime::check(kernels::flag_listed(launch.write_as<uint32_t>(flags), read(indices),
+                                      indices.numel(), read(ranks), launch.stream()));
   launch.record();
 }
 
 bool leaves_none(const ChangeList& listed) {
-  const int64_t* bounds = listed.ranks.const_data_ptr<int64_t>();
-  return bounds[1] <= listed.indices.numel() || bounds[1] == bounds[0];
+  const auto [start, end] = bounds_of(listed);
+  return end <= listed.indices.numel() || end == start;
 }
 
 }  // namespace
+
+Tensor Unread::unpacked() const {
+  return flags.unsqueeze(1).bitwise_and(bit_values(flags)).ne(0).view(-1);
+}
+
+Tensor Unread::packed(const Tensor& bools) {
+  return bools.view({-1, 8}).mul(bit_values(bools)).sum(1, /*keepdim=*/false, at::kByte);
+}
 
 BaseId::BaseId(const Tensor& base)
     : storage(weak_storage(base)),
@@ -88,10 +109,12 @@ Unread unread_of(const Tensor& base) {
   lock.unlock();
 
   Tensor& flags = copy.unread.flags;
-  if (!flags.defined()) flags = at::zeros({base.numel()}, base.options().dtype(at::kBool));
+  // The kernels take whole words.
+  if (!flags.defined())
+    flags = at::zeros({4 * (base.numel() / 32 + 1)}, base.options().dtype(at::kByte));
   keep_for_current_stream(flags);
   if (copy.dropped.empty()) return copy.unread;
-  for (const ChangeList& listed : copy.dropped) set_flags(flags, listed);
+  for (const ChangeList& listed : copy.dropped) set_flags(copy.unread, listed);
 
   lock.lock();
   Account& account = ledger.open(copy.base);

@@ -25,8 +25,13 @@ struct ChangeList {
 
 // What a base's replica has missed.
 struct Unread {
-  // A flag for each element in logical order, on the base's device, or undefined if there are none.
-  // Whoever reports an element clears its flag.
+  // For aten's ops: a bool for each flag, of which the last few may have no element, and the
+  // reverse.
+  Tensor unpacked() const;
+  static Tensor packed(const Tensor& bools);
+
+  // Bytes with a bit for each element in logical order, on the base's device. Undefined if none is
+  // set. Whoever reports an element clears its flag.
   Tensor flags;
   // It changes whenever flags are set.
   uint64_t edition = 0;
