@@ -10,7 +10,7 @@ on_gpu!(
     evicts_graphs_that_are_out_of_use,
     captures_no_plan_that_fills_the_gpu,
     holds_the_memory_of_one_graph_for_rising_shapes,
-    #[cfg(libtorch_from = "2.10")]
+    #[cfg(all(libtorch_from = "2.10", not(libtorch_from = "2.15")))]
     takes_no_second_workspace_for_matmuls,
     takes_what_eager_code_does_for_huge_rising_shapes,
     frees_the_memory_of_every_thread,
@@ -105,7 +105,7 @@ fn holds_the_memory_of_one_graph_for_rising_shapes() {
     assert_eq!(held(), before);
 }
 
-#[cfg(libtorch_from = "2.10")]
+/// From 2.15 libtorch keeps none, and each matmul takes its own.
 fn takes_no_second_workspace_for_matmuls() {
     defer_on(GPU);
     let x = floats(&[64, 64], GPU);

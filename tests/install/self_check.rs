@@ -13,7 +13,7 @@ on_gpu!(
     compares_every_op_and_leaves_no_trace,
     leaves_out_an_op_that_differs,
     tries_an_op_only_once_it_is_chosen,
-    runs_at_the_first_op_on_a_gpu,
+    runs_at_the_first_op_of_many_threads,
     serves_nothing_until_it_may_wait,
 );
 
@@ -103,8 +103,8 @@ fn tries_an_op_only_once_it_is_chosen() {
     in_new_process(child, assert_warns_once_of_neg);
 }
 
-/// Here that op is in `fuse`, under autocast, and on several threads at once.
-fn runs_at_the_first_op_on_a_gpu() {
+/// Here that op is in `fuse`, and under autocast.
+fn runs_at_the_first_op_of_many_threads() {
     let child = || {
         plant_a_fault();
         let negate = || {

@@ -18,7 +18,7 @@ on_each_device!(
     refuses_what_is_no_writable_file,
     clears_the_drafts_of_killed_saves,
     leaves_another_hosts_draft_for_a_day,
-    lets_threads_save_side_by_side,
+    saves_from_many_threads,
 );
 
 fn trained(device: Device) -> Optimizer {
@@ -127,7 +127,7 @@ fn leaves_another_hosts_draft_for_a_day(device: Device) {
     }
 }
 
-fn lets_threads_save_side_by_side(device: Device) {
+fn saves_from_many_threads(device: Device) {
     let folder = tempdir().unwrap();
     let save_often = || {
         let optimizer = trained(device);
