@@ -45,7 +45,7 @@ c10::DataPtr share_in(const SharedMemory& memory) {
 }
 
 // A second owner of what `owner` points to.
-c10::DataPtr share(c10::DataPtr& owner) {
+[[maybe_unused]] c10::DataPtr share(c10::DataPtr& owner) {
   if (owner.get_deleter() != release_share) {
     owner = share_in(std::make_shared<c10::DataPtr>(std::move(owner)));
   }
