@@ -38,6 +38,18 @@ pub fn assert_clean_exit(output: &Output) {
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
 
+/// As on a disk that fills up. Writing more than `bytes` to a file raises a signal, with this `action`.
+/// It is for a test in a process of its own.
+pub fn limit_files(bytes: u64, action: libc::sighandler_t) {
+    let limit = |bytes| libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
+    // SAFETY: the calls only read their arguments, and this process runs no other test.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, action);
+        assert_eq!(libc::setrlimit(libc::RLIMIT_CORE, &limit(0)), 0);
+        assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit(bytes)), 0);
+    }
+}
+
 pub fn resident_bytes() -> i64 {
     bytes_in_status("VmRSS:")
 }

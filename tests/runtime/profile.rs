@@ -215,12 +215,7 @@ fn works_beside_a_busy_thread(device: Device) {
 fn keeps_the_result_if_the_trace_cannot_be_written(device: Device) {
     let child = || {
         let t = on(device, &[1]).neg();
-        let limit = libc::rlimit { rlim_cur: 100, rlim_max: 100 };
-        // SAFETY: both calls only read their arguments, and this process runs no other test.
-        unsafe {
-            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-            assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit), 0);
-        }
+        limit_files(100, libc::SIG_IGN);
         let (result, profile) = tk::profile(|| t.neg()).unwrap();
         assert_eq!(values::<i32>(&result), [1]);
         assert!(profile.to_string().contains("trace.json"), "{profile}");

@@ -28,17 +28,6 @@ fn trained(device: Device) -> Optimizer {
     optimizer
 }
 
-/// As on a disk that fills up. Writing more raises a signal, with this `action`.
-fn limit_files(action: libc::sighandler_t) {
-    let limit = |bytes| libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
-    // SAFETY: the calls only read their arguments, and this process runs no other test.
-    unsafe {
-        libc::signal(libc::SIGXFSZ, action);
-        assert_eq!(libc::setrlimit(libc::RLIMIT_CORE, &limit(0)), 0);
-        assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit(4096)), 0);
-    }
-}
-
 fn keeps_the_earlier_file_if_a_save_fails(device: Device) {
     let child = || {
         let (optimizer, folder) = (trained(device), tempdir().unwrap());
@@ -52,7 +41,7 @@ fn keeps_the_earlier_file_if_a_save_fails(device: Device) {
         assert_eq!(mode("state") & 0o777, 0o600);
         fs::write("state", "earlier").unwrap();
 
-        limit_files(libc::SIG_IGN);
+        limit_files(4096, libc::SIG_IGN);
         for path in ["state", "missing/state", ".", ""] {
             assert!(matches!(optimizer.save(path), Err(Error::Io { .. })), "{path}");
         }
@@ -103,7 +92,7 @@ fn clears_the_drafts_of_killed_saves(device: Device) {
     fs::create_dir(&saves).unwrap();
     let child = || {
         let optimizer = trained(device);
-        limit_files(libc::SIG_DFL);
+        limit_files(4096, libc::SIG_DFL);
         optimizer.save(env::temp_dir().join("saves/step-1")).unwrap();
     };
     in_new_process_with(&[("TMPDIR", folder.path().to_str().unwrap())], child, |output| {
