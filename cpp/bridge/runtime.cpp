@@ -74,7 +74,7 @@ EventPtr replay(Graph& graph) {
   runtime::refuse_in_capture("is a graph itself");
   if (const std::optional<std::string> change = graph.find_change()) invalid(*change);
   deferred::Queue::flush_all({Reason::kOwnFunction, "Graph::replay"},
-                             deferred::current_stream_of(graph.device()));
+                             current_stream_of(graph.device()));
   return graph.replay();
 }
 

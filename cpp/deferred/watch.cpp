@@ -1,6 +1,7 @@
 #include "cpp/deferred/watch.h"
 
 #include "cpp/deferred/queue.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk::deferred {
 namespace {
@@ -26,15 +27,15 @@ bool settle_storage(const c10::IValue& value, const Queue* own) {
 std::unique_ptr<at::ObserverContext> before_op(const at::RecordFunction& record) {
   if (is_thread_unwatched) return nullptr;
   const Arguments arguments = record.inputs();
-  if (const OpTraits* op = has_second_stream ? OpTraits::of(record) : nullptr) {
-    const Invocation call(*op, arguments, at::kCUDA);
+  // Looking an op up is slow, and most touch nothing that a queue holds.
+  std::optional<const OpTraits*> known;
+  const auto traits = [&] { return known ? *known : known.emplace(OpTraits::of(record)); };
+  if (has_second_stream && traits()) {
+    const Invocation call(*traits(), arguments, at::kCUDA);
     if (call.waits()) settle_stream(*call.device());
   }
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const auto is_written = [&] {
-      const OpTraits* op = OpTraits::of(record);
-      return op && op->may_write(i, arguments);
-    };
+    const auto is_written = [&] { return traits() && traits()->may_write(i, arguments); };
     settle_storage(arguments[i], nullptr);
     for_each_leaf(arguments[i], [&](const c10::IValue& leaf) {
       if (!leaf.isTensor() || settle_tensor(leaf.toTensor(), is_written, nullptr)) return;

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <c10/util/FunctionRef.h>
 
 namespace tchk::install {
 
-// Makes stock calls of every op in the override table, on the device's current stream. It passes
-// over those that this libtorch refuses.
-void run_probes(c10::Device device);
+// Makes stock calls of every op in the override table, on the device's current stream. After each
+// it says whether aten alone gives the same result. It passes over those that this libtorch
+// refuses.
+void run_probes(c10::Device device, c10::function_ref<void(bool agrees)> on_result);
 
 }  // namespace tchk::install

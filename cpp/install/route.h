@@ -49,7 +49,10 @@ class Route<Result(Args...)> {
     const Operands operands(args...);
     const Call call(entry.op, operands.all());
     if (check) {
-      check->note(entry.number, [&] { return verify(entry, operands, args...); });
+      if (Outcome<Tensor> ours = entry.ours(args...)) {
+        check->note(entry.number);
+        return result_of(ours, operands);
+      }
     } else if (const Outcome<> plain = can_override(operands.all()); !plain) {
       Call::count(plain.reason());
     } else if (!SelfCheck::allows(choice, entry.number, operands.all())) {
@@ -60,13 +63,17 @@ class Route<Result(Args...)> {
         ++entry.op.verified;
       }
     } else if (Outcome<Tensor> ours = counted(entry.ours(args...))) {
-      if constexpr (std::is_reference_v<Result>) {
-        return *operands.target();
-      } else {
-        return ours.take();
-      }
+      return result_of(ours, operands);
     }
     return aten_(args...);
+  }
+
+  static Result result_of(Outcome<Tensor>& ours, const Operands& operands) {
+    if constexpr (std::is_reference_v<Result>) {
+      return *operands.target();
+    } else {
+      return ours.take();
+    }
   }
 
   Outcome<bool> verify(const Entry& entry, const Operands& operands, Args... args) const {

@@ -82,7 +82,16 @@ void SelfCheck::run(c10::Device device) {
     running_check = nullptr;
     take_obstacle();
   });
-  run_probes(device);
+  try {
+    run_probes(device, [&](bool agrees) {
+      if (!agrees) differing_.insert(serving_.begin(), serving_.end());
+      compared_ops().insert(serving_.begin(), serving_.end());
+      serving_.clear();
+    });
+  } catch (c10::Error& fault) {
+    TORCH_RETHROW(fault, "tch-kernels was checking its ", c10::Join(", ", serving_),
+                  ", which TCH_KERNELS_EXCEPT can leave to aten");
+  }
 }
 
 bool SelfCheck::allows(const Choice& choice, size_t row, TensorPtrs operands) {
@@ -103,14 +112,7 @@ bool SelfCheck::has_found_difference() { return does_any_op_differ; }
 
 SelfCheck* SelfCheck::running() { return running_check; }
 
-void SelfCheck::note(size_t row, c10::function_ref<Outcome<bool>()> compare) {
-  try {
-    if (!compare()) return;
-  } catch (const Difference&) {
-    differing_.insert(kRowNames[row].op);
-  }
-  compared_ops().insert(kRowNames[row].op);
-}
+void SelfCheck::note(size_t row) { serving_.insert(kRowNames[row].op); }
 
 void SelfCheck::take_gpus_for_untested() { are_all_gpus_untested = true; }
 

@@ -2,12 +2,10 @@
 // once, on hard values. One that differs is left to aten on that GPU.
 #pragma once
 
-#include <c10/util/FunctionRef.h>
-
 #include <set>
 #include <string>
 
-#include "cpp/core/outcome.h"
+#include "cpp/runtime/tensor.h"
 
 namespace tchk::install {
 
@@ -27,8 +25,8 @@ class SelfCheck {
   // The one under way on this thread, or null.
   static SelfCheck* running();
   bool tries(size_t row) const { return rows_.count(row) > 0; }
-  // `compare` is as `compare_trials`, for a call of such a row.
-  void note(size_t row, c10::function_ref<Outcome<bool>()> compare);
+  // Such a row has served a call.
+  void note(size_t row);
 
   // For the tests, before any op has been installed.
   static void take_gpus_for_untested();
@@ -41,7 +39,8 @@ class SelfCheck {
   void run(c10::Device device);
 
   std::set<size_t> rows_;
-  std::set<std::string> differing_;
+  // The ops that have served the present probe, and those that have served a wrong one.
+  std::set<std::string> serving_, differing_;
 };
 
 }  // namespace tchk::install

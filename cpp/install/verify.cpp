@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "cpp/core/views.h"
+#include "cpp/runtime/error.h"
 #include "cpp/runtime/runtime.h"
 #include "cpp/runtime/warnings.h"
 
@@ -167,7 +168,8 @@ Outcome<bool> compare_trials(const Operands& operands,
                          [&](Shadow& shadow) -> Outcome<Tensor> { return aten(shadow); });
   if (const auto difference = find_difference(our_trial, aten_trial, operands.target())) {
     if (!our_trial.error && !aten_trial.error && races()) return false;
-    throw Difference(report(record(), *difference));
+    // No c10::Error, to which tch would add a long backtrace.
+    fail(Fault::kTorch, report(record(), *difference));
   }
   return true;
 }

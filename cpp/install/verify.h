@@ -8,7 +8,6 @@
 
 #include "cpp/core/outcome.h"
 #include "cpp/install/shadow.h"
-#include "cpp/runtime/error.h"
 
 namespace tchk::install {
 
@@ -17,11 +16,6 @@ struct CallRecord {
   const char* name;
   c10::OperatorName overload;
   std::vector<c10::IValue> arguments;
-};
-
-// What `compare_trials` throws. It is no c10::Error, to which tch would add a long backtrace.
-struct Difference : Failure {
-  explicit Difference(const std::string& report) : Failure(Fault::kTorch, report) {}
 };
 
 // Comparing waits for the GPU, which a capture or the sync debug mode may forbid.

@@ -1,7 +1,10 @@
 // Events and streams. They are interfaces so that a build with no CUDA can name them.
 #pragma once
 
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
 #include <memory>
+#include <optional>
 
 #include "cpp/runtime/tensor.h"
 
@@ -40,5 +43,12 @@ class Stream {
   // `t` is on a GPU.
   virtual void keep_alive(const Tensor& t) const = 0;
 };
+
+// Empty for a device that does not exist, which is for aten to report.
+inline std::optional<c10::Stream> current_stream_of(c10::Device device) {
+  const auto* backend = c10::impl::getDeviceGuardImpl(device.type());
+  if (device.index() >= backend->deviceCount()) return std::nullopt;
+  return backend->getStream(device.is_cpu() || device.has_index() ? device : backend->getDevice());
+}
 
 }  // namespace tchk

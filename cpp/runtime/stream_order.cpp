@@ -11,7 +11,7 @@ void StreamOrder::join(const std::shared_ptr<StreamOrder>& order, c10::Device de
   }
   const std::lock_guard lock(order->mutex_);
   std::shared_ptr<Stream>& last = order->last_;
-  if (last && last->unwrap() == c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device)) return;
+  if (last && last->unwrap() == current_stream_of(device)) return;
   std::shared_ptr<Stream> current = runtime::current_stream(device);
   if (last) current->wait(*last->record());
   last = std::move(current);

@@ -225,8 +225,8 @@ impl HostTensor {
         Ok(())
     }
 
-    /// The end of the copy that was queued on it last, and so of all before it. `None` if they are known to
-    /// be done, as they always are with no GPU.
+    /// The end of the copy that was queued on it last, and so of all before it. `None` if they are
+    /// known to be done, as they always are with no GPU.
     ///
     /// Another stream can wait for it, or a task await it, while later copies are queued. It reports
     /// no bad index, and keeps no time.

@@ -2,14 +2,14 @@
 
 use std::ffi::{CStr, c_void};
 
-/// Looks a function up among the libraries that are loaded.
+/// Looks a function up among the libraries that are loaded, past any stand-in of the test's own.
 ///
 /// # Safety
 ///
 /// `F` must be a pointer to a function of that symbol's type.
 pub unsafe fn library_function<F>(name: &CStr) -> F {
     // SAFETY: `name` is a C string.
-    let symbol = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+    let symbol = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) };
     assert!(!symbol.is_null(), "no library with {name:?} is loaded");
     // SAFETY: the symbol has been found, and the caller vouches for its type.
     unsafe { std::mem::transmute_copy(&symbol) }

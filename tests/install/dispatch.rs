@@ -1,6 +1,6 @@
 //! `install` and `uninstall`.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use crate::common::*;
 use crate::programs;
@@ -235,6 +235,30 @@ fn switches_while_other_threads_run(device: Device) {
         done.store(true, Ordering::Relaxed);
         assert!(outcomes.into_iter().all(Result::unwrap));
     });
+}
+
+static REGISTRATIONS: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts the calls of `torch::Library::_impl`, by which a kernel enters the dispatcher's table.
+#[unsafe(export_name = "_ZNR5torch7Library5_implEPKcONS_11CppFunctionENS_17_RegisterOrVerifyE")]
+extern "C" fn register_kernel(library: usize, name: usize, kernel: usize, mode: i32) -> usize {
+    let symbol = c"_ZNR5torch7Library5_implEPKcONS_11CppFunctionENS_17_RegisterOrVerifyE";
+    // SAFETY: libtorch's function takes three pointers and an enum, and returns a pointer.
+    let register: extern "C" fn(usize, usize, usize, i32) -> usize =
+        unsafe { library_function(symbol) };
+    REGISTRATIONS.fetch_add(1, Ordering::Relaxed);
+    register(library, name, kernel, mode)
+}
+
+/// Other threads read that table with no lock, and would only rarely meet a half-written entry.
+#[test]
+fn leaves_the_dispatchers_table_alone() {
+    let child = || {
+        let at_start = REGISTRATIONS.load(Ordering::Relaxed);
+        tk::install().unwrap();
+        assert!(at_start > 0 && REGISTRATIONS.load(Ordering::Relaxed) == at_start);
+    };
+    in_new_process(child, assert_clean_exit);
 }
 
 fn is_first_installed_while_other_threads_run(device: Device) {

@@ -23,11 +23,10 @@ static NEG_FLUSHES_SUBNORMALS: AtomicBool = AtomicBool::new(false);
 #[unsafe(export_name = "_ZN2at4cuda4neg_ERNS_6TensorE")]
 extern "C" fn atens_neg_(t: *mut c_void) -> *mut c_void {
     type Kernel = extern "C" fn(*mut c_void) -> *mut c_void;
-    // SAFETY: the next definition of the symbol is libtorch's, which takes and returns an
-    // `at::Tensor&`. A tch tensor is a pointer to one.
-    let (kernel, mut target) = unsafe {
-        let symbol = libc::dlsym(libc::RTLD_NEXT, c"_ZN2at4cuda4neg_ERNS_6TensorE".as_ptr());
-        (std::mem::transmute::<*mut c_void, Kernel>(symbol), Tensor::clone_from_ptr(t.cast()))
+    // SAFETY: libtorch's function takes and returns an `at::Tensor&`. A tch tensor is a pointer to
+    // one.
+    let (kernel, mut target): (Kernel, _) = unsafe {
+        (library_function(c"_ZN2at4cuda4neg_ERNS_6TensorE"), Tensor::clone_from_ptr(t.cast()))
     };
     if NEG_FLUSHES_SUBNORMALS.load(Ordering::Relaxed) {
         let is_normal = target.abs().lt(f64::from(f32::MIN_POSITIVE)).logical_not();

@@ -40,12 +40,8 @@ extern "C" fn cudaMemsetAsync(
     stream: *mut c_void,
 ) -> c_int {
     type Memset = extern "C" fn(*mut c_void, c_int, usize, *mut c_void) -> c_int;
-    // SAFETY: CUDA's function has this signature, and has been found.
-    let memset = unsafe {
-        let found = libc::dlsym(libc::RTLD_NEXT, c"cudaMemsetAsync".as_ptr());
-        assert!(!found.is_null());
-        std::mem::transmute::<*mut c_void, Memset>(found)
-    };
+    // SAFETY: CUDA's function has this signature.
+    let memset: Memset = unsafe { library_function(c"cudaMemsetAsync") };
     match i64::from(byte) {
         STOPS_SHORT => memset(target, byte, count - 1, stream),
         OVERRUNS => memset(target, byte, count + 1, stream),

@@ -8,7 +8,6 @@
 #include <c10/core/GradMode.h>
 
 #include "cpp/ops/optim/fused.h"
-#include "cpp/ops/optim/stock.h"
 
 namespace tchk::optim {
 namespace {
@@ -132,29 +131,41 @@ std::vector<const Tensor*> Optimizer::prepare(const Task& task) {
   return operands;
 }
 
+void Optimizer::add_changes(stock::Changes& changes, Variables variables, const Task& task,
+                            const Tensor& norm) const {
+  // All are clipped before any steps, since tied weights share a gradient.
+  for (const Variable* variable : variables) {
+    if (task.clip == ClipKind::kValue) changes.clip_by_value(*variable, task.max);
+    if (task.clip == ClipKind::kNorm) changes.clip_by_norm(*variable, task.max, norm);
+  }
+  if (!task.steps) return;
+  for (const Variable* variable : variables) {
+    changes.step(*variable, rule_, settings_, total_steps_);
+  }
+}
+
 void Optimizer::run(const Task& task) const {
   const c10::NoGradGuard unrecorded;
   join_stream();
   const Division division = divide(variables_with_gradients(), settings_.device());
   if (division.reason || !division.fused.empty()) Call::count(division.reason);
+
+  // First all memory is found, and nothing changes.
   std::optional<FusedVariables> fused;
   if (!division.fused.empty()) fused.emplace(division.fused, settings_);
-  const bool needs_norm = task.clip == ClipKind::kNorm;
-  const bool is_all_fused = fused && division.stock.empty();
+  const bool needs_norm = task.clip == ClipKind::kNorm,
+             is_all_fused = fused && division.stock.empty();
   const Tensor norm =
       needs_norm && !is_all_fused ? joint_norm(fused, division.stock, norm_) : Tensor();
-
   stock::Changes changes(division.stock);
-  for (const Variable* variable : division.stock) {
-    if (task.clip == ClipKind::kValue) changes.clip_by_value(*variable, task.max);
-    if (needs_norm) changes.clip_by_norm(*variable, task.max, norm);
-  }
-  for (const Variable* variable : division.stock) {
-    if (task.steps) changes.step(*variable, rule_, settings_, total_steps_);
-  }
+  add_changes(changes, division.stock, task, norm);
 
-  // Nothing has changed so far, and nothing can fail once the norm is written.
-  if (needs_norm) is_all_fused ? fused->write_gradient_norm(norm_) : void(norm_.copy_(norm));
+  // Once the norm is written, nothing can fail.
+  if (norm.defined()) {
+    norm_.copy_(norm);
+  } else if (needs_norm) {
+    fused->write_gradient_norm(norm_);
+  }
   if (fused) {
     const Clip clip = {task.clip, static_cast<float>(task.max), norm_.const_data_ptr<float>()};
     task.steps ? fused->step(rule_, buffers_, clip, total_steps_) : fused->clip(clip);

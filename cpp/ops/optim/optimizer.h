@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "cpp/ops/optim/variable.h"
+#include "cpp/ops/optim/stock.h"
 #include "cpp/runtime/stream_order.h"
 
 namespace tchk::optim {
@@ -56,6 +56,9 @@ class Optimizer {
  private:
   std::vector<const Variable*> variables_with_gradients() const;
   void move_settings(const Tensor& table);
+  // What `task` does to the variables that no kernel takes. `norm` is that of all gradients.
+  void add_changes(stock::Changes& changes, Variables variables, const Task& task,
+                   const Tensor& norm) const;
 
   Rule rule_;
   size_t buffers_;
