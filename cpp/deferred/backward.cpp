@@ -10,7 +10,7 @@ namespace {
 
 // A pass starts from such a gradient, and nothing may be in the queue by then.
 bool may_begin_pass(const Invocation& call) {
-  return call.op.name == "aten::ones_like" && !call.operands().empty() &&
+  return call.op.name == std::string_view("aten::ones_like") && !call.operands().empty() &&
          call.operands().front().tensor->requires_grad();
 }
 

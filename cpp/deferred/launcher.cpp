@@ -108,7 +108,7 @@ void Launcher::launch(uint32_t n, c10::function_ref<void(uint32_t)> on_last_use)
   for (uint32_t i = 0; i < signature.made.size(); ++i) end_use(node.first_made + i);
 }
 
-void launch_one_by_one(Plan& plan, uint32_t& failed) {
+void launch_one_by_one(Plan& plan) {
   Launcher launcher(plan);
   for (size_t b = 0; b < plan.buffers.size(); ++b) {
     if (plan.buffers[b].is_input()) launcher.memory[b].storage = std::move(plan.buffers[b].storage);
@@ -118,10 +118,11 @@ void launch_one_by_one(Plan& plan, uint32_t& failed) {
     if (plan.buffers[b].storage) deliver(plan.buffers[b], launcher.memory[b].storage);
     launcher.memory[b] = {};
   };
+  uint32_t node = 0;
   try {
-    for (failed = 0; failed < plan.nodes.size(); ++failed) launcher.launch(failed, release);
+    for (; node < plan.nodes.size(); ++node) launcher.launch(node, release);
   } catch (...) {
-    deliver_finished(plan, launcher, failed);
+    deliver_finished(plan, launcher, node);
     throw;
   }
 }

@@ -32,9 +32,9 @@ class Launcher {
 };
 
 // Launches a sealed plan, frees each buffer after its last use, and gives the results that are
-// wanted their memory. If an op throws, `failed` is its node, and no later one has been launched.
-// The results that only earlier nodes wrote have their memory then.
-void launch_one_by_one(Plan& plan, uint32_t& failed);
+// wanted their memory. If an op throws, no later one is launched. The results that only earlier
+// nodes wrote have their memory then.
+void launch_one_by_one(Plan& plan);
 
 // Gives a result that is wanted its memory.
 void deliver(Buffer& result, c10::DataPtr memory);

@@ -53,12 +53,8 @@ c10::SmallVector<c10::IValue, 4> Queue::push(const Signature& signature,
     (is_written ? writes_ : reads_).add(input);
   });
   ++counts_.deferred;
-  if (is_full(plan_)) {
-    if (const auto error = launch({Reason::kFull}, /*is_callers=*/true)) {
-      std::rethrow_exception(error);
-    }
-    require_whole();
-  }
+  if (is_full(plan_)) launch({Reason::kFull});
+  require_whole();
   return results;
 }
 
@@ -133,8 +129,8 @@ void Queue::require_whole() const {
   if (failure_) std::rethrow_exception(failure_);
 }
 
-std::exception_ptr Queue::launch(Cause cause, bool is_callers) {
-  if (plan_.nodes.empty()) return nullptr;
+void Queue::launch(Cause cause) {
+  if (plan_.nodes.empty()) return;
   // Only now may other threads pass: all that the plan does to its inputs is on the stream.
   const auto start_anew = c10::make_scope_exit([&] {
     plan_.clear();
@@ -152,7 +148,6 @@ std::exception_ptr Queue::launch(Cause cause, bool is_callers) {
   const Nesting routed(false);
   const install::Serving serving;
 
-  uint32_t failed = 0;
   try {
     const std::shared_ptr<void> relaxed = is_own_thread ? nullptr : runtime::relax_capture();
     const c10::StreamGuard stream(plan_.stream);
@@ -162,14 +157,12 @@ std::exception_ptr Queue::launch(Cause cause, bool is_callers) {
     if (is_own_thread && plan_.settings == current_settings() && graphs_->replay(plan_)) {
       counts_.replayed += plan_.nodes.size();
     } else {
-      launch_one_by_one(plan_, failed);
+      launch_one_by_one(plan_);
     }
   } catch (...) {
     lose_results();
-    if (is_callers && failed + 1 == plan_.nodes.size()) return std::current_exception();
     failure_ = std::current_exception();
   }
-  return nullptr;
 }
 
 void Queue::lose_results() {

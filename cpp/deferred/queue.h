@@ -55,8 +55,7 @@ class Queue final : Producer {
   void produce(Cause cause) override;
   // These need the lock.
   void require_whole() const;
-  // Returns the error of the last op, if that `is_callers` and so has lost nothing.
-  std::exception_ptr launch(Cause cause, bool is_callers = false);
+  void launch(Cause cause);
   void lose_results();
 
   static std::atomic<Queue*> first_;

@@ -117,6 +117,7 @@ std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::Dispat
   ++repeats_;
   if (cache_.payoff.is_low()) return Reason::kNew;
   if (!signature->is_deferrable || !signature->fits(call.operands())) return Reason::kUnsupported;
+  if (signature->work >= limits::kMinWorkOfLargeOp) return Reason::kFull;
 
   auto results = queue_.push(*signature, call.operands(), *stream, settings,
                              [&](const Plan& plan) { return is_full(plan); });

@@ -73,7 +73,7 @@ Signature::Signature(const Invocation& call, c10::DispatchKeySet later_keys, Key
     std::optional<size_t> same_as = call.alias_of(parameters.size());
     if (same_as && !operands[*same_as].tensor->is_same(*tensor)) same_as.reset();
     parameters.push_back({TensorType(*tensor), position, is_written, same_as});
-    work += std::min<int64_t>(tensor->nbytes(), limits::kMaxWorkOfOperand);
+    work += static_cast<int64_t>(tensor->nbytes());
   }
 }
 

@@ -65,7 +65,7 @@ impl fmt::Display for FuseStats {
 pub enum FlushReason {
     /// The function ended.
     End,
-    /// The queue held enough to keep the GPU busy.
+    /// The queue, or the op by itself, had enough work to keep the GPU busy.
     Full,
     /// Values had to cross between the GPU and the host, or the program waited for the GPU.
     Wait,

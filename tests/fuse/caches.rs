@@ -9,6 +9,7 @@ on_gpu!(
     has_a_graph_for_each_set_of_large_weights,
     evicts_graphs_that_are_out_of_use,
     captures_no_plan_that_fills_the_gpu,
+    replays_the_small_ops_between_large_ones,
     holds_the_memory_of_one_graph_for_rising_shapes,
     #[cfg(all(libtorch_from = "2.10", not(libtorch_from = "2.15")))]
     takes_no_second_workspace_for_matmuls,
@@ -85,9 +86,24 @@ fn evicts_graphs_that_are_out_of_use() {
 
 fn captures_no_plan_that_fills_the_gpu() {
     defer_on(GPU);
-    let (mut graphed, x) = (copier(), floats(&[1 << 23], GPU));
+    let (mut graphed, x) = (copier(), floats(&[1 << 22], GPU));
     (0..CALLS).for_each(|_| assert!(graphed.call(&[&x]).unwrap()[0].equal(&x)));
     assert_eq!(graphed.graph_count(), 0);
+}
+
+/// As a decoder's layer has, around a cache that grows.
+fn replays_the_small_ops_between_large_ones() {
+    assert_alike(GPU, |way| {
+        let mut cache = floats(&[1 << 14, 1 << 10], GPU);
+        way.repeat(
+            |_| floats(&[1, 1 << 10], GPU),
+            |x| {
+                let row = slow_copy(x);
+                cache = Tensor::cat(&[&cache.narrow(0, 1, (1 << 14) - 1), &row], 0);
+                vec![slow_copy(&cache.sum_dim_intlist(0, false, None))]
+            },
+        )
+    });
 }
 
 fn holds_the_memory_of_one_graph_for_rising_shapes() {

@@ -132,7 +132,7 @@ fn loses_results_if_a_deferred_op_fails() {
 }
 
 fn loses_results_if_huge_ones_do_not_fit() {
-    const BYTES: i64 = 128 << 20;
+    const BYTES: i64 = 60 << 20;
     let (one, mut filler) = (Tensor::ones([1], (Kind::Uint8, GPU)), Vec::new());
     let error = assert_results_are_lost(GPU, || one.repeat([BYTES]), || filler = fill_the_gpu());
     assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");

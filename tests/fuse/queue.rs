@@ -73,7 +73,9 @@ fn launches_a_long_function_in_parts(device: Device) {
     let twice = |x, ops| [(); 2].map(|()| tk::fuse(|| longest_queue(x, ops)).unwrap())[1];
     assert!((16..=128).contains(&twice(&x, 1000)));
     // These keep a GPU busy, so there is nothing to gain by holding them back.
-    assert!((1..=4).contains(&twice(&floats(&[1 << 24], device), 12)));
+    let (medium, large) = (floats(&[1 << 23], device), floats(&[1 << 24], device));
+    assert!((1..=8).contains(&twice(&medium, 12)));
+    assert_eq!(twice(&large, 12), 0);
 }
 
 fn defers_nothing_that_has_not_repeated(device: Device) {

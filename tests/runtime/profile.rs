@@ -200,7 +200,7 @@ fn works_beside_a_busy_thread(device: Device) {
                 x.mm(&x).relu().sum(None).double_value(&[]);
             }
         });
-        let profiles = Vec::from_iter((0..40).map(|_| tk::profile(|| t.neg())));
+        let profiles = Vec::from_iter((0..200).map(|_| tk::profile(|| t.neg())));
         is_done.store(true, Ordering::Relaxed);
         profiles
     });
