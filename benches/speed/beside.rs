@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use tch_kernels::tch::{Cuda, Device, Kind, Tensor};
-use tch_kernels::{self as tk, Graph, HostTensor, Stream};
+use tch_kernels::{self as tk, HostTensor, Stream};
 
 use crate::harness::{Bench, GPU, Plan, bytes, random};
-use crate::offload::Swap;
 use crate::report::Row;
+use crate::transfer::GROUP;
 
-const GROUP: &str = "beside a copy";
 const TABLE_BYTES: i64 = 1 << 30;
 const MOVED_BYTES: i64 = 128 << 20;
 const ROUNDS: usize = 5;
@@ -22,96 +21,28 @@ const TIME_ALONE: Duration = Duration::from_millis(20);
 type Transfer = Box<dyn FnMut() -> Result<f64>>;
 /// Queues about a millisecond of work.
 type Work = Box<dyn FnMut() -> Result<()>>;
-type MakeWork = fn() -> Result<Work>;
 
-/// This waits for a turn of the copy engine, and has no target.
-const READS_BACK: &str = "that graph and a read of one value";
-const WORKS: [(&str, MakeWork); 4] = [
-    ("4096-square products", products),
-    ("small kernels", small_kernels),
-    ("a graph of them", replayed_small_kernels),
-    (READS_BACK, reads_back),
-];
-
-fn products() -> Result<Work> {
+fn matmuls() -> Work {
     let matrix = random([4096, 4096], Kind::BFloat16);
-    Ok(Box::new(move || (0..10).try_for_each(|_| Ok(matrix.f_matmul(&matrix).map(drop)?))))
+    Box::new(move || (0..10).try_for_each(|_| Ok(matrix.f_matmul(&matrix).map(drop)?)))
 }
 
-fn small_kernels() -> Result<Work> {
-    let mut t = random([1 << 16], Kind::Float);
-    Ok(Box::new(move || (0..300).try_for_each(|_| Ok(t.f_neg_().map(drop)?))))
-}
-
-fn replayed_small_kernels() -> Result<Work> {
-    let mut work = small_kernels()?;
-    work()?;
-    let (mut graph, captured) = Graph::capture(GPU, || Ok((0..3).try_for_each(|_| work())))?;
-    captured?;
-    Ok(Box::new(move || Ok(graph.replay()?)))
-}
-
-fn reads_back() -> Result<Work> {
-    let (mut work, token) = (replayed_small_kernels()?, random([], Kind::Float));
-    Ok(Box::new(move || work().and_then(|()| Ok(token.f_double_value(&[]).map(drop)?))))
+/// To random rows of a pinned table, with indices on the host.
+fn download(row_bytes: i64) -> Result<Transfer> {
+    let (table_rows, moved_rows) = (TABLE_BYTES / row_bytes, MOVED_BYTES / row_bytes);
+    let mut table = HostTensor::new(tk::pinned_zeros([table_rows, row_bytes], Kind::Uint8)?)?;
+    let rows = random([moved_rows, row_bytes], Kind::Uint8);
+    let indices = Tensor::randperm(table_rows, (Kind::Int64, Device::Cpu)).narrow(0, 0, moved_rows);
+    Ok(Box::new(move || Ok(table.write_rows(&indices, &rows, ..).map(|()| bytes(&rows))?)))
 }
 
 pub fn run(bench: &mut Bench) {
-    let kinds = [
-        ("1 MiB rows", 1 << 20, Device::Cpu, Some((0.9, 0.65))),
-        ("128 KiB rows", 128 << 10, Device::Cpu, Some((0.9, 0.65))),
-        ("4 KiB rows", 4 << 10, Device::Cpu, None),
-        ("400 B rows", 400, GPU, None),
-        ("128 KiB rows with GPU indices", 128 << 10, GPU, None),
-    ];
-    for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
-        for (rows, row_bytes, indices_on, target) in kinds {
-            cases(bench, &format!("{rows} {direction}"), target, || {
-                let mut table = HostTensor::new(tk::pinned_zeros(
-                    [TABLE_BYTES / row_bytes, row_bytes],
-                    Kind::Uint8,
-                )?)?;
-                let mut rows = random([MOVED_BYTES / row_bytes, row_bytes], Kind::Uint8);
-                let indices = Tensor::randperm(TABLE_BYTES / row_bytes, (Kind::Int64, indices_on));
-                let indices = indices.narrow(0, 0, MOVED_BYTES / row_bytes);
-                Ok(Box::new(move || {
-                    match to_host {
-                        true => table.write_rows(&indices, &rows, ..)?,
-                        false => table.read_rows(&indices, &mut rows, ..)?,
-                    }
-                    Ok(bytes(&rows))
-                }))
-            });
-        }
-        cases(bench, &format!("256 blocks of 64 tensors {direction}"), Some((0.85, 0.8)), || {
-            let mut swap = Swap::new(256)?;
-            Ok(Box::new(move || swap.queue(to_host).map(|()| swap.bytes())))
-        });
-    }
-}
-
-/// One for each kind of work. They share a copy, which takes long to set up. `target` has the least
-/// speed of the work, and the least share of the link.
-fn cases(
-    bench: &mut Bench,
-    name: &str,
-    target: Option<(f64, f64)>,
-    make: impl Fn() -> Result<Transfer>,
-) {
-    let mut copy = None;
-    for (work_name, work) in WORKS {
-        bench.case(GROUP, &format!("{work_name} beside {name}"), |case| {
-            let copy = match &mut copy {
-                Some(copy) => copy,
-                None => copy.insert(make()?),
-            };
-            let case = match target.filter(|_| work_name != READS_BACK) {
-                Some((ratio, share)) => case.target(ratio).target_of_floor(share),
-                None => case,
-            };
-            measure(case, &mut work()?, copy)
-        });
-    }
+    bench.case(GROUP, "matmuls beside a download of 128 KiB rows", |case| {
+        measure(case.target(0.9).target_of_floor(0.65), &mut matmuls(), &mut download(128 << 10)?)
+    });
+    bench.case(GROUP, "matmuls beside a download of 4 KiB rows", |case| {
+        measure(case, &mut matmuls(), &mut download(4 << 10)?)
+    });
 }
 
 /// All the copies are queued first, so that queueing them takes nothing from the work's launches.
@@ -144,7 +75,7 @@ fn measure(case: Plan, work: &mut Work, copy: &mut Transfer) -> Result<Row> {
     Ok(Row { floor_ms: Some(share * row.ours.ms), ..row })
 }
 
-/// Keeps two pieces of work queued, so that the GPU never runs dry.
+/// Keeps two calls of `work` queued, so that the GPU never runs dry.
 fn milliseconds_each(work: &mut Work, is_over: impl Fn() -> Result<bool>) -> Result<f64> {
     let stream = Stream::current(GPU)?;
     let start = stream.record()?;

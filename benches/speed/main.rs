@@ -1,19 +1,18 @@
 //! Our ops against stock aten, in one process on one GPU. docs/benchmarks.md gives the method.
 
 mod beside;
-mod cliffs;
 mod compaction;
 mod harness;
 mod index;
+#[allow(dead_code, reason = "only the tests use some functions")]
+#[path = "../../tests/common/layouts.rs"]
+mod layouts;
 mod map;
 mod offload;
-mod recipes;
+#[allow(dead_code, reason = "shared with the benchmark of whole programs")]
 mod report;
-mod scaling;
 mod search;
 mod select;
-mod small_calls;
-mod sweep;
 #[allow(dead_code, reason = "only the tests read some fields")]
 #[path = "../../tests/ops/table/mod.rs"]
 mod table;
@@ -30,14 +29,11 @@ use crate::harness::Bench;
 struct Arguments {
     /// Run only the cases whose "group/name" contains one of these.
     filters: Vec<String>,
-    /// Also run the group "scaling", which needs 70 GiB of GPU memory.
-    #[arg(long)]
-    scaling: bool,
-    /// Which random cases the search for cliffs draws.
+    /// Which random cases the search draws.
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// How many it draws for each drop-in. Each copy to or from the host gets half as many.
-    #[arg(long, default_value_t = 100)]
+    /// How many it draws for each record of the op table.
+    #[arg(long, default_value_t = 50)]
     draws: u64,
     /// Where to write the results.
     #[arg(long, default_value = "target/benchmark.json")]
@@ -57,12 +53,6 @@ fn main() -> Result<()> {
     compaction::run(&mut bench);
     map::run(&mut bench);
     index::run(&mut bench);
-    small_calls::run(&mut bench);
-    cliffs::run(&mut bench);
-    sweep::run(&mut bench);
     search::run(&mut bench, arguments.seed, arguments.draws);
-    if arguments.scaling {
-        scaling::run(&mut bench);
-    }
     bench.finish(&arguments.json)
 }

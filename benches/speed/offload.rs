@@ -8,28 +8,27 @@ use tch_kernels::{self as tk, HostTensor, Stream, VarStoreSnapshot};
 
 use crate::harness::{Bench, GPU, Plan, assert_equal, random};
 use crate::report::Row;
+use crate::transfer::GROUP;
 
-const GROUP: &str = "offload";
 const TENSORS: i64 = 64;
 /// A block is 32 KiB of each tensor.
 const BLOCK: i64 = 16 << 10;
 
 pub fn run(bench: &mut Bench) {
+    bench.case(GROUP, "one block of 64 tensors to the host", |case| {
+        swap_blocks(case.target(4.0), 1, true)
+    });
     for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
-        bench.case(GROUP, &format!("one block of 64 tensors {direction}"), |case| {
-            swap_blocks(if to_host { case.target(4.0) } else { case }, 1, to_host)
-        });
         bench.case(GROUP, &format!("256 blocks of 64 tensors {direction}"), |case| {
             swap_blocks(case.target_of_floor(0.8), 256, to_host)
         });
     }
     bench.case(GROUP, "uploading a 38 MB pinned batch, CPU time", upload_a_batch);
-    bench.case(GROUP, "to_device_all, 64 tensors of 1 KiB", upload_many);
     bench.case(GROUP, "a snapshot of 200 variables, 800 MiB, as a pause in training", snapshot);
 }
 
 /// Random blocks of a cache, and random places for them on the host.
-pub struct Swap {
+struct Swap {
     cache: Vec<Tensor>,
     host: HostTensor,
     blocks: Vec<i64>,
@@ -37,7 +36,7 @@ pub struct Swap {
 }
 
 impl Swap {
-    pub fn new(count: i64) -> Result<Self> {
+    fn new(count: i64) -> Result<Self> {
         let pick = || {
             Vec::try_from(
                 Tensor::randperm(2 * count, (Kind::Int64, Device::Cpu)).narrow(0, 0, count),
@@ -51,11 +50,11 @@ impl Swap {
         })
     }
 
-    pub fn bytes(&self) -> f64 {
+    fn bytes(&self) -> f64 {
         (self.blocks.len() as i64 * TENSORS * BLOCK * 2) as f64
     }
 
-    pub fn queue(&mut self, to_host: bool) -> Result<()> {
+    fn queue(&mut self, to_host: bool) -> Result<()> {
         Ok(match to_host {
             true => {
                 self.host.write_rows_all(&self.places, &Vec::from_iter(&self.cache), &self.blocks)
@@ -142,15 +141,6 @@ fn upload_a_batch(case: Plan) -> Result<Row> {
     let ours = cpu_milliseconds(|| Ok(buffer.to_device(GPU)?))?;
     let stock = cpu_milliseconds(|| Ok(start_copy(&pinned, GPU)))?;
     Ok(case.target(1.0).allowance(Duration::from_micros(30)).measured(ours, "non-blocking", stock))
-}
-
-fn upload_many(case: Plan) -> Result<Row> {
-    let tensors = Vec::from_iter((0..64).map(|_| random([256], Kind::Float).to(Device::Cpu)));
-    let ours = || anyhow::Ok(tk::to_device_all(&Vec::from_iter(&tensors), GPU)?);
-    ours()?.iter().zip(&tensors).try_for_each(|(copy, t)| assert_equal(copy, t))?;
-    let each = || Ok(Vec::from_iter(tensors.iter().map(|t| start_copy(t, GPU))));
-    let joined = || Ok(start_copy(&Tensor::cat(&tensors, 0), GPU).split(256, 0));
-    case.calls(10).ours(ours).baseline("a copy each", each).also("views of one copy", joined).run()
 }
 
 /// From the call until a step that follows it has read its loss.

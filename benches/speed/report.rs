@@ -7,11 +7,11 @@ use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use serde::{Deserialize, Serialize};
 
-// The groups whose many rows are summed up, not listed.
-pub const SWEEP: &str = "sweep";
-pub const DROP_IN_SEARCH: &str = "search among drop-ins";
-pub const COPY_SEARCH: &str = "search among copies";
-// The groups whose ratios are also given as one figure.
+// The groups that the benchmark page only sums up.
+pub const SEARCH: &str = "random search";
+pub const OTHER_SHAPES: &str = "programs in other shapes";
+pub const FUSED_OTHER_SHAPES: &str = "other shapes under fuse";
+// Those that it both lists and sums up.
 pub const PROGRAMS: &str = "programs";
 pub const FUSED_PROGRAMS: &str = "programs under fuse";
 
@@ -37,15 +37,14 @@ pub struct Row {
     pub memory_target: Option<f64>,
     /// By how much our time may exceed a target of 1 or less, if not by the usual microsecond.
     pub allowance_ms: Option<f64>,
-    /// A chart's series, and the place along it.
-    pub point: Option<(String, f64)>,
+    /// That of a masked copy's mask.
+    pub density: Option<f64>,
 }
 
 #[derive(Deserialize, Serialize)]
 pub struct Report {
     pub machine: String,
     pub gpu_copy_gb_per_s: f64,
-    #[serde(rename = "link_gb_per_s")]
     pub pcie_gb_per_s: f64,
     pub rows: Vec<Row>,
 }
@@ -63,6 +62,10 @@ pub fn times(ratio: f64) -> String {
     format!("{:.2}x", (100.0 * ratio).floor() / 100.0)
 }
 
+fn percent(share: f64) -> String {
+    format!("{}%", (100.0 * share + 1e-9).floor())
+}
+
 impl Row {
     pub fn ratio(&self) -> f64 {
         self.baseline.ms / self.ours.ms
@@ -73,7 +76,7 @@ impl Row {
     }
 
     /// A target of 1 or less is "no slower than", and has an allowance for noise.
-    pub fn misses_target(&self) -> bool {
+    fn misses_target(&self) -> bool {
         let allowance =
             |target| if target <= 1.0 { self.allowance_ms.unwrap_or(1e-3) } else { 0.0 };
         let misses = |target| self.baseline.ms < target * (self.ours.ms - allowance(target));
@@ -87,80 +90,85 @@ impl Row {
         self.memory_target.is_some_and(|most| ours as f64 > most * baseline as f64)
     }
 
-    fn cells(&self) -> [String; 8] {
-        let mebibytes = |timing: &Timing| timing.extra_gpu_bytes as f64 / f64::from(1 << 20);
-        let others: Vec<_> =
-            self.others.iter().map(|other| format!("{} {}", other.label, time(other.ms))).collect();
-        let verdict = if self.misses_target() { " MISSED" } else { "" };
-        let percent = |share: f64| format!("{}%", (100.0 * share + 1e-9).floor());
-        let target = (self.target.map(|ratio| format!("{ratio}x")))
+    /// The target that it misses, if any.
+    pub fn miss(&self) -> Option<String> {
+        let memory = self.memory_target.filter(|_| self.misses_memory_target());
+        (memory.map(|most| format!("{most}x the memory")))
+            .or(self.target.map(|ratio| format!("{ratio}x")))
             .or(self.floor_target.map(percent))
-            .filter(|_| !self.misses_memory_target())
-            .or(self.memory_target.map(|most| format!("{most}x the memory")));
+            .filter(|_| self.misses_target())
+    }
+
+    fn cells(&self) -> [String; 7] {
+        let mebibytes = |timing: &Timing| timing.extra_gpu_bytes as f64 / f64::from(1 << 20);
+        let labelled = |timing: &Timing| format!("{} {}", timing.label, time(timing.ms));
+        let miss = self.miss().map(|target| format!(", misses {target}"));
         [
             self.name.clone(),
             time(self.ours.ms),
-            format!("{} {}", self.baseline.label, time(self.baseline.ms)),
-            times(self.ratio()),
-            target.map(|target| target + verdict).unwrap_or_default(),
+            labelled(&self.baseline),
+            times(self.ratio()) + &miss.unwrap_or_default(),
             self.share_of_floor().map(percent).unwrap_or_default(),
-            format!("{:.0} / {:.0}", mebibytes(&self.ours), mebibytes(&self.baseline)),
-            others.join(", "),
+            format!("{:.0}/{:.0}", mebibytes(&self.ours), mebibytes(&self.baseline)),
+            Vec::from_iter(self.others.iter().map(labelled)).join(", "),
         ]
     }
 }
 
-pub fn markdown<const N: usize>(
-    header: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
+pub fn markdown<'a>(
+    header: impl IntoIterator<Item = &'a str>,
+    rows: impl Iterator<Item = impl IntoIterator<Item = String>>,
 ) -> Table {
     let mut table = Table::new();
     table.load_preset(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
     table
 }
 
-fn table<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Table {
-    let header =
-        ["Case", "Ours", "Baseline", "Ratio", "Target", "Of floor", "Extra GPU MiB", "Also"];
-    markdown(header, rows.into_iter().map(Row::cells))
+const COLUMNS: [&str; 7] =
+    ["Case", "Ours", "Baseline", "Ratio", "Of floor", "Extra GPU MiB", "Also"];
+
+/// With the first `columns`.
+pub fn table<'a>(rows: impl IntoIterator<Item = &'a Row>, columns: usize) -> Table {
+    let cells = rows.into_iter().map(|row| row.cells().into_iter().take(columns));
+    markdown(COLUMNS.into_iter().take(columns), cells)
+}
+
+fn slowest_first(rows: &[Row]) -> Vec<&Row> {
+    let mut sorted = Vec::from_iter(rows);
+    sorted.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
+    sorted
+}
+
+/// A sentence about the ratios of a group, which is not empty.
+pub fn summary(rows: &[Row]) -> String {
+    let sorted = slowest_first(rows);
+    let [least, most] = [0, rows.len() - 1].map(|at| times(sorted[at].ratio()));
+    let mean = (rows.iter().map(|row| row.ratio().ln()).sum::<f64>() / rows.len() as f64).exp();
+    let misses = rows.iter().filter(|row| row.misses_target()).count();
+    format!(
+        "{} cases, from {least} to {most}, with a geometric mean of {}. Missed targets: {misses}.",
+        rows.len(),
+        times(mean)
+    )
 }
 
 impl Report {
-    /// A Markdown section for each group.
-    pub fn tables(&self) -> String {
-        let section = |rows: &[Row]| {
-            let group = &rows[0].group;
-            if [PROGRAMS, FUSED_PROGRAMS].contains(&group.as_str()) {
-                let logs: f64 = rows.iter().map(|row| row.ratio().ln()).sum();
-                let (table, mean) = (table(rows), (logs / rows.len() as f64).exp());
-                return format!(
-                    "### {group}\n\n{table}\n\nThe geometric mean is {}.\n",
-                    times(mean)
-                );
-            }
-            if ![SWEEP, DROP_IN_SEARCH, COPY_SEARCH].contains(&group.as_str()) {
-                return format!("### {group}\n\n{}\n", table(rows));
-            }
-            let mut rows: Vec<_> = rows.iter().collect();
-            rows.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
-            let count = |test: fn(&Row) -> bool| rows.iter().filter(|row| test(row)).count();
-            let (losses, misses) = (count(|row| row.ratio() < 0.95), count(Row::misses_target));
-            format!(
-                "### {group}\n\n{} cases, with a median ratio of {:.2}x: {} wins, {} ties (within 5%) and \
-                 {losses} losses, of which {misses} miss the target. The slowest:\n\n{}\n",
-                rows.len(),
-                rows[rows.len() / 2].ratio(),
-                count(|row| row.ratio() > 1.05),
-                count(|row| (0.95..=1.05).contains(&row.ratio())),
-                table(rows.iter().copied().take(losses.clamp(10, 30))),
-            )
-        };
-        self.rows.chunk_by(|a, b| a.group == b.group).map(section).collect::<Vec<_>>().join("\n")
+    pub fn groups(&self) -> impl Iterator<Item = (&str, &[Row])> {
+        self.rows.chunk_by(|a, b| a.group == b.group).map(|rows| (rows[0].group.as_str(), rows))
     }
 
     pub fn print(&self) {
-        let (gpu, pcie) = (self.gpu_copy_gb_per_s, self.pcie_gb_per_s);
-        println!("GPU copy {gpu:.0} GB/s, PCIe {pcie:.1} GB/s\n\n{}", self.tables());
+        println!(
+            "GPU copy {:.0} GB/s, PCIe {:.1} GB/s",
+            self.gpu_copy_gb_per_s, self.pcie_gb_per_s
+        );
+        for (group, rows) in self.groups() {
+            let listed = match group {
+                SEARCH => table(slowest_first(rows).into_iter().take(20), COLUMNS.len()),
+                _ => table(rows, COLUMNS.len()),
+            };
+            println!("\n{group}: {}\n\n{listed}", summary(rows));
+        }
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {

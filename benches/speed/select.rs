@@ -15,16 +15,6 @@ pub fn run(bench: &mut Bench) {
 }
 
 fn fills(bench: &mut Bench) {
-    bench.case(GROUP, "zero_, 1 GiB", |case| {
-        let t = random([N], Kind::Float);
-        case.target(0.98).floor(bytes(&t), 0.0).in_place(&t, tk::zero_, Tensor::zero_)
-    });
-    bench.case(GROUP, "zeros f16 [1024,1024,1024]", |case| {
-        let (size, options) = ([1024; 3], (Kind::Half, GPU));
-        case.target(0.98)
-            .floor(8.0 * N as f64, 0.0)
-            .drop_in(|| tk::zeros(size, options), || Tensor::zeros(size, options))
-    });
     bench.case(GROUP, "zero_, 4 KiB, per call", |case| {
         case.target(1.3).calls(CALLS_PER_LOOP).in_place(
             &random([1024], Kind::Float),
@@ -67,12 +57,6 @@ fn wheres(bench: &mut Bench) {
             case.drop_in(|| tk::where_self(&a, &mask, &b), || a.where_self(&mask, &b))
         });
     }
-    bench.case(GROUP, "where bf16, other is a scalar, p=0.5", |case| {
-        let (t, mask) = (random([N], Kind::BFloat16), mask([N], 0.5));
-        let case =
-            case.target(1.4).floor(bytes(&mask) + selected_bytes(&t, &mask) + bytes(&t), 0.0);
-        case.drop_in(|| tk::where_scalarother(&t, &mask, 0.5), || t.where_scalarother(&mask, 0.5))
-    })
 }
 
 fn masked_fills(bench: &mut Bench) {
@@ -94,13 +78,10 @@ fn masked_fills(bench: &mut Bench) {
         let case = case.target(4.0).floor(bytes(&mask) + selected_bytes(&t, &mask), 0.0);
         case.in_place(&t, |t| tk::masked_fill_(t, &mask, -1e4), |t| t.masked_fill_(&mask, -1e4))
     });
-    for (density, target) in [(0.001, 5.0), (0.5, 0.95)] {
-        bench.case(GROUP, &format!("masked_fill_ f32, p={density}"), |case| {
-            let (t, mask) = (random([N], Kind::Float), mask([N], density));
-            // A partly written sector has to be read too.
-            let case =
-                case.target(target).floor(bytes(&mask) + 2.0 * selected_bytes(&t, &mask), 0.0);
-            case.in_place(&t, |t| tk::masked_fill_(t, &mask, 1.5), |t| t.masked_fill_(&mask, 1.5))
-        });
-    }
+    bench.case(GROUP, "masked_fill_ f32, p=0.001", |case| {
+        let (t, mask) = (random([N], Kind::Float), mask([N], 0.001));
+        // A partly written sector has to be read too.
+        let case = case.target(5.0).floor(bytes(&mask) + 2.0 * selected_bytes(&t, &mask), 0.0);
+        case.in_place(&t, |t| tk::masked_fill_(t, &mask, 1.5), |t| t.masked_fill_(&mask, 1.5))
+    });
 }

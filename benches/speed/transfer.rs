@@ -4,33 +4,32 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tch_kernels as tk;
-use tch_kernels::tch::{Cuda, Device, Kind, Tensor};
+use tch_kernels::tch::{Device, Kind, Tensor};
 
 use crate::harness::{
     Bench, CALLS_PER_LOOP, GPU, Plan, assert_equal, bytes, mask, random, selected_bytes,
 };
 use crate::report::Row;
 
+pub const GROUP: &str = "transfers";
 const TABLE_BYTES: i64 = 2 << 30;
 const MOVED_BYTES: i64 = 64 << 20;
 
 pub fn run(bench: &mut Bench) {
-    for (density, target) in [(0.0001, 3.0), (0.01, 2.2), (0.1, 1.5), (0.5, 1.2), (1.0, 1.8)] {
-        bench.case("masked copy", &format!("2^26 f32 into pinned memory, p={density}"), |case| {
-            masked_copy(
-                case.target(target).point("masked_copy_ into pinned memory", density),
-                density,
-            )
-        });
+    for (density, target) in [(0.0001, 3.0), (0.01, 2.2), (0.1, 1.25), (0.5, 1.2), (1.0, 1.8)] {
+        bench.case(
+            GROUP,
+            &format!("masked_copy_, 2^26 f32 into pinned memory, p={density}"),
+            |case| masked_copy(case.target(target).density(density), density),
+        );
     }
     downloads(bench);
-    rows(bench);
-    for row_bytes in [96, 400] {
-        bench.case("rows", &format!("{row_bytes} B rows to a HostTensor"), |case| {
-            split_lines(case, row_bytes)
+    for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
+        bench.case(GROUP, &format!("copy_rows_, 64 MiB of 512 B rows {direction}"), |case| {
+            rows(case, to_host)
         });
     }
-    bench.case("rows", "changes, 2^29 bf16, 1% changed", |case| changes(case.target(1.5)))
+    bench.case(GROUP, "changes, 2^29 bf16, 1% changed", |case| changes(case.target(1.5)))
 }
 
 fn pinned_like(t: &Tensor) -> Result<Tensor> {
@@ -85,139 +84,54 @@ fn masked_copy(case: Plan, density: f64) -> Result<Row> {
 }
 
 fn downloads(bench: &mut Bench) {
-    const GROUP: &str = "downloads";
-    for (name, target, pinned) in [("a pinned copy", 0.95, true), ("to(Device::Cpu)", 10.0, false)]
-    {
-        bench.case(GROUP, &format!("to_host, 256 MiB, against {name}"), |case| {
-            let t = random([1 << 26], Kind::Float);
-            let (ours, host) = (|| anyhow::Ok(tk::to_host(&t)?.wait()?), pinned_like(&t)?);
-            assert_equal(&ours()?, &t)?;
-            let stock = || Ok(if pinned { staged(&host, &t) } else { t.to(Device::Cpu) });
-            case.target(target).floor(0.0, bytes(&t)).ours(ours).baseline("aten", stock).run()
-        });
-    }
-    bench.case(GROUP, "one scalar, against double_value", |case| {
-        let t = random([], Kind::Float);
-        let ours = || anyhow::Ok(tk::to_host(&t)?.wait()?.double_value(&[]));
-        anyhow::ensure!(ours()? == t.double_value(&[]), "the result is wrong");
-        case.target(1.0)
-            .calls(CALLS_PER_LOOP)
-            .ours(ours)
-            .baseline("aten", || Ok(t.double_value(&[])))
-            .run()
+    bench.case(GROUP, "to_host, 256 MiB", |case| {
+        let t = random([1 << 26], Kind::Float);
+        let (ours, host) = (|| anyhow::Ok(tk::to_host(&t)?.wait()?), pinned_like(&t)?);
+        assert_equal(&ours()?, &t)?;
+        let case = case.target(0.95).floor(0.0, bytes(&t)).ours(ours);
+        case.baseline("pinned copy", || Ok(staged(&host, &t))).run()
     });
-    bench.case(GROUP, "sixteen tensors of 64 f32, against blocking copies", |case| {
-        small_downloads(case.target(4.0), 16, Recipes::Blocking)
-    });
-    for count in [16, 200] {
-        bench.case(GROUP, &format!("{count} tensors of 64 f32, against the best recipe"), |case| {
-            small_downloads(case.target(0.9), count, Recipes::Best)
-        });
-    }
+    bench
+        .case(GROUP, "to_host_all, 16 tensors of 64 f32", |case| small_downloads(case.target(0.9)));
 }
 
-enum Recipes {
-    Blocking,
-    Best,
-}
-
-fn small_downloads(case: Plan, count: usize, recipes: Recipes) -> Result<Row> {
-    let tensors: Vec<_> = (0..count).map(|_| random([64], Kind::Float)).collect();
-    let tensors: Vec<_> = tensors.iter().collect();
+fn small_downloads(case: Plan) -> Result<Row> {
+    let tensors = Vec::from_iter((0..16).map(|_| random([64], Kind::Float)));
+    let tensors = Vec::from_iter(&tensors);
     let ours = || anyhow::Ok(tk::to_host_all(&tensors)?.wait()?);
-    let blocking = || Ok(tensors.iter().map(|t| t.to(Device::Cpu)).collect());
-    let joined = || Ok(Tensor::cat(&tensors, 0).to(Device::Cpu).split(64, 0));
-    let queued = || {
-        let copies = tensors.iter().map(|t| t.to_device_(Device::Cpu, Kind::Float, true, false));
-        let copies = copies.collect();
-        Cuda::synchronize(0);
-        Ok(copies)
-    };
-    for recipe in [&ours as &dyn Fn() -> Result<Vec<Tensor>>, &blocking, &joined, &queued] {
-        assert_equal(&Tensor::cat(&recipe()?, 0), &Tensor::cat(&tensors, 0))?;
-    }
-    let case = case.calls(CALLS_PER_LOOP / 10).ours(ours);
-    match recipes {
-        Recipes::Blocking => case.baseline("aten", blocking),
-        Recipes::Best => case.baseline("cat and one copy", joined).baseline("non-blocking", queued),
-    }
-    .run()
-}
-
-/// Distinct random rows of the table, and as many random rows on the GPU.
-fn pick_rows(row_bytes: i64) -> (Tensor, Tensor) {
-    let count = MOVED_BYTES / row_bytes;
-    let indices = Tensor::randperm(TABLE_BYTES / row_bytes, (Kind::Int64, GPU)).narrow(0, 0, count);
-    (indices, random([count, row_bytes / 4], Kind::Float))
-}
-
-fn rows(bench: &mut Bench) {
-    let memory = std::cell::LazyCell::new(|| {
-        tk::pinned_zeros([TABLE_BYTES / 4], Kind::Float).expect("2 GiB of host memory")
-    });
-    for (row_bytes, target) in [(64, 0.55), (512, 0.75), (4096, 0.85)] {
-        for (direction, to_host) in [("to the host", true), ("to the GPU", false)] {
-            bench.case(
-                "rows",
-                &format!("{row_bytes} B rows {direction}, against the link"),
-                |case| {
-                    let (table, (indices, rows)) =
-                        (memory.unfold(0, row_bytes / 4, row_bytes / 4), pick_rows(row_bytes));
-                    let (fetched, staging, host_indices) =
-                        (rows.zeros_like(), pinned_like(&rows)?, pinned_like(&indices)?);
-                    let write =
-                        || Ok(tk::copy_rows_(&mut table.shallow_clone(), &indices, &rows, ..)?);
-                    let read =
-                        || Ok(tk::copy_rows_(&mut fetched.shallow_clone(), .., &table, &indices)?);
-                    write().and_then(|()| read())?;
-                    assert_equal(&table.index_select(0, &indices.to(Device::Cpu)), &rows)?;
-                    assert_equal(&fetched, &rows)?;
-
-                    let case = case.target(target).floor(0.0, MOVED_BYTES as f64);
-                    let indices = || staged(&host_indices, &indices);
-                    if to_host {
-                        let stock = || {
-                            Ok(table.shallow_clone().f_index_copy_(
-                                0,
-                                &indices(),
-                                &staged(&staging, &rows),
-                            )?)
-                        };
-                        case.ours(write)
-                            .baseline("link", || Ok(staged(&staging, &rows)))
-                            .run_then("stock", stock)
-                    } else {
-                        let stock = || {
-                            Ok(staged(
-                                &fetched,
-                                &table.f_index_select_out(&staging, 0, &indices())?,
-                            ))
-                        };
-                        case.ours(read)
-                            .baseline("link", || Ok(staged(&fetched, &staging)))
-                            .run_then("stock", stock)
-                    }
-                },
-            );
-        }
-    }
-}
-
-/// Rows that share host lines with their neighbours. `copy_rows_` writes parts of those lines.
-fn split_lines(case: Plan, row_bytes: i64) -> Result<Row> {
-    let new_table = || tk::pinned_zeros([TABLE_BYTES / row_bytes, row_bytes / 4], Kind::Float);
-    let (mut table, mut plain) = (tk::HostTensor::new(new_table()?)?, new_table()?);
-    let (indices, rows) = pick_rows(row_bytes);
-    let mut packed = pinned_like(&rows)?;
-    table.write_rows(&indices, &rows, ..)?;
-    assert_equal(&table.tensor()?.index_select(0, &indices.to(Device::Cpu)), &rows)?;
-    let order = indices.argsort(0, false);
-    case.target(1.0)
-        .floor(0.0, bytes(&rows))
-        .ours(|| Ok(table.write_rows(&indices, &rows, ..)?))
-        .baseline("copy_rows_", || Ok(tk::copy_rows_(&mut plain, &indices, &rows, ..)?))
-        .also("to consecutive rows", || Ok(tk::copy_rows_(&mut packed, .., &rows, &order)?))
+    assert_equal(&Tensor::cat(&ours()?, 0), &Tensor::cat(&tensors, 0))?;
+    case.calls(CALLS_PER_LOOP / 10)
+        .ours(ours)
+        .baseline("cat and one copy", || Ok(Tensor::cat(&tensors, 0).to(Device::Cpu).split(64, 0)))
+        .baseline("a copy each", || Ok(Vec::from_iter(tensors.iter().map(|t| t.to(Device::Cpu)))))
         .run()
+}
+
+/// Between random rows of a pinned table, and consecutive ones on the GPU.
+fn rows(case: Plan, to_host: bool) -> Result<Row> {
+    const ROW_BYTES: i64 = 512;
+    let table = tk::pinned_zeros([TABLE_BYTES / ROW_BYTES, ROW_BYTES / 4], Kind::Float)?;
+    let rows = random([MOVED_BYTES / ROW_BYTES, ROW_BYTES / 4], Kind::Float);
+    let indices =
+        Tensor::randperm(table.size()[0], (Kind::Int64, GPU)).narrow(0, 0, rows.size()[0]);
+    let (fetched, staging, host_indices) =
+        (rows.zeros_like(), pinned_like(&rows)?, pinned_like(&indices)?);
+    let write = || Ok(tk::copy_rows_(&mut table.shallow_clone(), &indices, &rows, ..)?);
+    let read = || Ok(tk::copy_rows_(&mut fetched.shallow_clone(), .., &table, &indices)?);
+    write().and_then(|()| read())?;
+    assert_equal(&table.index_select(0, &indices.to(Device::Cpu)), &rows)?;
+    assert_equal(&fetched, &rows)?;
+
+    let case = case.target_of_floor(0.75).floor(0.0, MOVED_BYTES as f64);
+    let indices = || staged(&host_indices, &indices);
+    if to_host {
+        let stock =
+            || Ok(table.shallow_clone().f_index_copy_(0, &indices(), &staged(&staging, &rows))?);
+        case.ours(write).baseline("index on host", stock).run()
+    } else {
+        let stock = || Ok(staged(&fetched, &table.f_index_select_out(&staging, 0, &indices())?));
+        case.ours(read).baseline("index on host", stock).run()
+    }
 }
 
 fn changes(case: Plan) -> Result<Row> {

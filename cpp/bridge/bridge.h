@@ -11,8 +11,12 @@
 #include "cpp/deferred/scope.h"
 #include "cpp/ops/optim/optimizer.h"
 #include "cpp/ops/transfer/unread.h"
+#include "cpp/runtime/exit.h"
+#include "cpp/runtime/graph.h"
+#include "cpp/runtime/host_memory.h"
 #include "cpp/runtime/modes.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
 #include "rust/cxx.h"
 
 namespace tchk::bridge {

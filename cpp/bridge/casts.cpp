@@ -3,6 +3,7 @@
 #include <c10/util/safe_numerics.h>
 
 #include "cpp/compat.h"
+#include "cpp/runtime/error.h"
 
 namespace tchk::bridge {
 

@@ -16,6 +16,7 @@
 #include "cpp/ops/compact/masked_scatter.h"
 #include "cpp/ops/compact/masked_select.h"
 #include "cpp/ops/compact/nonzero.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk::bridge {
 namespace {
@@ -32,19 +33,19 @@ void check_select(const Tensor& t, const char* name, const Tensor& mask) {
 }
 
 Tensor select_with_aten(const Tensor& t, const Tensor& mask) {
-  expect_aten_to_wait(t);
+  runtime::expect_aten_to_wait(t);
   return at::masked_select(t, mask);
 }
 
 Tensor nonzero_with_aten(const Tensor& t) {
-  expect_aten_to_wait(t);
+  runtime::expect_aten_to_wait(t);
   return at::nonzero(t);
 }
 
 // aten would write part of the target first, or assert on the device.
 void check_source_length(const Tensor& t, const Tensor& mask, const Tensor& source) {
   if (source.numel() >= t.numel()) return;
-  expect_aten_to_wait(t);
+  runtime::expect_aten_to_wait(t);
   const Nesting nested(true);
   require_long_enough(source, mask.count_nonzero().item<int64_t>() * (t.numel() / mask.numel()));
 }

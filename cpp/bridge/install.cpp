@@ -8,7 +8,7 @@ namespace tchk::bridge {
 
 rust::Vec<OverrideName> override_names() {
   rust::Vec<OverrideName> names;
-  for (const auto& [op, family] : tchk::install::row_names()) names.push_back({op, family});
+  for (const auto& [op, family] : tchk::install::entry_names()) names.push_back({op, family});
   return names;
 }
 

@@ -3,6 +3,11 @@
 #include "cpp/bridge/entry.h"
 #include "cpp/compat.h"
 #include "cpp/core/checks.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/devices.h"
+#include "cpp/runtime/graph.h"
+#include "cpp/runtime/memory.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk::bridge {
 namespace {

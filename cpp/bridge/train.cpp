@@ -3,6 +3,8 @@
 
 #include "cpp/bridge/casts.h"
 #include "cpp/bridge/entry.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk::bridge {
 namespace {

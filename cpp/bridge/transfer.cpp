@@ -12,7 +12,6 @@
 #include "cpp/ops/transfer/padded_download.h"
 #include "cpp/ops/transfer/pinned.h"
 #include "cpp/ops/transfer/rows.h"
-#include "cpp/ops/transfer/stacked_rows.h"
 #include "cpp/ops/transfer/whole.h"
 
 namespace tchk::bridge {

@@ -29,10 +29,10 @@ Outcome<> can_stand_in_for_aten(TensorPtrs operands) {
 }
 
 Outcome<> can_override(TensorPtrs operands) {
-  constexpr int64_t kMostAtenDims = 25;
+  constexpr int64_t kMaxAtenDims = 25;
   TCHK_TRY(can_stand_in_for_aten(operands));
   for (const Tensor* t : operands) {
-    if (t->dim() > kMostAtenDims || storage_needed_by(*t) > t->storage().nbytes())
+    if (t->dim() > kMaxAtenDims || storage_needed_by(*t) > t->storage().nbytes())
       return Decline::kShape;
   }
   return kOk;

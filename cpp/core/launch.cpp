@@ -1,13 +1,14 @@
 #include "cpp/core/launch.h"
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 
 #include "cpp/core/elements.h"
-#include "cpp/core/output.h"
-#include "cpp/core/views.h"
+#include "cpp/core/host_operands.h"
+#include "cpp/runtime/host_memory.h"
+#include "cpp/runtime/stream.h"
+#include "cuda/core/tuning.h"
 
 namespace tchk {
 namespace {
@@ -22,68 +23,8 @@ constexpr c10::DispatchKeySet kCudaKeys(c10::DispatchKey::CUDA);
 
 }  // namespace
 
-bool is_reachable(const Tensor& t, c10::Device device) {
-  return is_aligned(t) &&
-         (t.is_cpu() ? runtime::mapped_address(t) != nullptr : t.device() == device);
-}
-
-bool is_worth_reaching(const Tensor& t, c10::Device device) {
-  if (!is_reachable(t, device)) return false;
-  if (t.is_cuda() || t.is_non_overlapping_and_dense()) return true;
-  return layout_of(t).ordered_by(0).run_length(0) * t.element_size() >=
-         tuning::kShortestPcieRunBytes;
-}
-
-Outcome<> share_gpu(TensorPtrs tensors) {
-  const c10::Device device = tensors.front()->device();
-  TCHK_TRY(covers_device(device));
-  for (const Tensor* t : tensors) {
-    if (t->device() != device) return Decline::kDevice;
-    if (!is_aligned(*t)) return Decline::kLayout;
-  }
-  return kOk;
-}
-
-Outcome<> covers_device(c10::Device device) {
-  return ok_if(runtime::has_kernels(device),
-               device.is_cuda() ? Decline::kNoKernels : Decline::kDevice);
-}
-
-Outcome<> covers_update(const Tensor& target, TensorPtrs inputs) {
-  for (const Tensor* input : inputs) {
-    if (input == nullptr) continue;
-    TCHK_TRY(share_gpu({&target, input}));
-    if (!at::is_expandable_to(input->sizes(), target.sizes())) return Decline::kShape;
-    if (!is_apart_or_same(target, *input)) return Decline::kOverlap;
-  }
-  return ok_if(!may_overlap_itself(target), Decline::kOverlap);
-}
-
 void keep_for_current_stream(const Tensor& t) {
   if (t.defined() && t.is_cuda() && t.has_storage()) runtime::keep_for_stream(t, t.device());
-}
-
-void wait_if_pinned(TensorPtrs tensors, c10::Device device) {
-  const auto is_pinned = [](const Tensor* t) { return t->is_cpu() && runtime::mapped_address(*t); };
-  if (std::any_of(tensors.begin(), tensors.end(), is_pinned)) Launch(device).wait();
-}
-
-void expect_aten_to_wait(const Tensor& t) {
-  if (t.is_cuda()) runtime::refuse_in_capture("waits for the GPU");
-}
-
-kernels::HostSide host_side_of(const Tensor& target, const Tensor* source) {
-  if (target.is_cpu()) return kernels::HostSide::kTarget;
-  return source && source->is_cpu() ? kernels::HostSide::kSource : kernels::HostSide::kNeither;
-}
-
-Tensor pinned_empty(at::IntArrayRef sizes, at::ScalarType dtype) {
-  return at::detail::empty_cpu(sizes, dtype, /*pin_memory=*/true);
-}
-
-Tensor pinned_empty_like(const Tensor& t) {
-  return at::detail::empty_strided_cpu(t.sizes(), dense_strides_like(t), t.scalar_type(),
-                                       /*pin_memory=*/true);
 }
 
 Launch::Launch(c10::Device device)

@@ -4,43 +4,13 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "cpp/core/call.h"
-#include "cpp/runtime/runtime.h"
-#include "cuda/core/tuning.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk {
-
-// Whether a kernel on `device` can read and write `t` where it lies.
-bool is_reachable(const Tensor& t, c10::Device device);
-// Whether that is also quicker than staging it, for a call that waits anyway. Each run of a host
-// tensor crosses PCIe as a request of its own, and the CPU gathers short ones faster.
-bool is_worth_reaching(const Tensor& t, c10::Device device);
-// Declines unless the tensors are all on one GPU that we have kernels for, with their elements
-// aligned.
-Outcome<> share_gpu(TensorPtrs tensors);
-// The same for a device alone.
-Outcome<> covers_device(c10::Device device);
-// Whether `target` can be computed in place from `inputs`, of which any may be null.
-Outcome<> covers_update(const Tensor& target, TensorPtrs inputs);
 
 // Keeps a GPU tensor's memory from being reused before the current stream is done with it. `t` may
 // be any tensor, or undefined.
 void keep_for_current_stream(const Tensor& t);
-
-// Comes before the CPU reads these in place of a kernel. Like the kernel, it has to see what
-// earlier work on the device's current stream writes to pinned memory.
-void wait_if_pinned(TensorPtrs tensors, c10::Device device);
-
-// Comes before a fall-back that waits if `t` is on a GPU. aten honours the sync debug mode itself,
-// but would spoil a capture.
-void expect_aten_to_wait(const Tensor& t);
-
-// Which end of a copy lies in host memory. `source` may be null.
-kernels::HostSide host_side_of(const Tensor& target, const Tensor* source);
-
-// Uninitialised and contiguous, in one of libtorch's cached pinned blocks.
-Tensor pinned_empty(at::IntArrayRef sizes, at::ScalarType dtype);
-// The same, with dimensions in the order of `t`'s.
-Tensor pinned_empty_like(const Tensor& t);
 
 // Tensors that the GPU may write until `event`.
 struct Pending {

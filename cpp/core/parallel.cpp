@@ -1,15 +1,15 @@
 #include "cpp/core/parallel.h"
 
+#include "cuda/core/tuning.h"
+
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/arange.h>
 
-#include "cuda/core/tuning.h"
-
 namespace tchk {
 
 int64_t tasks_for(int64_t bytes) {
-  return std::clamp<int64_t>(bytes / tuning::kLeastTaskBytes, 1, at::get_num_threads());
+  return std::clamp<int64_t>(bytes / tuning::kMinTaskBytes, 1, at::get_num_threads());
 }
 
 void run_tasks(int64_t tasks, c10::function_ref<void(Task)> run) {

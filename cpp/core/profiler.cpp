@@ -3,17 +3,20 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
 
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/devices.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk {
 namespace {
 
 std::atomic<bool> profiler_exists = false;
 
-template <class Step>
-auto apart_from_graphs(const Step& step) {
+template <class Work>
+auto apart_from_graphs(const Work& work) {
   const std::lock_guard lock(runtime::profiler_mutex());
-  return step();
+  return work();
 }
 
 }  // namespace

@@ -109,10 +109,10 @@ Tensor bits_to_store(const Tensor& dst, const Tensor& src) {
   return stored_bits(signed_as_dst.resolve_conj().resolve_neg());
 }
 
-void for_each_slab(std::vector<Tensor> tensors, int64_t first_dim, int64_t most_elements,
+void for_each_slab(std::vector<Tensor> tensors, int64_t first_dim, int64_t max_elements,
                    const std::function<void(const std::vector<Tensor>&)>& visit) {
   const Tensor& leader = tensors.front();
-  if (c10::multiply_integers(leader.sizes().slice(first_dim)) <= most_elements) {
+  if (c10::multiply_integers(leader.sizes().slice(first_dim)) <= max_elements) {
     return visit(tensors);
   }
   int64_t cut = -1;
@@ -125,8 +125,8 @@ void for_each_slab(std::vector<Tensor> tensors, int64_t first_dim, int64_t most_
     fronts.push_back(t.narrow(cut, 0, front));
     t = t.narrow(cut, front, length - front);
   }
-  for_each_slab(std::move(fronts), first_dim, most_elements, visit);
-  for_each_slab(std::move(tensors), first_dim, most_elements, visit);
+  for_each_slab(std::move(fronts), first_dim, max_elements, visit);
+  for_each_slab(std::move(tensors), first_dim, max_elements, visit);
 }
 
 }  // namespace tchk

@@ -83,8 +83,8 @@ Tensor stored_bits(const Tensor& t);
 Tensor bits_to_store(const Tensor& dst, const Tensor& src);
 
 // Halves tensors of one shape along the dimensions from `first_dim` on, until those hold at most
-// `most_elements`, and visits the parts. Cuts follow the first tensor's largest stride.
-void for_each_slab(std::vector<Tensor> tensors, int64_t first_dim, int64_t most_elements,
+// `max_elements`, and visits the parts. Cuts follow the first tensor's largest stride.
+void for_each_slab(std::vector<Tensor> tensors, int64_t first_dim, int64_t max_elements,
                    const std::function<void(const std::vector<Tensor>&)>& visit);
 
 }  // namespace tchk

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/replay.h"
 
 namespace tchk::deferred {
 namespace {

@@ -6,7 +6,7 @@
 #include <torch/csrc/api/include/torch/cuda.h>
 
 #include "cpp/deferred/scope.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk::deferred {
 namespace {

@@ -1,7 +1,7 @@
 #include "cpp/deferred/plan_graph.h"
 
 #include "cpp/deferred/launcher.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/stream.h"
 #include "cuda/map/ranges.h"
 
 namespace tchk::deferred {

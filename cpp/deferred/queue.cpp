@@ -7,7 +7,8 @@
 #include "cpp/deferred/launcher.h"
 #include "cpp/deferred/watch.h"
 #include "cpp/install/install.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk::deferred {
 

@@ -5,8 +5,9 @@
 #include "cpp/deferred/describe.h"
 #include "cpp/deferred/hook.h"
 #include "cpp/deferred/unseen_work.h"
+#include "cpp/runtime/capture.h"
 #include "cpp/runtime/obstacle.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk::deferred {
 namespace {
@@ -178,8 +179,8 @@ bool Recorder::is_full(const Plan& plan) {
 
 void run_now(const Invocation& call, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
   const c10::impl::ExcludeDispatchKeyGuard uncaught(kHookKey);
-  std::unique_lock<std::recursive_mutex> turn;
-  if (call.device() && call.op.is_random()) turn = runtime::take_turn_to_draw();
+  std::unique_lock<std::recursive_mutex> lock;
+  if (call.device() && call.op.is_random()) lock = runtime::lock_generator();
   call.op.handle.redispatchBoxed(keys, &stack);
 }
 

@@ -1,8 +1,10 @@
 #include "cpp/deferred/scope.h"
 
 #include "cpp/deferred/hook.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/devices.h"
 #include "cpp/runtime/observer.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk::deferred {
 namespace {

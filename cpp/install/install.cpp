@@ -15,33 +15,33 @@ namespace tchk::install {
 namespace {
 
 template <class Signature>
-void register_row(torch::Library& aten, const char* op, const char* overload_name, size_t number,
-                  const Row<Signature>& row) {
-  if (row.aten == nullptr) return;
+void register_entry(torch::Library& aten, const char* op, const char* overload_name, size_t number,
+                    const OverrideOf<Signature>& entry) {
+  if (entry.aten == nullptr) return;
   using Entries = std::vector<typename Route<Signature>::Entry>;
   // Never destroyed: other threads can run ops while the process exits.
   static auto* by_overload = new std::unordered_map<c10::OperatorName, Entries>;
   const c10::OperatorName overload(op, overload_name);
   Entries& entries = (*by_overload)[overload];
-  entries.push_back({row, number, Op::named(row.name)});
+  entries.push_back({entry, number, Op::named(entry.name)});
   if (entries.size() == 1) {
     aten.impl(c10::toString(overload).c_str(), Route<Signature>(overload, entries));
   }
 }
 
 template <class AtenOp>
-void register_row(torch::Library& aten, size_t number, const Override<AtenOp>& row) {
-  register_row(aten, AtenOp::name, AtenOp::overload_name, number, row);
+void register_entry(torch::Library& aten, size_t number, const Override<AtenOp>& entry) {
+  register_entry(aten, AtenOp::name, AtenOp::overload_name, number, entry);
 }
 
 // When the program loads, because no thread may run an op while its kernel is replaced.
-[[maybe_unused]] const bool are_rows_registered = [] {
+[[maybe_unused]] const bool are_entries_registered = [] {
   // libtorch warns about a kernel that replaces another.
   const SilencedWarnings silenced;
   auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA,
                                                __FILE__, __LINE__);
-  for_each_row(
-      [&](size_t number, const char*, const auto& row) { register_row(*aten, number, row); });
+  for_each_entry(
+      [&](size_t number, const char*, const auto& entry) { register_entry(*aten, number, entry); });
   // Destroying the library would write the table again.
   return aten.release() != nullptr;
 }();
@@ -57,15 +57,15 @@ void choose(Choice& choice, c10::ArrayRef<bool> is_chosen, bool verifies) {
   // Two threads' choices must not mix.
   static std::mutex choosing;
   const std::lock_guard lock(choosing);
-  for (size_t row = 0; row < kRowCount; ++row) {
-    choice.is_chosen[row].store(is_chosen.at(row), std::memory_order_relaxed);
+  for (size_t entry = 0; entry < kEntryCount; ++entry) {
+    choice.is_chosen[entry].store(is_chosen.at(entry), std::memory_order_relaxed);
   }
   choice.verifies = verifies;
 }
 
 }  // namespace
 
-c10::ArrayRef<RowName> row_names() { return kRowNames; }
+c10::ArrayRef<EntryName> entry_names() { return kEntryNames; }
 
 void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies) {
   choose(switches.installed, is_chosen, verifies);

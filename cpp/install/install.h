@@ -5,15 +5,15 @@
 
 namespace tchk::install {
 
-struct RowName {
+struct EntryName {
   const char* op;
   const char* family;
 };
 
-// One for each row of the override table.
-c10::ArrayRef<RowName> row_names();
+// One for each entry of the override table.
+c10::ArrayRef<EntryName> entry_names();
 
-// `is_chosen` has a flag for each row.
+// `is_chosen` has a flag for each entry.
 void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies);
 void switch_off();
 bool is_on();

@@ -17,13 +17,12 @@ class Route;
 template <class Result, class... Args>
 class Route<Result(Args...)> {
  public:
-  struct Entry : Row<Result(Args...)> {
+  struct Entry : OverrideOf<Result(Args...)> {
     size_t number;
     Op& op;
   };
 
-  // `entries` are the op's rows, of which at most one claims any call. More may be added until all
-  // rows are registered.
+  // At most one of the op's `entries` claims any call. More may be added until all are registered.
   Route(const c10::OperatorName& overload, const std::vector<Entry>& entries)
       : overload_(overload), entries_(entries), aten_(entries.front().aten) {}
 

@@ -10,8 +10,10 @@
 #include "cpp/core/call.h"
 #include "cpp/install/probes.h"
 #include "cpp/install/switches.h"
+#include "cpp/runtime/devices.h"
 #include "cpp/runtime/obstacle.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
 #include "cpp/runtime/warnings.h"
 
 namespace tchk::install {
@@ -19,7 +21,7 @@ namespace tchk::install {
 namespace {
 
 enum class Verdict : uint8_t { kNone, kAllowed, kDiffers };
-using Verdicts = std::array<std::atomic<Verdict>, kRowCount>;
+using Verdicts = std::array<std::atomic<Verdict>, kEntryCount>;
 
 Verdicts& verdicts_for(c10::Device device) {
   static Verdicts by_device[std::numeric_limits<c10::DeviceIndex>::max() + 1];
@@ -46,11 +48,11 @@ void SelfCheck::judge(const Choice& choice, c10::Device device) {
   const std::lock_guard lock(checking);
   Verdicts& verdicts = verdicts_for(device);
   SelfCheck check;
-  for (size_t row = 0; row < kRowCount; ++row) {
-    if (choice.is_chosen[row] && verdicts[row] == Verdict::kNone) check.rows_.insert(row);
+  for (size_t entry = 0; entry < kEntryCount; ++entry) {
+    if (choice.is_chosen[entry] && verdicts[entry] == Verdict::kNone) check.entries_.insert(entry);
   }
   try {
-    if (is_needed && !check.rows_.empty()) check.run(device);
+    if (is_needed && !check.entries_.empty()) check.run(device);
   } catch (const c10::OutOfMemoryError&) {
     return;
   }
@@ -60,9 +62,9 @@ void SelfCheck::judge(const Choice& choice, c10::Device device) {
                     device, " with this libtorch: ", c10::Join(", ", check.differing_),
                     ". Please report this with the output of tch_kernels::diagnose().");
   }
-  for (const size_t row : check.rows_) {
-    const bool differs = check.differing_.count(kRowNames[row].op) > 0;
-    verdicts[row] = differs ? Verdict::kDiffers : Verdict::kAllowed;
+  for (const size_t entry : check.entries_) {
+    const bool differs = check.differing_.count(kEntryNames[entry].op) > 0;
+    verdicts[entry] = differs ? Verdict::kDiffers : Verdict::kAllowed;
   }
 }
 
@@ -94,10 +96,10 @@ void SelfCheck::run(c10::Device device) {
   }
 }
 
-bool SelfCheck::allows(const Choice& choice, size_t row, TensorPtrs operands) {
+bool SelfCheck::allows(const Choice& choice, size_t entry, TensorPtrs operands) {
   for (const Tensor* t : operands) {
     if (!t->is_cuda()) continue;
-    const std::atomic<Verdict>& verdict = verdicts_for(t->device())[row];
+    const std::atomic<Verdict>& verdict = verdicts_for(t->device())[entry];
     if (verdict == Verdict::kNone) judge(choice, t->device());
     return verdict == Verdict::kAllowed;
   }
@@ -112,7 +114,7 @@ bool SelfCheck::has_found_difference() { return does_any_op_differ; }
 
 SelfCheck* SelfCheck::running() { return running_check; }
 
-void SelfCheck::note(size_t row) { serving_.insert(kRowNames[row].op); }
+void SelfCheck::note(size_t entry) { serving_.insert(kEntryNames[entry].op); }
 
 void SelfCheck::take_gpus_for_untested() { are_all_gpus_untested = true; }
 

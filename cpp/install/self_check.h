@@ -11,12 +11,13 @@ namespace tchk::install {
 
 struct Choice;
 
-// It tries only the rows that have been chosen, so that a kernel which faults can be left out.
+// It tries only the entries that have been chosen, so that a kernel which faults can be left out.
 class SelfCheck {
  public:
-  // Whether a row of `choice` may serve a call on these operands. The first call for a GPU runs the
-  // check, and waits for it. While no wait is allowed, a row that has not been tried may not.
-  static bool allows(const Choice& choice, size_t row, TensorPtrs operands);
+  // Whether an entry of `choice` may serve a call on these operands. The first call for a GPU runs
+  // the check, and waits for it. While no wait is allowed, an entry that has not been tried may
+  // not.
+  static bool allows(const Choice& choice, size_t entry, TensorPtrs operands);
   // Runs it now for the GPUs that the process has used. For any other it would make a CUDA context.
   static void run_for_gpus_in_use(const Choice& choice);
   // On any GPU.
@@ -24,9 +25,9 @@ class SelfCheck {
 
   // The one under way on this thread, or null.
   static SelfCheck* running();
-  bool tries(size_t row) const { return rows_.count(row) > 0; }
-  // Such a row has served a call.
-  void note(size_t row);
+  bool tries(size_t entry) const { return entries_.count(entry) > 0; }
+  // Such an entry has served a call.
+  void note(size_t entry);
 
   // For the tests, before any op has been installed.
   static void take_gpus_for_untested();
@@ -34,11 +35,11 @@ class SelfCheck {
   static std::set<std::string> ops_compared();
 
  private:
-  // Gives each chosen row that lacks one a verdict, unless the check cannot run now.
+  // Gives each chosen entry that lacks one a verdict, unless the check cannot run now.
   static void judge(const Choice& choice, c10::Device device);
   void run(c10::Device device);
 
-  std::set<size_t> rows_;
+  std::set<size_t> entries_;
   // The ops that have served the present probe, and those that have served a wrong one.
   std::set<std::string> serving_, differing_;
 };

@@ -1,4 +1,4 @@
-// Which rows of the override table are in use.
+// Which entries of the override table are in use.
 #pragma once
 
 #include <atomic>
@@ -9,7 +9,7 @@ namespace tchk::install {
 
 struct Choice {
   std::atomic<bool> verifies = false;
-  std::array<std::atomic<bool>, kRowCount> is_chosen = {};
+  std::array<std::atomic<bool>, kEntryCount> is_chosen = {};
 };
 
 // The dispatcher reads its table without a lock, so that is written once and these do the rest.

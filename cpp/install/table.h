@@ -1,4 +1,4 @@
-// The override table: the rows of every family, in one list.
+// The override table: the entries of every family, in one list.
 #pragma once
 
 #include <array>
@@ -11,13 +11,13 @@
 
 namespace tchk::install {
 
-// Calls `visit(number, family_name, row)` on each row in turn, and returns how many there are.
+// Calls `visit(number, family_name, entry)` on each entry in turn, and returns how many there are.
 template <class Visit>
-constexpr size_t for_each_row(const Visit& visit) {
+constexpr size_t for_each_entry(const Visit& visit) {
   size_t number = 0;
   const auto visit_family = [&](const auto& family) {
-    std::apply([&](const auto&... rows) { (visit(number++, family.name, rows), ...); },
-               family.rows);
+    std::apply([&](const auto&... entries) { (visit(number++, family.name, entries), ...); },
+               family.entries);
   };
   visit_family(kSelectFamily);
   visit_family(kCompactFamily);
@@ -26,13 +26,13 @@ constexpr size_t for_each_row(const Visit& visit) {
   return number;
 }
 
-constexpr size_t kRowCount = for_each_row([](size_t, const char*, const auto&) {});
+constexpr size_t kEntryCount = for_each_entry([](size_t, const char*, const auto&) {});
 
 // Worked out while compiling, so that a build with no CUDA has the names without aten's kernels.
-constexpr auto kRowNames = [] {
-  std::array<RowName, kRowCount> names = {};
-  for_each_row([&](size_t number, const char* family, const auto& row) {
-    names[number] = {row.name, family};
+constexpr auto kEntryNames = [] {
+  std::array<EntryName, kEntryCount> names = {};
+  for_each_entry([&](size_t number, const char* family, const auto& entry) {
+    names[number] = {entry.name, family};
   });
   return names;
 }();

@@ -9,7 +9,8 @@
 
 #include "cpp/core/views.h"
 #include "cpp/runtime/error.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
 #include "cpp/runtime/warnings.h"
 
 namespace tchk::install {

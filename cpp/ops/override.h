@@ -1,4 +1,5 @@
-// A row of the override table: an aten op, and our function that stands in for it under `install`.
+// An entry of the override table: an aten op, and our function that stands in for it under
+// `install`.
 #pragma once
 
 #include <tuple>
@@ -13,25 +14,27 @@ template <class Arg>
 using OurArg = std::conditional_t<std::is_same_v<Arg, Tensor&>, const Tensor&, Arg>;
 
 template <class Signature>
-struct Row;
+struct OverrideOf;
 
 template <class Result, class... Args>
-struct Row<Result(Args...)> {
+struct OverrideOf<Result(Args...)> {
   using Ours = Outcome<Tensor> (*)(OurArg<Args>...);
   using Aten = Result (*)(Args...);
   using Test = bool (*)(OurArg<Args>...);
 
-  constexpr Row(const char* name, Ours ours, Aten aten, Test claims = nullptr, Test races = nullptr)
+  constexpr OverrideOf(const char* name, Ours ours, Aten aten, Test claims = nullptr,
+                       Test races = nullptr)
       : name(name), ours(ours), aten(aten), claims(claims), races(races) {}
 
   // What users call the op when they choose ops or read counts. Overloads share it.
   const char* name;
   Ours ours;
   // aten's own kernel, which the dispatcher no longer reaches. If this libtorch has none, it is
-  // null and the row is not registered.
+  // null and the entry is not registered.
   Aten aten;
-  // For an op of which this row covers one use only. Calls that no row claims pass by as if there
-  // were no override: they are not counted, and the ops that aten runs for them may still be ours.
+  // For an op of which this entry covers one use only. Calls that no entry claims pass by as if
+  // there were no override: they are not counted, and the ops that aten runs for them may still be
+  // ours.
   Test claims;
   // Whether a call that `ours` serves writes an element twice, so that it has several right
   // results. Only verify mode asks, and it may wait for the answer.
@@ -40,20 +43,20 @@ struct Row<Result(Args...)> {
 
 // `AtenOp` is one of the structs in at::_ops, each of which describes one overload.
 template <class AtenOp>
-struct Override : Row<typename AtenOp::schema> {
-  using Row<typename AtenOp::schema>::Row;
+struct Override : OverrideOf<typename AtenOp::schema> {
+  using OverrideOf<typename AtenOp::schema>::OverrideOf;
 };
 
-template <class Rows>
+template <class Entries>
 struct Family {
   const char* name;
   // A tuple of overrides.
-  Rows rows;
+  Entries entries;
 };
 
 template <class... Overrides>
-constexpr auto family(const char* name, Overrides... rows) {
-  return Family<std::tuple<Overrides...>>{name, {rows...}};
+constexpr auto family(const char* name, Overrides... entries) {
+  return Family<std::tuple<Overrides...>>{name, {entries...}};
 }
 
 }  // namespace tchk

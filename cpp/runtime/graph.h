@@ -26,4 +26,10 @@ class Graph {
   virtual EventPtr replay() = 0;
 };
 
+namespace runtime {
+
+// Throws unless `device` is a GPU.
+std::unique_ptr<Graph> begin_capture(c10::Device device);
+
+}  // namespace runtime
 }  // namespace tchk

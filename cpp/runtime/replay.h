@@ -35,4 +35,10 @@ class ReplayPool {
                                           c10::function_ref<void()> drop_outgrown) = 0;
 };
 
+namespace runtime {
+
+// Null unless this build has kernels for the stream's device.
+std::unique_ptr<ReplayPool> new_replay_pool(c10::Stream stream);
+
+}  // namespace runtime
 }  // namespace tchk

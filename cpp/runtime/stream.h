@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "cpp/runtime/tensor.h"
+#include "cuda/core/launch.h"
 
 namespace tchk {
 
@@ -51,4 +52,24 @@ inline std::optional<c10::Stream> current_stream_of(c10::Device device) {
   return backend->getStream(device.is_cpu() || device.has_index() ? device : backend->getDevice());
 }
 
+namespace runtime {
+
+// These two throw unless `device` is a GPU.
+std::shared_ptr<Stream> new_stream(c10::Device device, int32_t priority);
+std::shared_ptr<Stream> current_stream(c10::Device device);
+
+void check(kernels::Status status);
+kernels::Stream stream_of(c10::Device device);
+// Keeps libtorch from reusing the memory under `t` until the current stream is past this point.
+// `t` is on the GPU or in one of libtorch's cached pinned blocks.
+void keep_for_stream(const Tensor& t, c10::Device device);
+// An event at the end of the device's current stream.
+EventPtr record(c10::Device device);
+void make_stream_wait(c10::Device device, const Event& event);
+
+kernels::Status synchronize(kernels::Stream stream);
+// Spins until work on `stream` has replaced a negative word in pinned memory, and returns it.
+int64_t await_word(const int64_t* word, kernels::Stream stream);
+
+}  // namespace runtime
 }  // namespace tchk

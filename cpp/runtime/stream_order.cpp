@@ -1,6 +1,8 @@
 #include "cpp/runtime/stream_order.h"
 
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/devices.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk {
 

@@ -44,7 +44,7 @@ class OpTraits {
     return kind == Kind::kUnknown || writes(argument, arguments);
   }
   // Whether the op can draw random numbers itself. One like `lstm`, which only calls such ops, does
-  // not count: it may hold a lock meanwhile, and so must not wait for its turn before that.
+  // not count: it may hold a lock meanwhile, and so must not wait for the generator before that.
   bool is_random() const { return is_random_; }
   // Whether it does so in this call.
   bool draws(Arguments arguments) const;

@@ -9,22 +9,22 @@
 
 #include <cstddef>
 
+#include "cuda/compact/tuning.h"
 #include "cuda/core/indexer.h"
-#include "cuda/core/tuning.h"
 
 namespace tchk::kernels {
 
-// A step is what a warp handles at a time: one 32-bit word of flags for each lane. A tile is what a
-// block handles: one or more steps for each of its warps.
-constexpr int kStepElements = kWarpSize * 32;
+// A strip is what a warp handles at a time: one 32-bit word of flags for each lane. A tile is what
+// a block handles: one or more strips for each of its warps.
+constexpr int kStripElements = kWarpSize * 32;
 using tuning::kMaxSingleLaunchWarps;
-using tuning::kMaxWarpSteps;
+using tuning::kMaxWarpStrips;
 using tuning::kTileWarps;
 constexpr int kTileThreads = kTileWarps * kWarpSize;
-constexpr int kMaxTileElements = kTileWarps * kMaxWarpSteps * kStepElements;
-constexpr int kMaxSingleLaunchElements = kMaxSingleLaunchWarps * kStepElements;
+constexpr int kMaxTileElements = kTileWarps * kMaxWarpStrips * kStripElements;
+constexpr int kMaxSingleLaunchElements = kMaxSingleLaunchWarps * kStripElements;
 // More would not fit one grid. Only an expanded tensor can be that large.
-constexpr int64_t kMostCounted = int64_t{1} << 44;
+constexpr int64_t kMaxCounted = int64_t{1} << 44;
 
 // A tensor in logical order, of up to kMaxWholeDims dimensions.
 struct Sequence {
@@ -33,50 +33,36 @@ struct Sequence {
   int width = 0;
 };
 
-// The elements that come before `data` in its chunk.
-inline int chunk_lead(const void* data, int width) {
-  return static_cast<int>(address_of(data) % kChunkBytes) / width;
+// The elements that come before `data` in its vector.
+inline int vector_lead(const void* data, int width) {
+  return static_cast<int>(address_of(data) % kVectorBytes) / width;
 }
 
 // How the flags of a sequence are shared among blocks.
 struct TilePlan {
   TilePlan(const Sequence& flags, const Gpu& gpu)
       : consecutive(flags.layout.numel() > 0 && flags.layout.is_consecutive(0)) {
-    lead = consecutive ? chunk_lead(flags.data, flags.width) : 0;
-    steps = std::max<int64_t>(1, ceil_div(flags.layout.numel() + lead, kStepElements));
-    const int64_t fewest_warps = tuning::fewest_tile_threads(gpu) / kWarpSize;
-    warp_steps = static_cast<int>(std::clamp<int64_t>(steps / fewest_warps, 1, kMaxWarpSteps));
-    tiles = ceil_div(steps, kTileWarps * warp_steps);
+    lead = consecutive ? vector_lead(flags.data, flags.width) : 0;
+    strips = std::max<int64_t>(1, ceil_div(flags.layout.numel() + lead, kStripElements));
+    const int64_t min_warps = tuning::min_tile_threads(gpu) / kWarpSize;
+    warp_strips = static_cast<int>(std::clamp<int64_t>(strips / min_warps, 1, kMaxWarpStrips));
+    tiles = ceil_div(strips, kTileWarps * warp_strips);
   }
 
-  int tile_elements() const { return kTileWarps * warp_steps * kStepElements; }
-  bool fits_one_block() const { return steps <= kMaxSingleLaunchWarps; }
+  int tile_elements() const { return kTileWarps * warp_strips * kStripElements; }
+  bool fits_one_block() const { return strips <= kMaxSingleLaunchWarps; }
   size_t rank_bytes() const { return round_up((tiles + 1) * sizeof(int64_t), kGpuLineBytes); }
   size_t bit_bytes() const { return tiles * tile_elements() / 8; }
   // Two bytes for every 64 bits.
   size_t word_rank_bytes() const { return bit_bytes() / 4; }
 
   bool consecutive;
-  // Unused bits before the first flag, which let consecutive flags be loaded as aligned chunks.
+  // Unused bits before the first flag, which let consecutive flags be loaded as aligned vectors.
   int lead;
-  int64_t steps;
-  int warp_steps;
+  int64_t strips;
+  int warp_strips;
   int64_t tiles;
 };
-
-// Whether neighbours in logical order lie far apart in memory, while those along some outer
-// dimension lie together. It takes a pass of its own to read such flags a sector at a time.
-inline bool is_transposed(const Sequence& flags) {
-  const Layout<1>& layout = flags.layout;
-  const auto is_near = [&](const Layout<1>::Dim& dim) {
-    return dim.strides[0] * flags.width < kSectorBytes;
-  };
-  if (layout.numel() < tuning::kFewestTransposedFlags || layout[0].size < 32 || is_near(layout[0]))
-    return false;
-  const Layout<1> rows = layout.with_size(0, 1).ordered_by(0);
-  return rows.ndim() > 0 && rows[0].strides[0] > 0 && is_near(rows[0]) &&
-         rows[0].size >= tuning::kFewestTransposedRows;
-}
 
 struct Compaction {
   // Plans for the current GPU.
@@ -134,7 +120,7 @@ struct MaskedScatter {
 };
 
 TCHK_LAUNCHER(count(const Compaction& compaction, Stream stream));
-// Takes no scratch, and up to `kMostCounted` flags. `total` is in GPU memory.
+// Takes no scratch, and up to `kMaxCounted` flags. `total` is in GPU memory.
 TCHK_LAUNCHER(count_only(const Sequence& flags, const Pattern& significant, int64_t* total,
                          Stream stream));
 

@@ -1,7 +1,7 @@
 // The counting half of compaction. The sinks are in nonzero.cu and masked_*.cu.
 #include "cuda/compact/engine.cuh"
 
-#include "cuda/compact/pack_transposed.cuh"
+#include "cuda/compact/tuning.h"
 #include "cuda/core/scan.cuh"
 
 namespace tchk::kernels {
@@ -14,32 +14,32 @@ constexpr int kResidentBlocks =
 // Packs the block's tile, and hands each word to `keep(place_in_tile, word)`. Warps take turns, so
 // that the block reads one stretch of memory at a time.
 template <class T, class Indexer, class Keep>
-__device__ __forceinline__ void pack_tile(const Flags<Indexer>& flags, int warp_steps,
+__device__ __forceinline__ void pack_tile(const Flags<Indexer>& flags, int warp_strips,
                                           const Keep& keep) {
-  const int steps = kTileWarps * warp_steps;
+  const int strips = kTileWarps * warp_strips;
 #pragma unroll 1
-  for (int step = warp_id(); step < steps; step += kTileWarps) {
-    const int64_t first_bit = (int64_t{blockIdx.x} * steps + step) * kStepElements;
-    keep(step * kWarpSize + lane_id(),
-         pack_step(IsNonzero<T, Indexer>{flags}, flags.extent, first_bit));
+  for (int strip = warp_id(); strip < strips; strip += kTileWarps) {
+    const int64_t first_bit = (int64_t{blockIdx.x} * strips + strip) * kStripElements;
+    keep(strip * kWarpSize + lane_id(),
+         pack_strip(IsNonzero<T, Indexer>{flags}, flags.extent, first_bit));
   }
 }
 
 // Counts the tile whose bits the block has just put in `words`, and keeps it as bits or as a list.
 __device__ __forceinline__ void keep_tile(const uint32_t* words, const RankedTiles& ranked) {
-  const int length = kTileThreads * ranked.warp_steps;
+  const int length = kTileThreads * ranked.warp_strips;
   __syncthreads();
 
   // Each thread now takes consecutive words. Bit w of `occupied` says that its word w is not zero.
-  const int first = threadIdx.x * kMaxWarpSteps;
+  const int first = threadIdx.x * kMaxWarpStrips;
   int mine = 0;
   uint32_t occupied = 0;
   if (first < length) {
 #pragma unroll
-    for (int w = 0; w < kMaxWarpSteps; w += Packed<uint32_t>::kWords) {
-      const auto run = Packed<uint32_t>::load_aligned(words + first + w);
-      occupied |= run.nonzero_bits() << w;
-      for (const uint32_t word : run.words) mine += __popc(word);
+    for (int w = 0; w < kMaxWarpStrips; w += Vector<uint32_t>::kWords) {
+      const auto vec = Vector<uint32_t>::load_aligned(words + first + w);
+      occupied |= vec.nonzero_bits() << w;
+      for (const uint32_t word : vec.words) mine += __popc(word);
     }
   }
   const BlockSums sums = sum_over_threads(mine);
@@ -67,25 +67,16 @@ __device__ __forceinline__ void keep_tile(const uint32_t* words, const RankedTil
 template <class T, class Indexer>
 __global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
     pack_tiles(const __grid_constant__ Flags<Indexer> flags, const RankedTiles ranked) {
-  __shared__ alignas(kChunkBytes) uint32_t words[kMaxTileElements / 32];
-  pack_tile<T>(flags, ranked.warp_steps, [&](int place, uint32_t word) { words[place] = word; });
-  keep_tile(words, ranked);
-}
-
-// The same for flags whose bits are in the scratch already.
-__global__ void __launch_bounds__(kTileThreads) keep_packed_tiles(const RankedTiles ranked) {
-  __shared__ alignas(kChunkBytes) uint32_t words[kMaxTileElements / 32];
-  for (int w = threadIdx.x; w < kTileThreads * ranked.warp_steps; w += kTileThreads) {
-    words[w] = ranked.words_of(blockIdx.x)[w];
-  }
+  __shared__ alignas(kVectorBytes) uint32_t words[kMaxTileElements / 32];
+  pack_tile<T>(flags, ranked.warp_strips, [&](int place, uint32_t word) { words[place] = word; });
   keep_tile(words, ranked);
 }
 
 template <class T, class Indexer>
 __global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T, Indexer>)
-    add_up_tiles(const __grid_constant__ Flags<Indexer> flags, int warp_steps, int64_t* total) {
+    add_up_tiles(const __grid_constant__ Flags<Indexer> flags, int warp_strips, int64_t* total) {
   int mine = 0;
-  pack_tile<T>(flags, warp_steps, [&](int, uint32_t word) { mine += __popc(word); });
+  pack_tile<T>(flags, warp_strips, [&](int, uint32_t word) { mine += __popc(word); });
   const int in_tile = sum_over_warps(warp_sum(mine)).total;
   if (threadIdx.x == 0) atomicAdd(reinterpret_cast<unsigned long long*>(total), in_tile);
 }
@@ -110,20 +101,6 @@ struct DiscardSink {
   __device__ void finish(int64_t) const {}
 };
 
-Status count_tiles(const Compaction& compaction, const RankedTiles& ranked, Stream stream) {
-  const TilePlan& plan = compaction.plan;
-  const auto tiles = static_cast<unsigned>(plan.tiles);
-  if (!is_transposed(compaction.flags)) {
-    return with_flags(compaction, [&](auto element, const auto& flags) {
-      pack_tiles<decltype(element)><<<tiles, kTileThreads, 0, stream>>>(flags, ranked);
-    });
-  }
-  const Status packed = pack_transposed(compaction, ranked.words, plan.bit_bytes(), stream);
-  if (!packed.ok()) return packed;
-  keep_packed_tiles<<<tiles, kTileThreads, 0, stream>>>(ranked);
-  return launched();
-}
-
 }  // namespace
 
 Status count(const Compaction& compaction, Stream stream) {
@@ -132,7 +109,10 @@ Status count(const Compaction& compaction, Stream stream) {
   }
   const TilePlan& plan = compaction.plan;
   const RankedTiles ranked(compaction);
-  const Status counted = count_tiles(compaction, ranked, stream);
+  const Status counted = with_flags(compaction, [&](auto element, const auto& flags) {
+    pack_tiles<decltype(element)>
+        <<<static_cast<unsigned>(plan.tiles), kTileThreads, 0, stream>>>(flags, ranked);
+  });
   if (!counted.ok()) return counted;
   return exclusive_scan(ranked.ranks, plan.tiles, compaction.total, stream);
 }
@@ -144,11 +124,11 @@ Status count_only(const Sequence& flags, const Pattern& significant, int64_t* to
   if (plan.fits_one_block()) return count(compaction, stream);
   const Status cleared = {cudaMemsetAsync(total, 0, sizeof(int64_t), stream)};
   if (!cleared.ok()) return cleared;
-  const int warp_steps = std::min(plan.warp_steps, tuning::kCountOnlyWarpSteps);
-  const unsigned tiles = blocks_for(plan.steps, kTileWarps * warp_steps);
+  const int warp_strips = std::min(plan.warp_strips, tuning::kCountOnlyWarpStrips);
+  const unsigned tiles = blocks_for(plan.strips, kTileWarps * warp_strips);
   return with_flags(compaction, [&](auto element, const auto& typed_flags) {
     add_up_tiles<decltype(element)>
-        <<<tiles, kTileThreads, 0, stream>>>(typed_flags, warp_steps, total);
+        <<<tiles, kTileThreads, 0, stream>>>(typed_flags, warp_strips, total);
   });
 }
 

@@ -6,12 +6,13 @@
 
 #include "cuda/compact/pack.cuh"
 #include "cuda/compact/span.cuh"
+#include "cuda/compact/tuning.h"
 
 namespace tchk::kernels {
 
 // For launch bounds, which must not ask for more blocks than the GPU can hold.
 constexpr int resident_tiles(int wanted) {
-  return std::min(wanted, kMostResidentThreads / kTileThreads);
+  return std::min(wanted, kMaxResidentThreads / kTileThreads);
 }
 
 template <class Indexer>
@@ -35,12 +36,12 @@ struct IsNonzero {
   using Element = T;
   const Flags<Indexer>& flags;
 
-  __device__ __forceinline__ uint32_t chunk(int64_t position) const {
+  __device__ __forceinline__ uint32_t vector(int64_t position) const {
     // Read once, so it should not push the packed bits out of the cache.
-    auto run = Packed<T>::load_streaming(static_cast<const T*>(flags.data) + position);
+    auto vec = Vector<T>::load_streaming(static_cast<const T*>(flags.data) + position);
 #pragma unroll
-    for (int i = 0; i < run.kWords; ++i) run.words[i] &= flags.significant.words[i];
-    return run.nonzero_bits();
+    for (int i = 0; i < vec.kWords; ++i) vec.words[i] &= flags.significant.words[i];
+    return vec.nonzero_bits();
   }
 
   template <int Count>
@@ -75,19 +76,19 @@ __device__ __forceinline__ void for_each_padding_row(OutputRows rows, int64_t to
 // the list of its selected positions, which is far less to write and read back.
 struct RankedTiles {
   static constexpr int kSparsity = tuning::kListedTileSparsity;
-  static_assert(kMaxTileElements / kSparsity <= kStepElements, "one warp holds a tile's list");
+  static_assert(kMaxTileElements / kSparsity <= kStripElements, "one warp holds a tile's list");
 
   explicit RankedTiles(const Compaction& compaction)
       : ranks(static_cast<int64_t*>(compaction.scratch)),
         words(reinterpret_cast<uint32_t*>(ranks + compaction.plan.rank_bytes() / sizeof(int64_t))),
         tiles(compaction.plan.tiles),
-        warp_steps(compaction.plan.warp_steps),
+        warp_strips(compaction.plan.warp_strips),
         lead(compaction.plan.lead),
         sparse_below(compaction.keeps_every_bit ? 0 : compaction.plan.tile_elements() / kSparsity) {
   }
 
   __device__ __forceinline__ uint32_t* words_of(int64_t tile) const {
-    return words + tile * warp_steps * kTileThreads;
+    return words + tile * warp_strips * kTileThreads;
   }
   __device__ __forceinline__ uint16_t* list_of(int64_t tile) const {
     return reinterpret_cast<uint16_t*>(words_of(tile));
@@ -97,7 +98,7 @@ struct RankedTiles {
   int64_t* ranks;
   uint32_t* words;
   int64_t tiles;
-  int warp_steps;
+  int warp_strips;
   int lead;
   int sparse_below;
 };
@@ -119,20 +120,20 @@ __device__ __forceinline__ WarpSpan own_span(const RankedTiles& ranked, Position
   const auto in_tile = static_cast<int>(ranked.ranks[tile + 1] - span.rank);
   if (takes_sparse != (in_tile < ranked.sparse_below)) return span;
 
-  const int steps_before = takes_sparse ? 0 : warp_id() * ranked.warp_steps;
+  const int strips_before = takes_sparse ? 0 : warp_id() * ranked.warp_strips;
   span.position =
-      (tile * kTileWarps * ranked.warp_steps + steps_before) * kStepElements - ranked.lead;
+      (tile * kTileWarps * ranked.warp_strips + strips_before) * kStripElements - ranked.lead;
   if (takes_sparse) {
     span.selected = in_tile;
     for (int i = lane_id(); i < in_tile; i += kWarpSize) list[i] = ranked.list_of(tile)[i];
     return span;
   }
-  span.words = ranked.words_of(tile) + steps_before * kWarpSize + lane_id();
-  span.steps = ranked.warp_steps;
+  span.words = ranked.words_of(tile) + strips_before * kWarpSize + lane_id();
+  span.strips = ranked.warp_strips;
   int mine = 0;
 #pragma unroll
-  for (int step = 0; step < kMaxWarpSteps; ++step) {
-    if (step < span.steps) mine += __popc(span.words[step * kWarpSize]);
+  for (int strip = 0; strip < kMaxWarpStrips; ++strip) {
+    if (strip < span.strips) mine += __popc(span.words[strip * kWarpSize]);
   }
   span.selected = warp_sum(mine);
   span.rank += sum_over_warps(span.selected).before;
@@ -151,7 +152,7 @@ __global__ void __launch_bounds__(kTileThreads, resident_tiles(Sink::kResidentBl
 // Sinks that only ever follow a mask are not compiled for the other widths.
 enum class FlagWidth { kOneByte, kAny };
 
-// Packs, ranks and emits a small input. Each warp takes one step, and the bits stay in shared
+// Packs, ranks and emits a small input. Each warp takes one strip, and the bits stay in shared
 // memory.
 template <FlagWidth Width, class Sink>
 __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
@@ -159,9 +160,9 @@ __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
                          const __grid_constant__ Sink sink) {
   [[maybe_unused]] __shared__ PositionList lists[kMaxSingleLaunchWarps];
   __shared__ uint32_t words[kMaxSingleLaunchWarps * kWarpSize];
-  const int first_bit = warp_id() * kStepElements;
+  const int first_bit = warp_id() * kStripElements;
   const auto pack = [&](auto bits) {
-    return pack_step(IsNonzero<decltype(bits), WholeIndexer<1>>{flags}, flags.extent, first_bit);
+    return pack_strip(IsNonzero<decltype(bits), WholeIndexer<1>>{flags}, flags.extent, first_bit);
   };
   if constexpr (Width == FlagWidth::kAny) {
     words[threadIdx.x] = with_bits(flags.width, pack);
@@ -179,10 +180,9 @@ __global__ void __launch_bounds__(kMaxSingleLaunchWarps* kWarpSize, 1)
 }
 
 inline int64_t padding_threads(OutputRows rows) {
-  constexpr int64_t kMostThreads = 1 << 28;
-  return rows.padded
-             ? std::min(ceil_div(rows.capacity, tuning::kPaddingRowsPerThread), kMostThreads)
-             : 0;
+  constexpr int64_t kMaxThreads = 1 << 28;
+  return rows.padded ? std::min(ceil_div(rows.capacity, tuning::kPaddingRowsPerThread), kMaxThreads)
+                     : 0;
 }
 
 template <FlagWidth Width, class Sink>
@@ -190,7 +190,7 @@ Status emit_in_one_block(const Compaction& compaction, const Sink& sink, OutputR
                          Stream stream) {
   const TilePlan& plan = compaction.plan;
   const int64_t warps =
-      std::clamp<int64_t>(padding_threads(rows) / kWarpSize, plan.steps, kMaxSingleLaunchWarps);
+      std::clamp<int64_t>(padding_threads(rows) / kWarpSize, plan.strips, kMaxSingleLaunchWarps);
   compact_in_one_block<Width><<<1, static_cast<unsigned>(warps) * kWarpSize, 0, stream>>>(
       Flags<WholeIndexer<1>>(compaction), compaction.total, sink);
   return launched();

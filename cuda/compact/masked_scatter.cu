@@ -2,6 +2,7 @@
 #include "cuda/compact/masked_scatter.cuh"
 
 #include "cuda/compact/engine.cuh"
+#include "cuda/compact/tuning.h"
 
 namespace tchk::kernels {
 namespace {
@@ -15,8 +16,8 @@ struct ScatterSink {
 
   __device__ __forceinline__ void consume(const WarpSpan& span) const {
     if (!supply.suits(span.total)) return;
-    if (writes_only_selected || span.steps == 0 ||
-        span.selected * kBlendSparsity < span.steps * kStepElements) {
+    if (writes_only_selected || span.strips == 0 ||
+        span.selected * kBlendSparsity < span.strips * kStripElements) {
       store_singly(span);
     } else {
       blend(span);
@@ -46,10 +47,10 @@ struct ScatterSink {
   // Rewrites every word of 32 elements in which any is selected, so that sectors are whole.
   __device__ __forceinline__ void blend(const WarpSpan& span) const {
     const int lane = lane_id();
-    int64_t step_rank = span.rank;
+    int64_t strip_rank = span.rank;
 #pragma unroll 1
-    for (int step = 0; step < span.steps; ++step) {
-      const uint32_t own_word = span.words[step * kWarpSize];
+    for (int strip = 0; strip < span.strips; ++strip) {
+      const uint32_t own_word = span.words[strip * kWarpSize];
       const int through = warp_prefix_sum(__popc(own_word));
       const int own_rank = through - __popc(own_word);
 #pragma unroll 1
@@ -60,8 +61,8 @@ struct ScatterSink {
         for (int k = 0; k < kCount; ++k) {
           const uint32_t word = __shfl_sync(kAllLanes, own_word, first + k);
           const int word_rank = __shfl_sync(kAllLanes, own_rank, first + k);
-          ranks[k] = step_rank + (word_rank + __popc(word & ((1u << lane) - 1)));
-          positions[k] = span.position + ((step * kWarpSize + first + k) * kWarpSize + lane);
+          ranks[k] = strip_rank + (word_rank + __popc(word & ((1u << lane) - 1)));
+          positions[k] = span.position + ((strip * kWarpSize + first + k) * kWarpSize + lane);
           selected[k] = word >> lane & 1;
           // A position in the lead wraps around, and fails this test too.
           writes[k] = word != 0 && positions[k] < target_numel;
@@ -79,7 +80,7 @@ struct ScatterSink {
           if (writes[k]) target[to[k][0]] = values[k];
         }
       }
-      step_rank += __shfl_sync(kAllLanes, through, kWarpSize - 1);
+      strip_rank += __shfl_sync(kAllLanes, through, kWarpSize - 1);
     }
   }
 

@@ -1,5 +1,6 @@
 // The compaction sinks that copy out the selected values.
 #include "cuda/compact/engine.cuh"
+#include "cuda/compact/tuning.h"
 
 namespace tchk::kernels {
 namespace {

@@ -1,5 +1,6 @@
 // The compaction sink that writes coordinates.
 #include "cuda/compact/engine.cuh"
+#include "cuda/compact/tuning.h"
 
 namespace tchk::kernels {
 namespace {

@@ -11,7 +11,9 @@
 #include <cmath>
 
 #include "cuda/compact/tally.h"
-#include "cuda/core/device.cuh"
+#include "cuda/compact/tuning.h"
+#include "cuda/core/launch.cuh"
+#include "cuda/core/scan.cuh"
 
 namespace tchk::kernels {
 namespace {
@@ -44,7 +46,7 @@ struct Segments {
     lane_bits = count_stride == 1 ? ceil_log2(std::min<int64_t>(useful, kWarpSize)) : 0;
     const int lanes = 1 << lane_bits;
     const int64_t threads = count.rows.numel() * lanes, rounds = ceil_div(length, lanes * kAtOnce);
-    if (threads < tuning::fewest_uncut_threads(gpu) && rounds > tuning::kMostUncutRounds) {
+    if (threads < tuning::min_uncut_threads(gpu) && rounds > tuning::kMaxUncutRounds) {
       // One block ranks a row's segments. This many take it as long as a team takes to walk one.
       const auto balanced =
           static_cast<int64_t>(std::sqrt(rounds * tuning::kSegmentsRankedInRound));
@@ -96,7 +98,7 @@ Status count_segments(const RunningCount& count, const Segments& segments, Strea
 
 // A block takes a row, and each thread some adjacent segments of it.
 template <class T>
-__global__ void __launch_bounds__(tuning::kScanThreads)
+__global__ void __launch_bounds__(kScanThreads)
     rank_segments(const __grid_constant__ Segments segments) {
   constexpr int kPerThread = 8;
   T* row = segments.at<T>(blockIdx.x).counts;
@@ -127,7 +129,7 @@ __global__ void __launch_bounds__(kThreads)
   const int lanes = 1 << segments.lane_bits, lane = threadIdx.x & (lanes - 1);
   const uint32_t team =
       blockIdx.x * (kThreads >> segments.lane_bits) + (threadIdx.x >> segments.lane_bits);
-  // Teams that share a warp vote together, so one that has no segment still keeps in step.
+  // Teams that share a warp vote together, so one that has no segment still keeps up.
   const Segment<T> segment = team < segments.size() ? segments.at<T>(team) : Segment<T>{};
   int count = segments.per_row > 1 && segment.length > 0 ? *segment.counts : 0;
   // The first lane is about to overwrite that.
@@ -135,8 +137,8 @@ __global__ void __launch_bounds__(kThreads)
   const int first_lane = lane_id() - lane;
   const uint32_t in_team = kAllLanes >> (kWarpSize - lanes) << first_lane;
   const uint32_t through_own = kAllLanes >> (kWarpSize - 1 - lane) << first_lane;
-  const int64_t flag_step = lanes * segments.flag_stride,
-                count_step = lanes * segments.count_stride;
+  const int64_t flag_stride = lanes * segments.flag_stride,
+                count_stride = lanes * segments.count_stride;
   const uint8_t* flag = segment.flags + lane * segments.flag_stride;
   T* out = segment.counts + lane * segments.count_stride;
 #pragma unroll 1
@@ -144,9 +146,9 @@ __global__ void __launch_bounds__(kThreads)
     const auto exists = [&](int k) { return first + k * lanes + lane < segment.length; };
     uint8_t flags[kAtOnce];
 #pragma unroll
-    for (int k = 0; k < kAtOnce; ++k, flag += flag_step) flags[k] = exists(k) ? *flag : 0;
+    for (int k = 0; k < kAtOnce; ++k, flag += flag_stride) flags[k] = exists(k) ? *flag : 0;
 #pragma unroll
-    for (int k = 0; k < kAtOnce; ++k, out += count_step) {
+    for (int k = 0; k < kAtOnce; ++k, out += count_stride) {
       const uint32_t set = __ballot_sync(kAllLanes, flags[k] != 0);
       if (exists(k)) *out = count + __popc(set & through_own);
       count += __popc(set & in_team);
@@ -160,7 +162,7 @@ Status launch(const RunningCount& count, Stream stream) {
   if (segments.per_row > 1) {
     const Status counted = count_segments(count, segments, stream);
     if (!counted.ok()) return counted;
-    const int threads = std::min<int>(round_up(segments.per_row, kWarpSize), tuning::kScanThreads);
+    const int threads = std::min<int>(round_up(segments.per_row, kWarpSize), kScanThreads);
     rank_segments<T><<<segments.rows.divisor(), threads, 0, stream>>>(segments);
   }
   const unsigned blocks = blocks_for(segments.size(), kThreads >> segments.lane_bits);

@@ -7,9 +7,9 @@ namespace tchk::kernels {
 
 struct RunningCount {
   enum Operand { kCounts, kFlags, kOperands };
-  static constexpr int64_t kLongestRow = int64_t{1} << 30;
-  static constexpr int64_t kMostRows = INT32_MAX;
-  static constexpr int64_t kLongestStride = INT32_MAX;
+  static constexpr int64_t kMaxRow = int64_t{1} << 30;
+  static constexpr int64_t kMaxRows = INT32_MAX;
+  static constexpr int64_t kMaxStride = INT32_MAX;
 
   const uint8_t* flags = nullptr;
   // Of 32-bit or 64-bit integers.

@@ -6,15 +6,15 @@
 #pragma once
 
 #include "cuda/compact/compact.h"
-#include "cuda/core/device.cuh"
+#include "cuda/core/launch.cuh"
 
 namespace tchk::kernels {
 
-// A warp's list of selected positions, relative to its span: a step's worth, and a few held over
-// from the step before. The gap after every 64 entries spreads a fully selected step over all
+// A warp's list of selected positions, relative to its span: a strip's worth, and a few held over
+// from the strip before. The gap after every 64 entries spreads a fully selected strip over all
 // banks.
 struct PositionList {
-  static constexpr int kCapacity = kStepElements + kWarpSize;
+  static constexpr int kCapacity = kStripElements + kWarpSize;
 
   __device__ __forceinline__ uint16_t& operator[](uint32_t i) { return entries[i + i / 64 * 2]; }
 
@@ -50,22 +50,22 @@ struct Batch {
   int length;
 };
 
-// Either a few steps of bits, or a whole sparse tile whose positions are in `list` already.
+// Either a few strips of bits, or a whole sparse tile whose positions are in `list` already.
 struct WarpSpan {
   // Calls `visit(batch)` on the selected elements of ranks under `rank_limit`, in order.
   template <class Visit>
   __device__ __forceinline__ void for_each_batch(int64_t rank_limit, const Visit& visit) const {
     int64_t next_rank = rank;
-    int held = steps == 0 ? selected : 0;
+    int held = strips == 0 ? selected : 0;
 #pragma unroll 1
-    for (int step = 0; step <= steps && next_rank < rank_limit; ++step) {
-      const uint32_t word = step < steps ? words[step * kWarpSize] : 0;
+    for (int strip = 0; strip <= strips && next_rank < rank_limit; ++strip) {
+      const uint32_t word = strip < strips ? words[strip * kWarpSize] : 0;
       const int through = warp_prefix_sum(__popc(word));
       const int arriving = __shfl_sync(kAllLanes, through, kWarpSize - 1);
-      // Sparse steps pile up in the list, so that their loads go out together.
-      if (step == steps || held + arriving > list.kCapacity) {
+      // Sparse strips pile up in the list, so that their loads go out together.
+      if (strip == strips || held + arriving > list.kCapacity) {
         // Holding a few over lets the batch end on a whole sector.
-        const int over = step == steps ? 0 : static_cast<int>(next_rank + held) & (kWarpSize - 1);
+        const int over = strip == strips ? 0 : static_cast<int>(next_rank + held) & (kWarpSize - 1);
         const int length = held - over;
         __syncwarp();
         visit(Batch{list, position, next_rank,
@@ -74,7 +74,7 @@ struct WarpSpan {
         next_rank += length;
         held = over;
       }
-      list_word(word, step, held + through);
+      list_word(word, strip, held + through);
       held += arriving;
     }
   }
@@ -86,8 +86,8 @@ struct WarpSpan {
   }
 
   // Lists the bits of this lane's word so that they end just before `end`.
-  __device__ __forceinline__ void list_word(uint32_t word, int step, int end) const {
-    const int first_bit = (step * kWarpSize + lane_id()) * 32;
+  __device__ __forceinline__ void list_word(uint32_t word, int strip, int end) const {
+    const int first_bit = (strip * kWarpSize + lane_id()) * 32;
 #pragma unroll 1
     while (word != 0) {
       const int bit = 31 - __clz(word);
@@ -103,10 +103,10 @@ struct WarpSpan {
     if (lane_id() < length) list[lane_id()] = entry;
   }
 
-  // This lane's word of step s is `words[32 s]`.
+  // This lane's word of strip s is `words[32 s]`.
   const uint32_t* words;
   // Zero for a sparse tile.
-  int steps;
+  int strips;
   // Of the first bit. Negative in a span that starts with the lead.
   int64_t position;
   // Of the first selected element.

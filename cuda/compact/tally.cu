@@ -1,6 +1,7 @@
 #include "cuda/compact/tally.h"
 
-#include "cuda/core/chunk.cuh"
+#include "cuda/compact/tuning.h"
+#include "cuda/core/launch.cuh"
 
 namespace tchk::kernels {
 namespace {
@@ -10,7 +11,7 @@ constexpr int kTotals = Tally::kTotals;
 constexpr int kFlags = Tally::kFlags;
 template <bool IsWhole>
 constexpr int kResidentBlocks =
-    std::min(tuning::tally_blocks(IsWhole), kMostResidentThreads / kThreads);
+    std::min(tuning::tally_blocks(IsWhole), kMaxResidentThreads / kThreads);
 
 // Adds up `value` over the threads whose numbers differ only in `bits`. The whole block calls it.
 __device__ __forceinline__ uint32_t sum_over_team(uint32_t value, uint32_t bits) {
@@ -117,7 +118,7 @@ struct Runs {
   template <int Count>
   __device__ __forceinline__ uint32_t within(int64_t start) const {
     const int64_t first = max(start, int64_t{0});
-    return Packed<uint8_t, Count>::within(start - first, min(length - first, int64_t{Count}));
+    return Vector<uint8_t, Count>::within(start - first, min(length - first, int64_t{Count}));
   }
 
   // Whether the bytes from `first` up to `last` can be read in wide loads, gaps and all.
@@ -134,13 +135,13 @@ struct Runs {
   WholeIndexer<Tally::kOperands> kept;
 };
 
-// A team is adjacent threads, which load aligned chunks of the runs that make one total.
+// A team is adjacent threads, which load aligned vectors of the runs that make one total.
 template <bool IsWhole>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks<IsWhole>)
     tally_along(const Share share, const Totals totals, const __grid_constant__ Runs runs,
                 const __grid_constant__ WholeIndexer<1> run_starts) {
-  using Chunk = Packed<uint8_t>;
-  constexpr int kAtOnce = tuning::kTallyChunksAtOnce;
+  using Vector = Vector<uint8_t>;
+  constexpr int kAtOnce = tuning::kTallyVectorsAtOnce;
   const uint32_t team = blockIdx.x * share.teams_in_block() + (threadIdx.x >> share.lane_bits);
   const uint32_t lane = threadIdx.x % share.lanes();
   uint64_t at[Tally::kOperands];
@@ -148,7 +149,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<IsWhole>)
   const uint32_t flipped = totals.counts_zeros() ? ~0u : 0, stride = IsWhole ? 1 : runs.stride;
   uint32_t count = 0;
   share.for_each_round<kAtOnce>(lane, [&](uint32_t first_load) {
-    Chunk chunks[kAtOnce] = {};
+    Vector vectors[kAtOnce] = {};
     uint32_t wanted[kAtOnce] = {};
 #pragma unroll
     for (int k = 0; k < kAtOnce; ++k) {
@@ -158,17 +159,17 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<IsWhole>)
       uint64_t offset[1] = {};
       if (run > 0) run_starts.locate(run, offset);
       const uint8_t* flags = runs.flags + at[kFlags] + offset[0];
-      const int lead = !IsWhole && stride == 1 ? address_of(flags) % kChunkBytes : 0;
-      const int64_t start = in_run * kChunkBytes - lead;
+      const int lead = !IsWhole && stride == 1 ? address_of(flags) % kVectorBytes : 0;
+      const int64_t start = in_run * kVectorBytes - lead;
       const uint8_t* first = flags + start * stride;
-      wanted[k] = IsWhole ? Chunk::kAll : runs.within<kChunkBytes>(start);
-      chunks[k] = IsWhole || runs.can_read(first, first + kChunkBytes)
-                      ? Chunk::load_aligned(first)
-                      : Chunk::load_strided(first, stride, wanted[k]);
+      wanted[k] = IsWhole ? Vector::kAll : runs.within<kVectorBytes>(start);
+      vectors[k] = IsWhole || runs.can_read(first, first + kVectorBytes)
+                       ? Vector::load_aligned(first)
+                       : Vector::load_strided(first, stride, wanted[k]);
     }
 #pragma unroll
     for (int k = 0; k < kAtOnce; ++k)
-      count += __popc((chunks[k].nonzero_bits() ^ flipped) & wanted[k]);
+      count += __popc((vectors[k].nonzero_bits() ^ flipped) & wanted[k]);
   });
   count = sum_over_team(count, share.lanes() - 1);
   if (lane == 0 && team < share.teams) totals.add(at[kTotals], count);
@@ -180,7 +181,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<IsWhole>)
     tally_across(const Share share, const Totals totals, const __grid_constant__ Runs runs,
                  int64_t row_stride, int64_t total_stride) {
   constexpr int kAtOnce = tuning::kTallyWordsAtOnce, kColumns = TallyPlan::kColumns;
-  using Word = Packed<uint8_t, kColumns>;
+  using Word = Vector<uint8_t, kColumns>;
   const uint32_t team = blockIdx.x * share.teams_in_block() + threadIdx.x % share.teams_in_block();
   const uint32_t lane = threadIdx.x / share.teams_in_block();
   uint32_t run = min(team, share.teams - 1);
@@ -190,7 +191,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<IsWhole>)
   const uint8_t* flags = runs.flags + at[kFlags] + start * runs.stride;
   const uint32_t wanted = runs.within<kColumns>(start);
   const uint32_t flipped = totals.counts_zeros() ? 0x01010101u : 0;
-  const int64_t step = share.lanes() * row_stride;
+  const int64_t load_stride = share.lanes() * row_stride;
   uint32_t counts[kColumns] = {};
   share.for_each_round<kAtOnce>(lane, [&](uint32_t first_row) {
     const uint8_t* first = flags + first_row * row_stride;
@@ -200,7 +201,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<IsWhole>)
 #pragma unroll
       for (int k = 0; k < kAtOnce; ++k) {
         const bool exists = first_row + k * share.lanes() < share.loads;
-        words[k] = exists ? load(first + k * step).words[0] : flipped;
+        words[k] = exists ? load(first + k * load_stride).words[0] : flipped;
       }
 #pragma unroll
       for (const uint32_t word : words) sum += nonzero_tops(word) >> 7 ^ flipped;
@@ -208,7 +209,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<IsWhole>)
     };
     const uint32_t sum =
         IsWhole ? add_up([](const uint8_t* p) { return Word::load_aligned(p); })
-        : runs.can_read(first - 4, first + (kAtOnce - 1) * step + kColumns + 4)
+        : runs.can_read(first - 4, first + (kAtOnce - 1) * load_stride + kColumns + 4)
             ? add_up([](const uint8_t* p) { return Word::load_shifted(p); })
             : add_up([&](const uint8_t* p) { return Word::load_strided(p, runs.stride, wanted); });
 #pragma unroll
@@ -231,7 +232,7 @@ struct FewFlags {
   }
 
   int size;
-  uint64_t offsets[tuning::kMostFewFlags][1];
+  uint64_t offsets[tuning::kMaxFewFlags][1];
 };
 
 using KeptIndexer = Indexer<uint32_t, Tally::kOperands, kMaxWholeDims>;

@@ -1,8 +1,8 @@
 // Counts of non-zero bytes over some of a tensor's dimensions, and the tests that follow from them.
 #pragma once
 
+#include "cuda/compact/tuning.h"
 #include "cuda/core/indexer.h"
-#include "cuda/core/tuning.h"
 
 namespace tchk::kernels {
 
@@ -35,7 +35,7 @@ class TallyPlan {
   enum class Way {
     // Each total is of a few flags, which one thread reads. The other fields then mean nothing.
     kFew,
-    // The innermost dimension in memory is counted over. A load takes a chunk of it.
+    // The innermost dimension in memory is counted over. A load takes a vector of it.
     kAlong,
     // It is kept. A load takes `kColumns` of it.
     kAcross,
@@ -43,7 +43,7 @@ class TallyPlan {
 
   // Puts the tally's layouts in the order that the plan is for.
   TallyPlan(Tally& tally, const Gpu& gpu) {
-    if (tally.counted.numel() <= tuning::kMostFewFlags) return;
+    if (tally.counted.numel() <= tuning::kMaxFewFlags) return;
     tally.kept = tally.kept.ordered_by(Tally::kFlags);
     tally.counted = tally.counted.ordered_by(0);
     const bool is_across = lies_across(tally);
@@ -88,31 +88,31 @@ class TallyPlan {
     const uint64_t starts = address_of(tally.flags) |
                             tally.kept.stride_bits(Tally::kFlags, is_across) |
                             tally.counted.stride_bits(0, !is_across);
-    const int load_bytes = is_across ? kColumns : kChunkBytes;
+    const int load_bytes = is_across ? kColumns : kVectorBytes;
     are_loads_whole = stride == 1 && (starts | length) % load_bytes == 0;
-    const int longest_lead = stride == 1 && !is_across ? kChunkBytes - widest_access(starts) : 0;
-    per_run = ceil_div(longest_lead + length, load_bytes);
+    const int max_lead = stride == 1 && !is_across ? kVectorBytes - widest_access(starts) : 0;
+    per_run = ceil_div(max_lead + length, load_bytes);
   }
 
   void share_loads(const Tally& tally, bool is_across, const Gpu& gpu) {
     teams = is_across ? tally.kept.numel() / length * per_run : tally.kept.numel();
     loads = is_across ? tally.counted.numel() : tally.counted.numel() / length * per_run;
-    const int at_once = is_across ? tuning::kTallyWordsAtOnce : tuning::kTallyChunksAtOnce;
+    const int at_once = is_across ? tuning::kTallyWordsAtOnce : tuning::kTallyVectorsAtOnce;
     // Teams across a run lie side by side, and a warp's worth of them reads a whole line.
     const int side_by_side = is_across ? 1 << ceil_log2(std::min<int64_t>(per_run, kWarpSize)) : 1;
-    // A chunk of flags with gaps is itself many loads, and so enough for a lane.
+    // A vector of flags with gaps is itself many loads, and so enough for a lane.
     const int64_t useful_lanes = stride > 1 && !is_across ? loads : ceil_div(loads, at_once);
     lanes = 1 << ceil_log2(std::min<int64_t>(useful_lanes, kThreads / side_by_side));
     blocks = ceil_div(teams, kThreads / lanes);
 
     // Totals that are shared have to be cleared first, and that takes them to be dense.
     const int64_t rounds = ceil_div(loads, lanes * at_once);
-    if (rounds <= tuning::kMostUnsplitRounds ||
+    if (rounds <= tuning::kMaxUnsplitRounds ||
         tally.kept.reach(Tally::kTotals) >= tally.kept.numel())
       return;
-    const int64_t most_blocks = tuning::most_split_blocks(gpu, is_across, are_loads_whole);
+    const int64_t max_blocks = tuning::max_split_blocks(gpu, is_across, are_loads_whole);
     // The first term keeps a block's counts within 32 bits.
-    splits = std::max(ceil_div(loads, 1 << 26), std::min(most_blocks / blocks, rounds));
+    splits = std::max(ceil_div(loads, 1 << 26), std::min(max_blocks / blocks, rounds));
   }
 };
 

@@ -9,7 +9,10 @@
 //   4  5 | 10 11 | 14        the last column fills no band
 #pragma once
 
+#include <optional>
+
 #include "cuda/core/layout.h"
+#include "cuda/core/tuning.h"
 
 namespace tchk::kernels {
 
@@ -21,15 +24,29 @@ struct Bands {
   int down;
 };
 
-// Where the innermost dimension takes a sector of an operand for each element, the first dimension
-// that comes back to those sectors. Otherwise 0. `bytes_apart(d)` is the operand's stride.
-template <class BytesApart>
-int dim_within_sectors(int ndim, const BytesApart& bytes_apart) {
-  if (ndim == 0 || bytes_apart(0) < kSectorBytes) return 0;
-  for (int d = 1; d < ndim; ++d) {
-    if (bytes_apart(d) > 0 && bytes_apart(d) < kSectorBytes) return d;
-  }
-  return 0;
+// For an operand that takes a sector for each element along the innermost dimension, and comes back
+// to those sectors too late. `bytes_apart(d)` is its stride, and the layout is visited `times`
+// over.
+template <int N, class BytesApart>
+std::optional<Bands> find_bands(const Layout<N>& layout, const BytesApart& bytes_apart,
+                                int64_t times = 1) {
+  if (layout.numel() * times < tuning::kMinElementsToBand || layout.ndim() == 0 ||
+      bytes_apart(0) < kSectorBytes)
+    return {};
+  // The cache holds a small operand that is broadcast, too.
+  int64_t span = 0;
+  for (int d = 0; d < layout.ndim(); ++d) span += layout[d].size * bytes_apart(d);
+  if (span < tuning::kMinElementsToBand / times) return {};
+  int down = 1;
+  while (down < layout.ndim() && (bytes_apart(down) == 0 || bytes_apart(down) >= kSectorBytes))
+    ++down;
+  if (down == layout.ndim() || layout.numel_inside(down) < tuning::kMinSectorsToBand) return {};
+  // Short rows stay whole, and a band takes several.
+  int across = 0;
+  while (layout.numel_inside(across + 1) < tuning::kBandElements) ++across;
+  const int64_t columns = layout[across].size;
+  const int64_t width = ceil_div(tuning::kBandElements, layout.numel_inside(across));
+  return {{across, columns < tuning::kMinBands * width ? columns : width, down}};
 }
 
 // Calls `visit(part, offsets)` on the whole bands, which have at most one dimension more than

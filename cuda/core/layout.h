@@ -169,6 +169,14 @@ struct PieceLimits {
   int64_t elements;
 };
 
+template <int N>
+bool is_one_piece(const Layout<N>& layout, PieceLimits limits) {
+  for (int operand = 0; operand < N; ++operand) {
+    if (layout.reach(operand) >= limits.elements) return false;
+  }
+  return layout.ndim() <= limits.ndim && layout.numel() <= limits.elements;
+}
+
 // Halves `layout` until each piece is within `limits`, and calls `visit(piece, offsets)` on each
 // in turn, up to the first failure. This lets kernels index in 32 bits whatever the tensor's size.
 template <int N, class Visit>

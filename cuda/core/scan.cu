@@ -1,51 +1,50 @@
 #include "cuda/core/scan.cuh"
 
-#include "cuda/core/device.cuh"
+#include <cub/block/block_exchange.cuh>
+#include <cub/block/block_scan.cuh>
+
+#include "cuda/core/launch.cuh"
 
 namespace tchk::kernels {
 namespace {
 
-using tuning::kScanStretch;
-constexpr int kThreads = tuning::kScanThreads;
-constexpr int kPerThread = kScanStretch / kThreads;
+constexpr int kPerThread = kScanStretch / kScanThreads;
 
 // One block is enough: there is one count for thousands of elements. It takes a stretch of counts
 // at a time, sums them in 32 bits, and carries the 64-bit total on to the next stretch.
-__global__ void __launch_bounds__(kThreads) scan(int64_t* counts, int64_t length, int64_t* total) {
+__global__ void __launch_bounds__(kScanThreads)
+    scan(int64_t* counts, int64_t length, int64_t* total) {
+  using Exchange = cub::BlockExchange<int, kScanThreads, kPerThread>;
+  using Scan = cub::BlockScan<int, kScanThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ Exchange::TempStorage for_exchange;
+  __shared__ Scan::TempStorage for_scan;
   int64_t carried = 0;
   for (int64_t start = 0; start < length; start += kScanStretch) {
-    const int64_t first = start + warp_id() * kPerThread * kWarpSize + lane_id();
-    int own[kPerThread], before[kPerThread];
+    const auto place = [&](int k) {
+      return start + (warp_id() * kPerThread + k) * kWarpSize + lane_id();
+    };
+    int sums[kPerThread], in_stretch;
+#pragma unroll
+    for (int k = 0; k < kPerThread; ++k) sums[k] = place(k) < length ? counts[place(k)] : 0;
+    Exchange(for_exchange).WarpStripedToBlocked(sums, sums);
+    Scan(for_scan).ExclusiveSum(sums, sums, in_stretch);
+    Exchange(for_exchange).BlockedToWarpStriped(sums, sums);
 #pragma unroll
     for (int k = 0; k < kPerThread; ++k) {
-      own[k] = first + k * kWarpSize < length ? static_cast<int>(counts[first + k * kWarpSize]) : 0;
+      if (place(k) < length) counts[place(k)] = carried + sums[k];
     }
-    int in_warp = 0;
-#pragma unroll
-    for (int k = 0; k < kPerThread; ++k) {
-      const int through = warp_prefix_sum(own[k]);
-      before[k] = in_warp + through - own[k];
-      in_warp += __shfl_sync(kAllLanes, through, kWarpSize - 1);
-    }
-    const BlockSums sums = sum_over_warps(in_warp);
-    if (threadIdx.x == 0 && start + kScanStretch >= length) {
-      counts[length] = carried + sums.total;
-      if (total) publish(total, carried + sums.total);
-    }
-#pragma unroll
-    for (int k = 0; k < kPerThread; ++k) {
-      const int64_t at = first + k * kWarpSize;
-      if (at < length) counts[at] = carried + sums.before + before[k];
-    }
-    carried += sums.total;
+    carried += in_stretch;
     __syncthreads();
   }
+  if (threadIdx.x > 0) return;
+  counts[length] = carried;
+  if (total) publish(total, carried);
 }
 
 }  // namespace
 
 Status exclusive_scan(int64_t* counts, int64_t length, int64_t* total, Stream stream) {
-  scan<<<1, kThreads, 0, stream>>>(counts, length, total);
+  scan<<<1, kScanThreads, 0, stream>>>(counts, length, total);
   return launched();
 }
 

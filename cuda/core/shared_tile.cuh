@@ -3,26 +3,26 @@
 
 #include <cuda_pipeline_primitives.h>
 
-#include "cuda/core/device.cuh"
+#include "cuda/core/launch.cuh"
 
 namespace tchk::kernels {
 
 __device__ __forceinline__ char* shared_tile() {
-  extern __shared__ uint4 chunks[];
-  return reinterpret_cast<char*>(chunks);
+  extern __shared__ uint4 vectors[];
+  return reinterpret_cast<char*>(vectors);
 }
 
-// Starts to copy the aligned chunk at `input + input_byte` to the tile. Only the first `size` bytes
-// from `input` on may be read, and the chunk's ends may lie outside them.
+// Starts to copy the aligned vector at `input + input_byte` to the tile. Only the first `size`
+// bytes from `input` on may be read, and the vector's ends may lie outside them.
 __device__ __forceinline__ void start_fetch(uint32_t shared_byte, const char* input,
                                             int64_t input_byte, int64_t size) {
   char* shared = shared_tile() + shared_byte;
-  if (input_byte >= 0 && input_byte + kChunkBytes <= size) {
-    __pipeline_memcpy_async(shared, input + input_byte, kChunkBytes);
+  if (input_byte >= 0 && input_byte + kVectorBytes <= size) {
+    __pipeline_memcpy_async(shared, input + input_byte, kVectorBytes);
     return;
   }
 #pragma unroll 1
-  for (int k = 0; k < kChunkBytes; ++k) {
+  for (int k = 0; k < kVectorBytes; ++k) {
     if (input_byte + k >= 0 && input_byte + k < size) shared[k] = input[input_byte + k];
   }
 }

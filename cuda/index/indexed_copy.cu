@@ -5,6 +5,7 @@
 #include "cuda/index/indexed_plan.h"
 #include "cuda/index/picker.cuh"
 #include "cuda/index/row_move.h"
+#include "cuda/index/tuning.h"
 
 namespace tchk::kernels {
 namespace {
@@ -17,7 +18,7 @@ constexpr int kOperands = IndexedCopy::kOperands;
 
 // Adjacent threads take adjacent elements, each of which is as wide as `widen` could make it.
 template <class T>
-__global__ void __launch_bounds__(kThreads, kMostResidentThreads / kThreads)
+__global__ void __launch_bounds__(kThreads, kMaxResidentThreads / kThreads)
     copy_elements(T* target, const T* source, const Pattern value,
                   const __grid_constant__ Picker picker,
                   const __grid_constant__ IndexedElements plan) {
@@ -31,7 +32,7 @@ __global__ void __launch_bounds__(kThreads, kMostResidentThreads / kThreads)
   int64_t indices[kAtOnce];
 #pragma unroll
   for (int k = 0; k < kAtOnce; ++k) {
-    indices[k] = picker.read(offsets[k][kIndex], plan.streams_index);
+    indices[k] = picker.read(offsets[k][kIndex]);
   }
 #pragma unroll
   for (const int64_t index : indices) {
@@ -60,25 +61,26 @@ struct RowStarts {
 template <class T>
 __device__ __forceinline__ void fetch_rows(const T* source, const FetchedRows& plan,
                                            uint32_t first_row, uint32_t rows, RowStarts* starts) {
-  for (uint32_t chunk = threadIdx.x; chunk < rows * plan.row_chunks.divisor(); chunk += kThreads) {
-    uint32_t row = chunk, at[kOperands];
-    const uint32_t in_row = plan.row_chunks.divide(row);
+  for (uint32_t vector = threadIdx.x; vector < rows * plan.row_vectors.divisor();
+       vector += kThreads) {
+    uint32_t row = vector, at[kOperands];
+    const uint32_t in_row = plan.row_vectors.divide(row);
     plan.starts.locate(first_row + row, at);
-    const uint32_t lead = address_of(source + at[kSource]) % kChunkBytes;
-    start_fetch(chunk * kChunkBytes, reinterpret_cast<const char*>(source),
-                int64_t{at[kSource]} * sizeof(T) - lead + in_row * kChunkBytes, plan.source_bytes);
-    if (in_row == 0) starts[row] = {at[kTarget], at[kIndex], chunk * kChunkBytes + lead};
+    const uint32_t lead = address_of(source + at[kSource]) % kVectorBytes;
+    start_fetch(vector * kVectorBytes, reinterpret_cast<const char*>(source),
+                int64_t{at[kSource]} * sizeof(T) - lead + in_row * kVectorBytes, plan.source_bytes);
+    if (in_row == 0) starts[row] = {at[kTarget], at[kIndex], vector * kVectorBytes + lead};
   }
   finish_fetches();
 }
 
-// Reads each row of the source once, in whole chunks, and picks from it in shared memory.
+// Reads each row of the source once, in whole vectors, and picks from it in shared memory.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     gather_within_rows(T* target, const T* source, const __grid_constant__ Picker picker,
                        const __grid_constant__ FetchedRows plan) {
   constexpr int kAtOnce = tuning::kFetchedAtOnce;
-  __shared__ RowStarts starts[FetchedRows::kMostRows];
+  __shared__ RowStarts starts[FetchedRows::kMaxRows];
   const uint32_t first_row = blockIdx.x * plan.tile_rows;
   const uint32_t rows = min(plan.tile_rows, plan.rows - first_row);
   fetch_rows(source, plan, first_row, rows, starts);

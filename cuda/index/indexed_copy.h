@@ -7,9 +7,9 @@
 //              size   target   source   index
 //   j           16       1        1       0
 //   i            3      16        0       1
-//   step                 0       16
+//   pick stride          0       16
 //
-// An element's offset is the layout's, plus its index times the step.
+// An element's offset is the layout's, plus its index times the pick stride.
 #pragma once
 
 #include "cuda/core/layout.h"
@@ -49,7 +49,7 @@ struct IndexedCopy {
   // Of up to kMaxWholeDims dimensions.
   Shape layout;
   // Of the target and the source. At most one is not zero.
-  int64_t steps[2] = {};
+  int64_t pick_strides[2] = {};
   // The length of the indexed dimension.
   int64_t bound = 0;
 };

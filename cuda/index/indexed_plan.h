@@ -5,8 +5,8 @@
 
 #include "cuda/core/bands.h"
 #include "cuda/core/indexer.h"
-#include "cuda/core/tuning.h"
 #include "cuda/index/indexed_copy.h"
+#include "cuda/index/tuning.h"
 
 namespace tchk::kernels {
 
@@ -14,16 +14,16 @@ namespace tchk::kernels {
 inline IndexedCopy::Shape best_order(const IndexedCopy& copy) {
   using Dim = IndexedCopy::Shape::Dim;
   const IndexedCopy::Shape& layout = copy.layout;
-  const int64_t step = copy.steps[IndexedCopy::kTarget];
+  const int64_t pick_stride = copy.pick_strides[IndexedCopy::kTarget];
   const auto in_target_order = [&](int64_t indexed_stride) {
     return layout.sorted_by([&](const Dim& dim) {
       const int64_t stride = dim.strides[IndexedCopy::kTarget];
       return stride != 0 ? stride : indexed_stride;
     });
   };
-  const IndexedCopy::Shape usual = in_target_order(step);
+  const IndexedCopy::Shape usual = in_target_order(pick_stride);
   if (layout.ndim() == 0 || usual[0].strides[IndexedCopy::kIndex] == 0 ||
-      step * copy.bound * copy.width <= kGpuLineBytes) {
+      pick_stride * copy.bound * copy.width <= kGpuLineBytes) {
     return usual;
   }
   // A scatter of single elements writes at random in any order, so it had better read in order.
@@ -43,8 +43,8 @@ inline bool has_runs(const IndexedCopy& copy) {
 inline void widen(IndexedCopy& copy) {
   const IndexedCopy::Shape& layout = copy.layout;
   if (!has_runs(copy) || (copy.source && layout[0].strides[IndexedCopy::kSource] != 1)) return;
-  const uint64_t combined = layout[0].size | copy.steps[0] | copy.steps[1] | layout.stride_bits(0) |
-                            layout.stride_bits(1);
+  const uint64_t combined = layout[0].size | copy.pick_strides[0] | copy.pick_strides[1] |
+                            layout.stride_bits(0) | layout.stride_bits(1);
   const int unit =
       widest_access(combined * copy.width | address_of(copy.target) | address_of(copy.source));
   const int shift = ceil_log2(unit / copy.width);
@@ -57,56 +57,25 @@ inline void widen(IndexedCopy& copy) {
   }
   copy.layout = wider;
   copy.width = unit;
-  for (int64_t& step : copy.steps) step >>= shift;
+  for (int64_t& pick_stride : copy.pick_strides) pick_stride >>= shift;
 }
 
-// `dim_within_sectors` for one of the copy's operands.
-inline int near_dim(const IndexedCopy& copy, int operand) {
-  return dim_within_sectors(copy.layout.ndim(), [&](int d) {
+// For a source that is transposed.
+inline std::optional<Bands> bands_of(const IndexedCopy& copy) {
+  constexpr int kSource = IndexedCopy::kSource;
+  return find_bands(copy.layout, [&](int d) {
     const auto& strides = copy.layout[d].strides;
-    if (operand == IndexedCopy::kIndex) return strides[operand] * copy.index_width;
     // A dimension that moves only the index stays within the indexed one.
-    const bool is_picked = strides[operand] == 0 && strides[IndexedCopy::kIndex] != 0;
-    return (is_picked ? copy.steps[operand] : strides[operand]) * copy.width;
+    const bool is_picked = strides[kSource] == 0 && strides[IndexedCopy::kIndex] != 0;
+    return (is_picked ? copy.pick_strides[kSource] : strides[kSource]) * copy.width;
   });
 }
-
-// For a source or a target that is transposed.
-inline std::optional<Bands> bands_of_columns(const IndexedCopy& copy) {
-  const auto moves_index = [&](int d) { return copy.layout[d].strides[IndexedCopy::kIndex] != 0; };
-  for (const int operand : {IndexedCopy::kSource, IndexedCopy::kTarget}) {
-    const int down = near_dim(copy, operand);
-    // With an index for each element, neighbours in the band are no neighbours in memory.
-    if (down == 0 || (moves_index(0) && moves_index(down))) continue;
-    const int64_t columns = copy.layout[0].size;
-    return {{0, columns <= tuning::kMostUncutColumns ? columns : tuning::kIndexBandElements, down}};
-  }
-  return {};
-}
-
-// For a scatter within rows whose index is transposed. A few rows share the index's sectors, and
-// the cache still holds all that they write.
-inline std::optional<Bands> bands_of_rows(const IndexedCopy& copy) {
-  const IndexedCopy::Shape& layout = copy.layout;
-  const int across = near_dim(copy, IndexedCopy::kIndex);
-  if (across == 0 || layout[0].strides[IndexedCopy::kTarget] != 0 ||
-      layout[0].size <= tuning::kMostUnbandedScatterPicks) {
-    return {};
-  }
-  const int64_t target_bytes = layout.numel() / layout[0].size * copy.bound * copy.width;
-  const bool is_cached = target_bytes <= tuning::kMostCachedScatterBytes;
-  return {{across, is_cached ? layout[across].size : tuning::kScatterBandRows, /*down=*/0}};
-}
-
-struct CopyLimits {
-  int64_t fewest_to_band = tuning::kFewestElementsToBand;
-  int64_t most_in_piece = kPieceLimits.elements;
-};
 
 // Calls `visit` with simple copies that add up to this one. Each is in its best order and width,
 // and has a layout that 32 bits can index.
 template <class Visit>
-Status for_each_simple_copy(IndexedCopy copy, const Visit& visit, CopyLimits limits = {}) {
+Status for_each_simple_copy(IndexedCopy copy, const Visit& visit,
+                            int64_t max_in_piece = kPieceLimits.elements) {
   using Shape = IndexedCopy::Shape;
   copy.layout = best_order(copy);
   widen(copy);
@@ -122,57 +91,46 @@ Status for_each_simple_copy(IndexedCopy copy, const Visit& visit, CopyLimits lim
     return visit(piece);
   };
   const auto visit_pieces = [&](const Shape& layout, const Shape::Offsets& offsets) {
-    return for_each_piece(layout, {kMaxWholeDims, limits.most_in_piece}, visit_piece, offsets);
+    return for_each_piece(layout, {kMaxWholeDims, max_in_piece}, visit_piece, offsets);
   };
-
-  if (copy.layout.numel() >= limits.fewest_to_band) {
-    for (const auto& bands : {bands_of_columns(copy), bands_of_rows(copy)}) {
-      if (bands) return visit_in_bands(copy.layout, *bands, visit_pieces);
-    }
-  }
-  return visit_pieces(copy.layout, {});
+  const std::optional<Bands> bands = bands_of(copy);
+  return bands ? visit_in_bands(copy.layout, *bands, visit_pieces) : visit_pieces(copy.layout, {});
 }
 
 // The rest take a copy that is simple.
 
 inline bool is_worth_tiling(const IndexedCopy& copy) {
-  return copy.width <= 4 && copy.layout.numel() * copy.width >= tuning::kFewestBytesToTileRows;
+  return copy.width <= 4 && copy.layout.numel() * copy.width >= tuning::kMinBytesToTileRows;
 }
 
 inline bool has_long_ragged_runs(const IndexedCopy& copy) {
   return is_worth_tiling(copy) && has_runs(copy) &&
          copy.layout[0].strides[IndexedCopy::kSource] <= 1 &&
-         copy.layout[0].size * copy.width >= tuning::kShortestIndexedRaggedRunBytes;
+         copy.layout[0].size * copy.width >= tuning::kMinIndexedRaggedRunBytes;
 }
 
 // For any copy, with a few elements for each thread.
 struct IndexedElements {
   explicit IndexedElements(const IndexedCopy& copy)
-      : indexer(copy.layout),
-        numel(copy.layout.numel()),
-        streams_index(numel >= tuning::kFewestIndicesToStream &&
-                      copy.steps[IndexedCopy::kSource] != 0 &&
-                      copy.layout.is_consecutive(IndexedCopy::kIndex)) {}
+      : indexer(copy.layout), numel(copy.layout.numel()) {}
 
   Indexer<uint32_t, IndexedCopy::kOperands, kMaxWholeDims> indexer;
   uint32_t numel;
-  // A gather's index that is read once should leave the cache to the source, which is not.
-  bool streams_index;
 };
 
 // For a gather along the innermost dimension, whose rows a block first fetches to shared memory.
 // A row of the source has `bound` elements, and one of the target has `columns`.
 struct FetchedRows {
-  static constexpr int kMostRows = tuning::kFetchedTileBytes / tuning::kShortestFetchedRowBytes;
+  static constexpr int kMaxRows = tuning::kFetchedTileBytes / tuning::kMinFetchedRowBytes;
   // With the list of rows, this is within what a kernel gets without opting in to more.
-  static constexpr int kLongestRowBytes = 46 << 10;
+  static constexpr int kMaxRowBytes = 46 << 10;
 
   static bool suit(const IndexedCopy& copy) {
-    if (!is_worth_tiling(copy) || copy.steps[IndexedCopy::kSource] != 1) return false;
+    if (!is_worth_tiling(copy) || copy.pick_strides[IndexedCopy::kSource] != 1) return false;
     const auto& [columns, strides] = copy.layout[0];
     const int64_t row_bytes = copy.bound * copy.width;
     return strides[IndexedCopy::kSource] == 0 && strides[IndexedCopy::kTarget] == 1 &&
-           row_bytes >= tuning::kShortestFetchedRowBytes && row_bytes <= kLongestRowBytes &&
+           row_bytes >= tuning::kMinFetchedRowBytes && row_bytes <= kMaxRowBytes &&
            columns * tuning::kFetchedRowSparsity >= copy.bound &&
            columns <= copy.bound * tuning::kFetchedRowReuse;
   }
@@ -186,14 +144,14 @@ struct FetchedRows {
         source_bytes((copy.layout.reach(IndexedCopy::kSource) + copy.bound) * copy.width) {
     const uint64_t combined =
         address_of(copy.source) | copy.layout.stride_bits(IndexedCopy::kSource) * copy.width;
-    const int longest_lead = kChunkBytes - widest_access(combined);
-    row_chunks = Divider<uint32_t>(ceil_div(longest_lead + copy.bound * copy.width, kChunkBytes));
-    tile_rows = std::max<int>(1, tuning::kFetchedTileBytes / kChunkBytes / row_chunks.divisor());
+    const int max_lead = kVectorBytes - widest_access(combined);
+    row_vectors = Divider<uint32_t>(ceil_div(max_lead + copy.bound * copy.width, kVectorBytes));
+    tile_rows = std::max<int>(1, tuning::kFetchedTileBytes / kVectorBytes / row_vectors.divisor());
     lane_bits = std::min(ceil_log2(std::max<int64_t>(columns / tuning::kFetchedAtOnce, kWarpSize)),
                          ceil_log2(tuning::kIndexThreads));
   }
 
-  int shared_bytes() const { return tile_rows * row_chunks.divisor() * kChunkBytes; }
+  int shared_bytes() const { return tile_rows * row_vectors.divisor() * kVectorBytes; }
 
   Indexer<uint32_t, IndexedCopy::kOperands, kMaxWholeDims> starts;
   uint32_t columns;
@@ -201,8 +159,8 @@ struct FetchedRows {
   uint32_t index_stride;
   bool rows_share_index;
   int64_t source_bytes;
-  // The aligned chunks that cover any row.
-  Divider<uint32_t> row_chunks;
+  // The aligned vectors that cover any row.
+  Divider<uint32_t> row_vectors;
   uint32_t tile_rows;
   // Two to this power of adjacent threads take one row.
   int lane_bits;

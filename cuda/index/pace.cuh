@@ -3,7 +3,7 @@
 // little.
 #pragma once
 
-#include "cuda/core/device.cuh"
+#include "cuda/core/launch.cuh"
 
 namespace tchk::kernels {
 

@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "cuda/core/assert.cuh"
-#include "cuda/core/device.cuh"
+#include "cuda/core/launch.cuh"
 #include "cuda/index/indexed_copy.h"
 
 namespace tchk::kernels {
@@ -26,20 +26,16 @@ class Picker {
  public:
   explicit Picker(const IndexedCopy& copy)
       : index_(copy.index),
-        steps_{copy.steps[0], copy.steps[1]},
+        pick_strides_{copy.pick_strides[0], copy.pick_strides[1]},
         least_(copy.wraps() ? -copy.bound : 0),
         bound_(copy.bound),
         is_wide_(copy.index_width == sizeof(int64_t)),
         op_(copy.op) {}
 
-  // The cache gives up first what is read as `streaming`.
   template <class Offset>
-  __device__ __forceinline__ int64_t read(Offset offset, bool streaming = false) const {
-    const auto load = [&](const auto* index) {
-      return streaming ? __ldcs(index + offset) : index[offset];
-    };
-    return is_wide_ ? load(static_cast<const int64_t*>(index_))
-                    : load(static_cast<const int32_t*>(index_));
+  __device__ __forceinline__ int64_t read(Offset offset) const {
+    return is_wide_ ? static_cast<const int64_t*>(index_)[offset]
+                    : static_cast<const int32_t*>(index_)[offset];
   }
 
   __device__ __forceinline__ bool is_valid(int64_t index) const {
@@ -53,12 +49,12 @@ class Picker {
   }
   // What the index adds to an offset in the target or the source.
   __device__ __forceinline__ uint64_t offset(int operand, int64_t index) const {
-    return coordinate(index) * steps_[operand];
+    return coordinate(index) * pick_strides_[operand];
   }
 
  private:
   const void* index_;
-  int64_t steps_[2];
+  int64_t pick_strides_[2];
   int64_t least_;
   int64_t bound_;
   bool is_wide_;

@@ -28,23 +28,9 @@ struct ListedFinder {
   int64_t strides[RowTensors::kOperands];
 };
 
-// For targets that carry marks, which it passes on as `LineSlot` takes them.
-struct MarkedFinder : ListedFinder {
-  using ListedFinder::ListedFinder;
-
-  __device__ __forceinline__ bool find(const RowMove& move, int64_t i, RowAddresses& row) const {
-    const int64_t marked = pairs.targets[i * pairs.stride],
-                  source = pairs.sources[i * pairs.stride];
-    const int64_t target = marked & ((int64_t{1} << TrustedPairs::kMarkShift) - 1);
-    row = move.row_at(target * strides[kTarget], source * strides[kSource]);
-    row.of[kSource] |= marked >> TrustedPairs::kMarkShift;
-    return source >= 0;
-  }
-};
-
 // Takes each listed row from all the tensors of a stack in turn, which is the order of the host's.
 struct StackedFinder {
-  static constexpr size_t kMostTensors = 192;
+  static constexpr size_t kMaxTensors = 192;
 
   // `joint` stands for all of `tensors`, as `joined` makes it.
   StackedFinder(const RowTensors& joint, const RowTensors* tensors, size_t count,
@@ -70,7 +56,7 @@ struct StackedFinder {
 
   ListedFinder listed;
   Divider<uint64_t> per_pair;
-  RowAddresses shifts[kMostTensors];
+  RowAddresses shifts[kMaxTensors];
 };
 
 struct MaskedFinder {

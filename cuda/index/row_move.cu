@@ -4,23 +4,23 @@
 #include <numeric>
 #include <optional>
 
+#include "cuda/core/bands.h"
 #include "cuda/index/pace.cuh"
 #include "cuda/index/row_finders.cuh"
+#include "cuda/index/tuning.h"
 
 namespace tchk::kernels {
 namespace {
 
 // Calls `visit` with the slot that `slots` was planned for. Indexed rows come here only to be moved
-// in chunks, and stacked ones only in units of a chunk, so their other kernels need not be built.
+// in vectors, and stacked ones only in units of a vector, so their other kernels need not be built.
 template <class Finder, class Visit>
 Status with_slot_for(const RowSlots& slots, const Visit& visit) {
   if constexpr (std::is_same_v<Finder, IndexedFinder>) {
     return with_bits_among<1, 2, 4>(slots.unit,
-                                    [&](auto bits) { return visit(ChunkSlot<decltype(bits)>()); });
+                                    [&](auto bits) { return visit(VectorSlot<decltype(bits)>()); });
   } else if constexpr (std::is_same_v<Finder, StackedFinder>) {
-    return visit(UnitSlot<Bits<kChunkBytes>>());
-  } else if constexpr (std::is_same_v<Finder, MarkedFinder>) {
-    return visit(LineSlot());
+    return visit(UnitSlot<Bits<kVectorBytes>>());
   } else {
     return with_slot(slots, visit);
   }
@@ -35,7 +35,7 @@ constexpr int kThreads = tuning::kRowTileThreads;
 template <class Finder>
 __device__ __forceinline__ int list_rows(const RowMove& move, const Finder& finder,
                                          const RowTiles::Tile& tile, int rows, RowAddresses* list) {
-  constexpr int kPerThread = RowTiles::kMostRows / kThreads;
+  constexpr int kPerThread = RowTiles::kMaxRows / kThreads;
   const int64_t length = finder.length();
   RowAddresses found[kPerThread];
   bool moves[kPerThread];
@@ -65,7 +65,7 @@ template <class Slot, class Finder>
 __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
     move_tiles(const __grid_constant__ RowMove move, const __grid_constant__ Finder finder,
                const __grid_constant__ RowTiles tiles) {
-  __shared__ RowAddresses list[RowTiles::kMostRows];
+  __shared__ RowAddresses list[RowTiles::kMaxRows];
   const RowTiles::Tile tile = tiles.tile(blockIdx.x);
   const uint32_t rows = list_rows(move, finder, tile, tiles.rows, list);
   if (rows == 0) return;
@@ -141,10 +141,9 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// How many blocks it takes with slots of a chunk.
+// How many blocks it takes with slots of a vector.
 int wide_blocks(const RowTensors& tensors, const RowSlots& slots) {
   if (tensors.host_side == HostSide::kSource) return tuning::kBlocksToReadHost;
-  if (tensors.fills_lines) return tuning::kBlocksToFillLines;
   if (!tensors.in_background) return tuning::kBlocksToWriteHost;
   return slots.splits_host_lines ? tuning::kBlocksToDrainWrites
                                  : tuning::kBlocksToWriteHostInBackground;
@@ -154,17 +153,17 @@ template <class Finder>
 Status launch(const RowTensors& tensors, const Finder& finder, int64_t rows, Stream stream) {
   const RowMove move(tensors);
   // Narrower accesses need more threads for the same bytes a second.
-  const int narrowness = kChunkBytes / move.slots.unit;
-  const int64_t most_blocks = wide_blocks(tensors, move.slots) *
-                              (tensors.in_background ? std::min(narrowness, 4) : narrowness);
+  const int narrowness = kVectorBytes / move.slots.unit;
+  const int64_t max_blocks = wide_blocks(tensors, move.slots) *
+                             (tensors.in_background ? std::min(narrowness, 4) : narrowness);
   const auto blocks = static_cast<unsigned>(
-      std::min(most_blocks, ceil_div(rows * move.slots.per_row, kThreads * kAtOnce)));
+      std::min(max_blocks, ceil_div(rows * move.slots.per_row, kThreads * kAtOnce)));
   Pace pace;
   if (tensors.in_background) {
     const int64_t round_bytes =
         blocks * kPerBlock * tensors.row.numel() * tensors.width / move.slots.per_row;
     pace.nanoseconds = round_bytes / tuning::background_pcie_rate(current_gpu());
-    pace.drains = move.slots.splits_host_lines && !tensors.fills_lines;
+    pace.drains = move.slots.splits_host_lines;
   }
   return with_slot_for<Finder>(move.slots, [&](auto slot) {
     move_in_order<decltype(slot)><<<blocks, kThreads, 0, stream>>>(
@@ -191,7 +190,10 @@ Status for_each_row_piece(const RowTensors& tensors, int64_t rows, const Launch&
     return for_each_piece(row, kPieceLimits, visit, offsets);
   };
   const Row ordered = tensors.row.ordered_by(leader_of(tensors));
-  const std::optional<Bands> bands = bands_within_rows(tensors, ordered, rows);
+  const auto bytes_apart = [&](int d) { return ordered[d].strides[kSource] * tensors.width; };
+  const auto bands = tensors.host_side == HostSide::kNeither
+                         ? find_bands(ordered, bytes_apart, rows)
+                         : std::nullopt;
   return bands ? visit_in_bands(ordered, *bands, visit_pieces) : visit_pieces(ordered, {});
 }
 
@@ -202,7 +204,7 @@ Status move_listed(const RowTensors& tensors, const Finder& finder, int64_t rows
 }
 
 // Tensors that one plan can move the whole stack by: each address has the bits of all of theirs.
-// Nothing unless they are laid out alike, in units of a chunk.
+// Nothing unless they are laid out alike, in units of a vector.
 std::optional<RowTensors> joined(const RowStack& stack) {
   RowTensors joint = stack.front();
   for (const RowTensors& tensors : stack) {
@@ -213,35 +215,29 @@ std::optional<RowTensors> joined(const RowStack& stack) {
     }
   }
   const auto& row = joint.row = joint.row.ordered_by(leader_of(joint));
-  const bool is_one_piece =
-      row.numel() > 0 && row.ndim() <= kPieceLimits.ndim &&
-      std::max({row.numel(), row.reach(0), row.reach(1)}) < kPieceLimits.elements;
-  if (!is_one_piece || RowSlots(joint).unit != kChunkBytes) return std::nullopt;
+  if (row.numel() == 0 || !is_one_piece(row, kPieceLimits) ||
+      RowSlots(joint).unit != kVectorBytes) {
+    return std::nullopt;
+  }
   return joint;
 }
 
 }  // namespace
 
-Status move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream) {
-  if (pairs.length == 0) return {};
-  if (tensors.fills_lines) {
-    return over_pcie::launch(tensors, MarkedFinder(tensors, pairs), pairs.length, stream);
-  }
-  return for_each_row_piece(tensors, pairs.length, [&](const RowTensors& piece) {
-    return move_listed(piece, ListedFinder(piece, pairs), pairs.length, stream);
-  });
-}
-
 Status move_rows(const RowStack& stack, const TrustedPairs& pairs, Stream stream) {
-  static_assert(sizeof(RowMove) + sizeof(StackedFinder) + sizeof(RowTiles) <= kMostArgumentBytes);
-  const auto joint = stack.size() > 1 && pairs.length > 0 ? joined(stack) : std::nullopt;
-  const size_t at_once = joint ? StackedFinder::kMostTensors : 1;
+  static_assert(sizeof(RowMove) + sizeof(StackedFinder) + sizeof(RowTiles) <= kMaxArgumentBytes);
+  if (pairs.length == 0) return {};
+  const auto move_alone = [&](const RowTensors& piece) {
+    return move_listed(piece, ListedFinder(piece, pairs), pairs.length, stream);
+  };
+  const auto joint = stack.size() > 1 ? joined(stack) : std::nullopt;
+  const size_t at_once = joint ? StackedFinder::kMaxTensors : 1;
   Status status;
   for (size_t first = 0; first < stack.size() && status.ok(); first += at_once) {
     const size_t count = std::min(at_once, stack.size() - first);
     status = joint ? move_listed(*joint, StackedFinder(*joint, &stack[first], count, pairs),
                                  pairs.length * count, stream)
-                   : move_rows(stack[first], pairs, stream);
+                   : for_each_row_piece(stack[first], pairs.length, move_alone);
   }
   return status;
 }
@@ -259,7 +255,7 @@ Status move_indexed_rows(const IndexedCopy& copy, Stream stream) {
   tensors.target = copy.target;
   tensors.source = copy.source;
   for (const int operand : {kTarget, kSource}) {
-    int64_t& multiple = tensors.row_strides[operand] = copy.steps[operand];
+    int64_t& multiple = tensors.row_strides[operand] = copy.pick_strides[operand];
     for (int d = 1; d < layout.ndim(); ++d)
       multiple = std::gcd(multiple, layout[d].strides[operand]);
   }

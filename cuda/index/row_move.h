@@ -45,8 +45,6 @@ struct RowTensors {
   // Nobody is waiting for the copy, so it should rather spare the kernels that run beside it.
   bool in_background = false;
   bool has_consecutive_host_rows = false;
-  // The targets of the pairs carry `TrustedPairs`' marks, and the rows `can_fill_lines`.
-  bool fills_lines = false;
 };
 
 // One or more such pairs, of which the same rows move. Their rows have one shape and width, and
@@ -55,11 +53,6 @@ using RowStack = std::vector<RowTensors>;
 
 // Row numbers that are known to be valid, with no target repeated.
 struct TrustedPairs {
-  // A target's marks say that the row before or after it exists and is no target. The bytes of that
-  // row which share a host line with this one may then be read, and written back.
-  static constexpr int kMarkShift = 60;
-  enum Mark { kIsFreeBefore = 1, kIsFreeAfter = 2 };
-
   // Entry i of a list is `list[i * stride]`, or i where the list is null. A negative source
   // skips the pair.
   const int64_t* targets = nullptr;
@@ -79,8 +72,7 @@ struct MaskedRows {
   Layout<kOperands> layout;
 };
 
-// None writes anything outside the rows, unless it `fills_lines`.
-TCHK_LAUNCHER(move_rows(const RowTensors& tensors, const TrustedPairs& pairs, Stream stream));
+// None writes anything outside the rows.
 TCHK_LAUNCHER(move_rows(const RowStack& stack, const TrustedPairs& pairs, Stream stream));
 TCHK_LAUNCHER(move_masked_rows(const RowTensors& tensors, const MaskedRows& rows, Stream stream));
 // For a copy that `has_long_ragged_runs`. Each run is a row.

@@ -2,40 +2,17 @@
 //
 // A row is a set of runs, and a run is cut into slots: what one thread moves with one store. A slot
 // is one unit, the widest access that every address allows. Where that is narrow, a slot is instead
-// an aligned chunk of the target, filled from wherever its elements lie in the source.
+// an aligned vector of the target, filled from wherever its elements lie in the source.
 #pragma once
 
-#include <optional>
-
-#include "cuda/core/bands.h"
-#include "cuda/core/tuning.h"
 #include "cuda/index/row_move.h"
+#include "cuda/index/tuning.h"
 
 namespace tchk::kernels {
 
 // The operand that sets the order of a row's visit: the one in host memory, or else the target.
 inline int leader_of(const RowTensors& tensors) {
   return tensors.host_side == HostSide::kSource ? RowTensors::kSource : RowTensors::kTarget;
-}
-
-// For many rows within the GPU that are transposed in the source. `row` is `tensors.row` in the
-// target's order.
-inline std::optional<Bands> bands_within_rows(const RowTensors& tensors,
-                                              const Layout<RowTensors::kOperands>& row,
-                                              int64_t rows) {
-  if (tensors.host_side != HostSide::kNeither || rows * row.numel() < tuning::kFewestElementsToBand)
-    return {};
-  // Rows that share sectors are taken side by side instead.
-  for (const int64_t stride : tensors.row_strides) {
-    if (stride > 0 && stride * tensors.width <= kSectorBytes) return {};
-  }
-  const int down = dim_within_sectors(
-      row.ndim(), [&](int d) { return row[d].strides[RowTensors::kSource] * tensors.width; });
-  if (row.numel_inside(down) < tuning::kFewestSectorsToBand) return {};
-  const int64_t columns = row[0].size;
-  if (columns < tuning::kFewestRowBandColumns) return {};
-  const bool is_cut = columns > tuning::kMostUncutColumns;
-  return {{0, is_cut ? tuning::row_band_elements(tensors.width) : columns, down}};
 }
 
 // Offsets, strides and lengths count units.
@@ -71,30 +48,29 @@ class RowSlots {
     runs_ = PieceIndexer<kOperands>(runs);
 
     const bool on_pcie = tensors.host_side != HostSide::kNeither;
-    is_chunked = unit <= 4 && leader_ == RowTensors::kTarget && run.strides[0] == 1 &&
-                 run_bytes >= tuning::shortest_chunked_run_bytes(on_pcie);
+    is_vectorized = unit <= 4 && leader_ == RowTensors::kTarget && run.strides[0] == 1 &&
+                    run_bytes >= tuning::min_vectorized_run_bytes(on_pcie);
     // Slots that count up through consecutive rows are in line already.
     const bool is_stretch = on_pcie && tensors.has_consecutive_host_rows && is_consecutive &&
-                            tensors.row_strides[leader_] == run.size && !is_chunked;
+                            tensors.row_strides[leader_] == run.size && !is_vectorized;
     const bool starts_at_gpu_line =
         run.strides[leader_] == 1 && !is_stretch &&
-        run_bytes >= (on_pcie ? tuning::kLineAlignedHostRunBytes : tuning::kLineAlignedRowBytes);
-    const int origin = starts_at_gpu_line    ? kGpuLineBytes
-                       : tensors.fills_lines ? kHostLineBytes
-                                             : slot_bytes();
+        run_bytes >= (on_pcie ? tuning::kLineAlignedHostRunBytes : tuning::kLineAlignedRunBytes);
+    const int origin = starts_at_gpu_line ? kGpuLineBytes : slot_bytes();
     origin_mask_ = origin - 1;
-    const int longest_lead = origin - alignment_of(tensors.address_bits(leader_), origin);
-    per_run_ = Divider<uint32_t>(round_up(longest_lead + run_bytes, origin) / slot_bytes());
+    const int max_lead = origin - alignment_of(tensors.address_bits(leader_), origin);
+    per_run_ = Divider<uint32_t>(round_up(max_lead + run_bytes, origin) / slot_bytes());
     splits_host_lines = tensors.host_side == HostSide::kTarget && !is_stretch &&
-                        run_bytes <= tuning::kLongestSplitRunBytes &&
+                        run_bytes <= tuning::kMaxSplitRunBytes &&
                         (tensors.address_bits(leader_) | run_bytes) % kHostLineBytes != 0;
     per_row = static_cast<uint32_t>(per_run_.divisor() * runs.numel());
   }
 
-  int slot_bytes() const { return is_chunked ? kChunkBytes : unit; }
+  int slot_bytes() const { return is_vectorized ? kVectorBytes : unit; }
 
-  // `rows` are the addresses of the row in both tensors. `Unit` and `IsChunked` repeat the fields.
-  template <int Unit, bool IsChunked>
+  // `rows` are the addresses of the row in both tensors. `Unit` and `IsVectorized` repeat the
+  // fields.
+  template <int Unit, bool IsVectorized>
   TCHK_HOST_DEVICE Place locate(uint32_t slot, const uintptr_t (&rows)[kOperands]) const {
     Place place = {};
     const uint32_t in_run = per_run_.divide(slot);
@@ -102,12 +78,12 @@ class RowSlots {
     const auto address = static_cast<uint32_t>(leader_ == 0 ? rows[0] + place.offsets[0] * Unit
                                                             : rows[1] + place.offsets[1] * Unit);
     const uint32_t lead = (address & origin_mask_) / Unit;
-    place.start = static_cast<int>(in_run * (IsChunked ? kChunkBytes / Unit : 1) - lead);
+    place.start = static_cast<int>(in_run * (IsVectorized ? kVectorBytes / Unit : 1) - lead);
     return place;
   }
 
   int unit;
-  bool is_chunked;
+  bool is_vectorized;
   // Whether many of the host lines that are written hold only the start or the end of a run.
   bool splits_host_lines;
   int run_length;
@@ -121,25 +97,11 @@ class RowSlots {
   PieceIndexer<kOperands> runs_;
 };
 
-// Whether rows that split host lines could write them whole, with bytes of the rows on either side.
-// Each such line then holds parts of two rows, and nothing else.
-inline bool can_fill_lines(const RowTensors& tensors) {
-  const int64_t length = tensors.row.numel();
-  if (tensors.row.ndim() != 1 || length * tensors.width <= kHostLineBytes ||
-      length * tensors.width > tuning::kLongestSplitRunBytes) {
-    return false;
-  }
-  const RowSlots slots(tensors);
-  return slots.splits_host_lines && slots.unit == kChunkBytes &&
-         tensors.row.is_consecutive(RowTensors::kTarget) &&
-         tensors.row_strides[RowTensors::kTarget] == length;
-}
-
 // Gives each block a tile: the same segment of slots in several rows. The block first lists those
 // of its rows that move, so a row that does not costs one look at the mask.
 class RowTiles {
  public:
-  static constexpr int kMostRows = tuning::kMostTileRows;
+  static constexpr int kMaxRows = tuning::kMaxTileRows;
 
   struct Tile {
     // Entry k of the tile is row `row(k)`, for k under `rows`. It may be past the last row.
@@ -154,24 +116,24 @@ class RowTiles {
 
   RowTiles(const RowTensors& tensors, const RowSlots& slots, int64_t row_count, const Gpu& gpu)
       : down_columns(is_column_major(tensors, 0) || is_column_major(tensors, 1)) {
-    const int64_t fewest_blocks = tuning::fewest_row_threads(gpu) / tuning::kRowTileThreads;
-    const int64_t most_blocks = tuning::most_row_threads(gpu) / tuning::kRowTileThreads;
-    constexpr int64_t kSmallest = tuning::kFewestTileSlots, kUsual = tuning::kUsualTileSlots;
+    const int64_t min_blocks = tuning::min_row_threads(gpu) / tuning::kRowTileThreads;
+    const int64_t max_blocks = tuning::max_row_threads(gpu) / tuning::kRowTileThreads;
+    constexpr int64_t kMinSlots = tuning::kMinTileSlots, kUsual = tuning::kUsualTileSlots;
     // Keeps a block's count of slots within 32 bits.
-    constexpr int64_t kLargest = 1 << 24;
+    constexpr int64_t kMaxSlots = 1 << 24;
     const int64_t total = row_count * slots.per_row;
     // The slots in a tile.
-    const int64_t size = std::clamp(total / most_blocks,
-                                    std::clamp(total / fewest_blocks, kSmallest, kUsual), kLargest);
+    const int64_t size = std::clamp(total / max_blocks,
+                                    std::clamp(total / min_blocks, kMinSlots, kUsual), kMaxSlots);
 
     // Short segments spread a lone row over many blocks.
-    const int64_t longest = std::max(down_columns ? kWarpSize : kSmallest,
-                                     size / std::min<int64_t>(row_count, kMostRows));
+    const int64_t longest = std::max(down_columns ? kWarpSize : kMinSlots,
+                                     size / std::min<int64_t>(row_count, kMaxRows));
     const int64_t even = ceil_div(slots.per_row, ceil_div(slots.per_row, longest));
     const int64_t length = std::min<int64_t>(round_up(even, kWarpSize), slots.per_row);
     const int64_t segments = ceil_div(slots.per_row, length);
     segment = Divider<uint32_t>(length);
-    rows = std::min(1 << ceil_log2(size / length), kMostRows);
+    rows = std::min(1 << ceil_log2(size / length), kMaxRows);
     const int64_t row_blocks = ceil_div(row_count, rows);
     blocks = row_blocks * segments;
     fast_ = Divider<uint32_t>(down_columns ? row_blocks : segments);

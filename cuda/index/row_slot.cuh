@@ -1,8 +1,9 @@
 // The load and the store of one slot of a row. They are apart so that several loads can overlap.
 #pragma once
 
-#include "cuda/core/chunk.cuh"
+#include "cuda/core/launch.cuh"
 #include "cuda/index/row_plan.h"
+#include "cuda/index/tuning.h"
 
 namespace tchk::kernels {
 
@@ -64,9 +65,9 @@ class UnitSlot {
 };
 
 template <class T>
-class ChunkSlot {
+class VectorSlot {
  public:
-  static constexpr int kAtOnce = tuning::kChunkSlotsAtOnce;
+  static constexpr int kAtOnce = tuning::kVectorSlotsAtOnce;
 
   __device__ __forceinline__ void load(const RowMove& move, const RowAddresses& row,
                                        uint32_t slot) {
@@ -74,21 +75,21 @@ class ChunkSlot {
     const RowSlots::Place place = slots.locate<sizeof(T), true>(slot, row.of);
     const int start = place.start;
     const auto run = [&](int i) { return row.as<T>(i) + place.offsets[i]; };
-    inside_ = Chunk::within(start, slots.run_length);
+    inside_ = Vector::within(start, slots.run_length);
     target_ = run(RowTensors::kTarget) + start;
     if (inside_ == 0 || !move.has_source()) return;
 
     const uint32_t stride = slots.strides[RowTensors::kSource];
     const T* source = run(RowTensors::kSource) + int64_t{start} * stride;
-    if (stride == 1 && inside_ == Chunk::kAll && Chunk::is_aligned(source)) {
-      value_ = Chunk::load_aligned(source);
+    if (stride == 1 && inside_ == Vector::kAll && Vector::is_aligned(source)) {
+      value_ = Vector::load_aligned(source);
     } else if (stride == 1 && sizeof(T) < 4 && start >= 4 &&
                start + kCount + 4 <= slots.run_length) {
-      value_ = Chunk::load_shifted(source);
+      value_ = Vector::load_shifted(source);
     } else if (stride == 0) {
-      value_ = Chunk::repeat(*source);
+      value_ = Vector::repeat(*source);
     } else {
-      value_ = Chunk::load_strided(source, stride, inside_);
+      value_ = Vector::load_strided(source, stride, inside_);
     }
   }
 
@@ -98,46 +99,12 @@ class ChunkSlot {
   }
 
  private:
-  using Chunk = Packed<T>;
-  static constexpr int kCount = kChunkBytes / sizeof(T);
+  using Vector = Vector<T>;
+  static constexpr int kCount = kVectorBytes / sizeof(T);
 
   T* target_ = nullptr;
   uint32_t inside_ = 0;
-  Chunk value_ = {};
-};
-
-// A chunk of a row, or of the free row beside it in the same host line. The host takes a whole line
-// sooner than a part of one. The row's marks are in the low bits of its source address.
-class LineSlot {
- public:
-  __device__ __forceinline__ void load(const RowMove& move, const RowAddresses& row,
-                                       uint32_t slot) {
-    constexpr int kSource = RowTensors::kSource;
-    const int marks = row.of[kSource] % kChunkBytes, length = move.slots.run_length;
-    const int at = move.slots.locate<kChunkBytes, false>(slot, row.of).start;
-    uint4* target = row.as<uint4>(RowTensors::kTarget) + at;
-    if (at >= 0 && at < length) {
-      const RowAddresses unmarked = {{0, row.of[kSource] - marks}};
-      target_ = target;
-      value_ = unmarked.as<uint4>(kSource)[int64_t{at} * move.slots.strides[kSource]] ^
-               from_pattern<uint4>(move.flip);
-      return;
-    }
-    const int line_start =
-        at - static_cast<int>(address_of(target) / kChunkBytes % kHostLineChunks);
-    if (line_start + kHostLineChunks <= 0 || line_start >= length) return;
-    if (marks & (at < 0 ? TrustedPairs::kIsFreeBefore : TrustedPairs::kIsFreeAfter)) {
-      value_ = __ldcv(target_ = target);
-    }
-  }
-
-  __device__ __forceinline__ void store(const RowMove&) const {
-    if (target_) *target_ = value_;
-  }
-
- private:
-  uint4* target_ = nullptr;
-  uint4 value_ = {};
+  Vector value_ = {};
 };
 
 // Calls `visit` with a slot of the type that `slots` was planned for.
@@ -146,7 +113,7 @@ Status with_slot(const RowSlots& slots, const Visit& visit) {
   return with_bits(slots.unit, [&](auto bits) {
     using T = decltype(bits);
     if constexpr (sizeof(T) <= 4) {
-      if (slots.is_chunked) return visit(ChunkSlot<T>());
+      if (slots.is_vectorized) return visit(VectorSlot<T>());
     }
     return visit(UnitSlot<T>());
   });

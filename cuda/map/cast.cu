@@ -1,5 +1,6 @@
-#include "cuda/map/convert.cuh"
+#include "cuda/device/convert.cuh"
 #include "cuda/map/engine.cuh"
+#include "cuda/map/map.h"
 
 namespace tchk::kernels {
 namespace {
@@ -8,11 +9,11 @@ template <class To, class From>
 struct Cast : Signature<To, From> {
   template <class Read>
   __device__ __forceinline__ auto operator()(const Read& read) const {
-    const auto run = read(0, From{});
+    const auto vec = read(0, From{});
     return with_codec<From>(from, [&](auto source) {
       return with_codec<To>(to, [&](auto target) {
-        return Packed<To, decltype(run)::kCount>::generate(
-            [&](int k) { return target.encode(source.decode(run[k])); });
+        return Vector<To, decltype(vec)::kCount>::generate(
+            [&](int k) { return target.encode(source.decode(vec[k])); });
       });
     });
   }

@@ -22,7 +22,7 @@ struct CopyPlan {
 
   void take_elements(const Layout<2>& layout) {
     kernel = kElements;
-    blocks = (new (&elements) ElementPlan<2, kMostSlotDims>(layout))->blocks();
+    blocks = (new (&elements) ElementPlan<2, kMaxSlotDims>(layout))->blocks();
   }
 
   enum { kTranspose, kSlots, kElements } kernel;
@@ -30,12 +30,12 @@ struct CopyPlan {
   union {
     TransposePlan<2> tiles;
     SlotPlan<2> slots;
-    ElementPlan<2, kMostSlotDims> elements;
+    ElementPlan<2, kMaxSlotDims> elements;
   };
 };
 
 using CopyBatch = Batch<CopyPlan, kPartsInLaunch>;
-static_assert(sizeof(CopyBatch) <= kMostArgumentBytes);
+static_assert(sizeof(CopyBatch) <= kMaxArgumentBytes);
 
 template <class T>
 __global__ void __launch_bounds__(kMapThreads) copy_parts(const __grid_constant__ CopyBatch batch) {
@@ -64,9 +64,9 @@ Status launch(const CopyBatch& batch, int width, Stream stream) {
   });
 }
 
-// The widest element, up to a chunk, that every part can be regrouped into.
+// The widest element, up to a vector, that every part can be regrouped into.
 int common_unit(const Concatenation& op) {
-  int unit = kChunkBytes;
+  int unit = kVectorBytes;
   for (const Part* part = op.parts; part != op.parts + op.count && unit > op.width; ++part) {
     const uintptr_t combined = address_of(part->target) | address_of(part->source);
     unit = std::min(unit, widest_unit(*part->layout, op.width, combined));
@@ -93,7 +93,7 @@ Status add_group(CopyBatch& batch, const MapPiece<2>& piece, const Part* first, 
   };
   const CopyPlan plan(piece);
   // Bands add a dimension.
-  const bool can_band = plan.kernel != CopyPlan::kTranspose && piece.layout.ndim() < kMostSlotDims;
+  const bool can_band = plan.kernel != CopyPlan::kTranspose && piece.layout.ndim() < kMaxSlotDims;
   const std::optional<Bands> bands = can_band ? piece.bands() : std::nullopt;
   if (!bands) return add_each(plan, {});
   return visit_in_bands(piece.layout, *bands, [&](const Layout<2>& layout, const auto& offsets) {

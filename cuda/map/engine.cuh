@@ -1,12 +1,13 @@
 // The four kernels that apply a function to every element, and the choice among them.
 //
 // A function derives from the Signature of its operands' bits. It is called with `read`, and
-// returns a Packed run of results. `read(i, T{})` gives the same run of input i.
+// returns a Vector of results. `read(i, T{})` gives the same elements of input i.
 #pragma once
 
-#include "cuda/core/chunk.cuh"
+#include "cuda/core/launch.cuh"
 #include "cuda/core/shared_tile.cuh"
 #include "cuda/map/transpose.h"
+#include "cuda/map/tuning.h"
 
 namespace tchk::kernels {
 
@@ -17,10 +18,10 @@ struct Signature {
   using Target = T;
   static constexpr int kOperands = 1 + sizeof...(Inputs);
   static constexpr std::array<int, kOperands> kWidths = {sizeof(T), sizeof(Inputs)...};
-  static constexpr int kSlotElements = kChunkBytes / std::max({sizeof(T), sizeof(Inputs)...});
+  static constexpr int kSlotElements = kVectorBytes / std::max({sizeof(T), sizeof(Inputs)...});
   // With a narrow target, one slot leaves a thread too few bytes in flight. Dense maps take two.
   static constexpr int kDenseElements =
-      kSlotElements * (kSlotElements * sizeof(T) < kChunkBytes ? 2 : 1);
+      kSlotElements * (kSlotElements * sizeof(T) < kVectorBytes ? 2 : 1);
 };
 
 template <class T>
@@ -39,27 +40,27 @@ struct Pointers {
 
 // Reads `Count` consecutive elements from `offset` on, of an input whose last is at `reach`.
 template <int Count, class T>
-__device__ __forceinline__ Packed<T, Count> read_run(const T* input, uint32_t offset,
-                                                     uint32_t reach) {
-  using Run = Packed<T, Count>;
+__device__ __forceinline__ Vector<T, Count> read_consecutive(const T* input, uint32_t offset,
+                                                             uint32_t reach) {
+  using Vec = Vector<T, Count>;
   const T* first = input + offset;
-  if (Count == 1 || Run::is_aligned(first)) return Run::load_aligned(first);
+  if (Count == 1 || Vec::is_aligned(first)) return Vec::load_aligned(first);
   const auto has_margins = [&](uint32_t bytes) {
     return offset >= bytes / sizeof(T) && offset + Count + bytes / sizeof(T) <= reach;
   };
-  if constexpr (Run::kBytes > kChunkBytes) {
-    if (has_margins(kChunkBytes)) return Run::load_shifted_chunks(first);
-  } else if constexpr (sizeof(T) < 4 && Run::kBytes >= 8) {
-    if (has_margins(4)) return Run::load_shifted(first);
+  if constexpr (Vec::kBytes > kVectorBytes) {
+    if (has_margins(kVectorBytes)) return Vec::load_shifted_vectors(first);
+  } else if constexpr (sizeof(T) < 4 && Vec::kBytes >= 8) {
+    if (has_margins(4)) return Vec::load_shifted(first);
   }
-  return Run::load_strided(first, 1);
+  return Vec::load_strided(first, 1);
 }
 
 // Reads the elements from `position` on for which `present` has a bit.
 template <int Count, class T>
-__device__ __forceinline__ Packed<T, Count> read_slot(const T* input, const InputPlan& plan,
+__device__ __forceinline__ Vector<T, Count> read_slot(const T* input, const InputPlan& plan,
                                                       uint32_t position, uint32_t present) {
-  using Run = Packed<T, Count>;
+  using Vec = Vector<T, Count>;
   // Absent elements are read too if the row has them, which is far quicker than leaving them out.
   const bool is_in_one_row = static_cast<int>(position) >= 0 && plan.is_in_one_row(position, Count);
   // A warp that took both ways would wait for memory twice.
@@ -76,23 +77,24 @@ __device__ __forceinline__ Packed<T, Count> read_slot(const T* input, const Inpu
         elements[first + k] = present >> (first + k) & 1 ? input[offsets[k]] : T{};
       }
     }
-    return Run::generate([&](int k) { return elements[k]; });
+    return Vec::generate([&](int k) { return elements[k]; });
   }
   uint32_t offset[1];
   plan.locate(position, offset);
-  if (Count == 1 || plan.stride() == 1) return read_run<Count>(input, offset[0], plan.reach());
-  if (plan.stride() == 0) return Run::repeat(input[offset[0]]);
-  return Run::load_strided(input + offset[0], plan.stride());
+  if (Count == 1 || plan.stride() == 1)
+    return read_consecutive<Count>(input, offset[0], plan.reach());
+  if (plan.stride() == 0) return Vec::repeat(input[offset[0]]);
+  return Vec::load_strided(input + offset[0], plan.stride());
 }
 
 // Computes and stores one slot. `read(i, T{}, present)` gives its elements of input i.
 template <int Count, class F, class Read>
 __device__ __forceinline__ void write_slot(const F& f, typename F::Target* target, const Slot& slot,
                                            const Read& read) {
-  using Run = Packed<typename F::Target, Count>;
-  const uint32_t present = Run::within(slot.start, slot.length);
+  using Vec = Vector<typename F::Target, Count>;
+  const uint32_t present = Vec::within(slot.start, slot.length);
   if (present == 0) return;
-  const Run results = f([&](int i, auto type) { return read(i, type, present); });
+  const Vec results = f([&](int i, auto type) { return read(i, type, present); });
   results.store_only(target + slot.offset, present);
 }
 
@@ -103,10 +105,10 @@ __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointer
   auto* target = static_cast<typename F::Target*>(pointers.target);
   const Slot slot = Slot::of<kCount>(target, 0, 0, plan.numel, block * kMapThreads + threadIdx.x);
   write_slot<kCount>(f, target, slot, [&](int i, auto type, uint32_t present) {
-    using Run = Packed<decltype(type), kCount>;
+    using Vec = Vector<decltype(type), kCount>;
     const auto* input = static_cast<const decltype(type)*>(pointers.inputs[i]);
-    return present == Run::kAll ? read_run<kCount>(input, slot.offset, plan.numel - 1)
-                                : Run::load_strided(input + slot.offset, 1, present);
+    return present == Vec::kAll ? read_consecutive<kCount>(input, slot.offset, plan.numel - 1)
+                                : Vec::load_strided(input + slot.offset, 1, present);
   });
 }
 
@@ -150,17 +152,17 @@ __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointer
         const T* input = static_cast<const T*>(pointers.inputs[i]);
         return read_slot<kCount>(input, plan.inputs.of[i], slot.position, present);
       }
-      return Packed<T, kCount>::generate(
+      return Vector<T, kCount>::generate(
           [&](int k) { return *reinterpret_cast<const T*>(shared_tile() + places[k]); });
     });
   }
 }
 
 // As many as aten takes. A deeper layout would be cut into pieces.
-constexpr int kMostElementDims = 25;
+constexpr int kMaxElementDims = 25;
 
 // For what the others do not suit, such as a target with short runs or a deep layout.
-template <int N, int MostDims>
+template <int N, int MaxDims>
 struct ElementPlan {
   static constexpr int kCount = tuning::kMapElementsPerThread;
 
@@ -168,13 +170,13 @@ struct ElementPlan {
   unsigned blocks() const { return blocks_for(numel, kCount * kMapThreads); }
 
   uint32_t numel;
-  Indexer<uint32_t, N, MostDims> indexer;
+  Indexer<uint32_t, N, MaxDims> indexer;
 };
 
-template <class F, int N, int MostDims>
+template <class F, int N, int MaxDims>
 __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointers,
-                                          const ElementPlan<N, MostDims>& plan, uint32_t block) {
-  constexpr int kCount = ElementPlan<N, MostDims>::kCount;
+                                          const ElementPlan<N, MaxDims>& plan, uint32_t block) {
+  constexpr int kCount = ElementPlan<N, MaxDims>::kCount;
   const uint32_t first = block * kCount * kMapThreads + threadIdx.x;
   if (first >= plan.numel) return;
   uint32_t positions[kCount], offsets[kCount][N];
@@ -182,7 +184,7 @@ __device__ __forceinline__ void map_block(const F& f, const Pointers<N>& pointer
   plan.indexer.locate(positions, offsets);
   const auto results = f([&](int i, auto type) {
     using T = decltype(type);
-    return Packed<T, kCount>::generate(
+    return Vector<T, kCount>::generate(
         [&](int k) { return static_cast<const T*>(pointers.inputs[i])[offsets[k][1 + i]]; });
   });
 #pragma unroll
@@ -212,7 +214,7 @@ Status map_piece(const F& f, const MapPiece<N>& piece, Stream stream) {
     return launched();
   };
   const auto launch_elements = [&](const Layout<N>& layout, const Offsets& offsets) {
-    const ElementPlan<N, kMostElementDims> plan(layout);
+    const ElementPlan<N, kMaxElementDims> plan(layout);
     return launch(plan, plan.blocks(), 0, offsets);
   };
   if (DensePlan::suits(piece)) {
@@ -220,7 +222,7 @@ Status map_piece(const F& f, const MapPiece<N>& piece, Stream stream) {
     const int lead = piece.addresses[0] / piece.widths[0] % F::kDenseElements;
     return launch(plan, blocks_for(lead + plan.numel, kMapThreads * F::kDenseElements));
   }
-  if (piece.layout.ndim() <= kMostSlotDims) {
+  if (piece.layout.ndim() <= kMaxSlotDims) {
     if (const auto transposed = TransposePlan<N>::find(piece)) {
       const TransposePlan<N> plan(piece, *transposed);
       return launch(plan, plan.tiles(), plan.shared_bytes());
@@ -246,7 +248,7 @@ Status map(const F& f, const Layout<N>& layout, const void* const (&operands)[N]
     }
     return map_piece(f, piece, stream);
   };
-  return for_each_piece(layout, {kMostElementDims, kPieceLimits.elements}, visit);
+  return for_each_piece(layout, {kMaxElementDims, kPieceLimits.elements}, visit);
 }
 
 }  // namespace tchk::kernels

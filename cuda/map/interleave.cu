@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cuda/map/parts.cuh"
+#include "cuda/map/tuning.h"
 
 namespace tchk::kernels {
 namespace {
@@ -37,35 +38,35 @@ struct RowTiles {
 };
 
 // These plans are small, which leaves room for more parts.
-constexpr int kMostParts = 2 * kPartsInLaunch;
-using InterleaveBatch = Batch<InterleavePlan, kMostParts>;
-static_assert(sizeof(RowTiles) + sizeof(InterleaveBatch) <= kMostArgumentBytes);
+constexpr int kMaxParts = 2 * kPartsInLaunch;
+using InterleaveBatch = Batch<InterleavePlan, kMaxParts>;
+static_assert(sizeof(RowTiles) + sizeof(InterleaveBatch) <= kMaxArgumentBytes);
 
 // The batch numbers a tile's work, in as many slots as a warp takes at once.
 template <class T>
 __global__ void __launch_bounds__(kMapThreads)
     interleave_parts(const RowTiles tiles, const __grid_constant__ InterleaveBatch batch) {
-  using Run = Packed<T>;
+  using Vec = Vector<T>;
   const Swizzle swizzle;
   const uint32_t first_row = blockIdx.x * tiles.tile_rows;
   const uint32_t rows = min(tiles.tile_rows, tiles.rows - first_row);
   T* target = static_cast<T*>(tiles.target);
 #pragma unroll 1
-  for (uint32_t step = warp_id(); step < batch.total; step += kMapThreads / kWarpSize) {
-    uint32_t step_in_part = step;
-    const auto& entry = batch.find(step_in_part);
+  for (uint32_t load = warp_id(); load < batch.total; load += kMapThreads / kWarpSize) {
+    uint32_t load_in_part = load;
+    const auto& entry = batch.find(load_in_part);
     const InterleavePlan& plan = batch.plans[entry.plan];
-    const uint32_t first = (step_in_part * kWarpSize + lane_id()) * Run::kCount;
-    const uint32_t present = Run::within(first, rows * plan.length());
+    const uint32_t first = (load_in_part * kWarpSize + lane_id()) * Vec::kCount;
+    const uint32_t present = Vec::within(first, rows * plan.length());
     if (present == 0) continue;
-    const Run run = read_slot<Run::kCount>(static_cast<const T*>(entry.pointers.inputs[0]),
+    const Vec vec = read_slot<Vec::kCount>(static_cast<const T*>(entry.pointers.inputs[0]),
                                            plan.source, first_row * plan.length() + first, present);
     const uint32_t first_column = static_cast<T*>(entry.pointers.target) - target;
     const auto put_each = [&](const auto& place_of) {
 #pragma unroll
-      for (int k = 0; k < Run::kCount; ++k) {
+      for (int k = 0; k < Vec::kCount; ++k) {
         const uint32_t byte = swizzle((first_column + place_of(first + k)) * sizeof(T));
-        if (present >> k & 1) *reinterpret_cast<T*>(shared_tile() + byte) = run[k];
+        if (present >> k & 1) *reinterpret_cast<T*>(shared_tile() + byte) = vec[k];
       }
     };
     // A stack needs no division.
@@ -78,10 +79,10 @@ __global__ void __launch_bounds__(kMapThreads)
   __syncthreads();
 
   const uint32_t length = rows * tiles.row_length;
-  for (uint32_t at = threadIdx.x * Run::kCount; at < length; at += kMapThreads * Run::kCount) {
+  for (uint32_t at = threadIdx.x * Vec::kCount; at < length; at += kMapThreads * Vec::kCount) {
     const auto* shared = reinterpret_cast<const T*>(shared_tile() + swizzle(at * sizeof(T)));
-    Run::load_aligned(shared).store_only(target + first_row * tiles.row_length + at,
-                                         Run::within(at, length));
+    Vec::load_aligned(shared).store_only(target + first_row * tiles.row_length + at,
+                                         Vec::within(at, length));
   }
 }
 
@@ -94,8 +95,8 @@ struct Zip : Signature<Bits<2 * sizeof(T)>, T, T> {
     const auto even = read(0, T{}), odd = read(1, T{});
     constexpr int kCount = decltype(even)::kCount;
     const auto both =
-        Packed<T, 2 * kCount>::generate([&](int k) { return k % 2 ? odd[k / 2] : even[k / 2]; });
-    Packed<Bits<2 * sizeof(T)>, kCount> pairs;
+        Vector<T, 2 * kCount>::generate([&](int k) { return k % 2 ? odd[k / 2] : even[k / 2]; });
+    Vector<Bits<2 * sizeof(T)>, kCount> pairs;
 #pragma unroll
     for (int i = 0; i < pairs.kWords; ++i) pairs.words[i] = both.words[i];
     return pairs;
@@ -123,9 +124,9 @@ Status zip(const Concatenation& op, Stream stream) {
 
 std::optional<Status> try_interleave(const Concatenation& op, Stream stream) {
   void* target = op.parts[0].target;
-  if (op.rows == 0 || op.count > kMostParts || address_of(target) % kChunkBytes != 0) return {};
+  if (op.rows == 0 || op.count > kMaxParts || address_of(target) % kVectorBytes != 0) return {};
   int64_t numel = 0;
-  int unit = kChunkBytes, plans = 0;
+  int unit = kVectorBytes, plans = 0;
   bool has_short_runs = false;
   for (const Part* part = op.parts; part != op.parts + op.count; ++plans) {
     MapPiece<2> piece = {*part->layout, {op.width, op.width}, {}};
@@ -135,31 +136,29 @@ std::optional<Status> try_interleave(const Concatenation& op, Stream stream) {
     }
     numel += piece.layout.numel() * (part - first);
     has_short_runs |= !SlotPlan<2>::suits(piece) ||
-                      piece.layout.run_length(0) * op.width <= tuning::kLongestInterleavedRunBytes;
+                      piece.layout.run_length(0) * op.width <= tuning::kMaxInterleavedRunBytes;
     const uintptr_t combined = piece.addresses[0] | piece.addresses[1];
     unit = std::min(unit, widest_unit(piece.layout, op.width, combined));
   }
   const int64_t row_bytes = numel / op.rows * op.width;
-  if (op.width == 1 && numel < tuning::kFewestBytesToInterleave) return {};
   if (!has_short_runs || plans > kPlansInLaunch ||
-      row_bytes > tuning::longest_interleaved_row_bytes(op.count) ||
-      numel > kPieceLimits.elements) {
+      row_bytes > tuning::max_interleaved_row_bytes(op.count) || numel > kPieceLimits.elements) {
     return {};
   }
 
   const bool is_of_pairs = op.count == 2 && plans == 1 && numel == 2 * op.rows;
   if (is_of_pairs && op.width <= 4) return zip(op, stream);
 
-  // With a multiple of 16 rows, every tile starts on a chunk in the target and in each dense part.
+  // With a multiple of 16 rows, every tile starts on a vector in the target and in each dense part.
   const int64_t fitting_rows = tuning::interleaved_tile_bytes(numel * op.width) / row_bytes;
-  const int64_t tile_rows = std::max<int64_t>(fitting_rows / kChunkBytes, 1) * kChunkBytes;
+  const int64_t tile_rows = std::max<int64_t>(fitting_rows / kVectorBytes, 1) * kVectorBytes;
   InterleaveBatch batch;
   for (const Part* part = op.parts; part != op.parts + op.count; ++part) {
     if (part == op.parts || part->layout != part[-1].layout) {
       batch.add(InterleavePlan(part->layout->regrouped(unit / op.width), op.rows));
     }
     const int64_t bytes = tile_rows * batch.plans[batch.plan_count - 1].length() * unit;
-    batch.add({part->target, {part->source}}, ceil_div(bytes, kWarpSize * kChunkBytes));
+    batch.add({part->target, {part->source}}, ceil_div(bytes, kWarpSize * kVectorBytes));
   }
   const RowTiles tiles = {target, static_cast<uint32_t>(op.rows),
                           static_cast<uint32_t>(row_bytes / unit),

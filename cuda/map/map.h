@@ -5,21 +5,12 @@
 #pragma once
 
 #include "cuda/core/layout.h"
+#include "cuda/device/dtype.h"
+#include "cuda/device/operator.h"
 
 namespace tchk::kernels {
 
-// The dtypes that kernels convert and compute in, in the order of `width_of`.
-enum class Dtype : uint8_t { kBool, kU8, kF16, kBf16, kF32, kI32, kI64 };
-
-constexpr int width_of(Dtype dtype) {
-  constexpr int kWidths[] = {1, 1, 2, 2, 4, 4, 8};
-  return kWidths[static_cast<int>(dtype)];
-}
-
-// Comparisons give 1 or 0.
-enum class Operator : uint8_t { kAdd, kMul, kDiv, kEq, kNe, kLt, kLe, kGt, kGe };
-
-// target = a op b, in aten's steps: both inputs are rounded to `common`, the op is done in f32, and
+// target = a op b, as aten does it: both inputs are rounded to `common`, the op is done in f32, and
 // its result is rounded to `common` and then to `target`. All four dtypes are floats, except that
 // a comparison's target may be bool.
 struct Formula {
@@ -32,6 +23,19 @@ struct Formula {
   float constant = 0;
 };
 
+// It is the constant if `data` is null.
+struct TensorOrConstant {
+  const void* data = nullptr;
+  Pattern constant;
+};
+
+// The target may overlap itself here.
+TCHK_LAUNCHER(fill(void* target, const Layout<1>& layout, int width, const Pattern& value,
+                   Stream stream));
+// target = mask ? selected : otherwise. Any non-zero byte of the mask is true.
+TCHK_LAUNCHER(choose(void* target, const void* mask, const TensorOrConstant& selected,
+                     const TensorOrConstant& otherwise, const Layout<4>& layout, int width,
+                     Stream stream));
 // Moves bits, so a NaN keeps its payload.
 TCHK_LAUNCHER(copy(void* target, const void* source, const Layout<2>& layout, int width,
                    Stream stream));

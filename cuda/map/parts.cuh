@@ -7,7 +7,7 @@
 namespace tchk::kernels {
 
 // The arguments of one launch. Its work is numbered, and each part has a range of the numbers.
-template <class Plan, int MostParts>
+template <class Plan, int MaxParts>
 struct Batch {
   struct Entry {
     Pointers<2> pointers;
@@ -18,7 +18,7 @@ struct Batch {
   Batch() {}
 
   bool has_room(bool needs_plan) const {
-    return entry_count < MostParts && (!needs_plan || plan_count < kPlansInLaunch);
+    return entry_count < MaxParts && (!needs_plan || plan_count < kPlansInLaunch);
   }
   void add(const Plan& plan) { new (&plans[plan_count++]) Plan(plan); }
   // It follows the plan that was added last.
@@ -38,7 +38,7 @@ struct Batch {
   }
 
   uint32_t total = 0, entry_count = 0, plan_count = 0;
-  Entry entries[MostParts];
+  Entry entries[MaxParts];
   // Only those that are added get constructed.
   union {
     Plan plans[kPlansInLaunch];
@@ -59,8 +59,7 @@ inline const Part* end_of_group(const Concatenation& op, const Part* first,
 
 // Whether a part can be planned as one piece.
 inline bool is_plain(const Layout<2>& layout) {
-  const int64_t most = std::max({layout.numel(), layout.reach(0) + 1, layout.reach(1) + 1});
-  return layout.ndim() <= kMostSlotDims && most <= kPieceLimits.elements;
+  return is_one_piece(layout, {kMaxSlotDims, kPieceLimits.elements});
 }
 
 // Nothing if the parts are better copied one by one, or do not fit a launch.

@@ -1,13 +1,13 @@
 #include "cuda/map/ranges.h"
 
-#include "cuda/core/device.cuh"
+#include "cuda/core/launch.cuh"
 
 namespace tchk::kernels {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kChunksPerThread = 4;
-constexpr int64_t kTileBytes = kThreads * kChunksPerThread * kChunkBytes;
+constexpr int kVectorsPerThread = 4;
+constexpr int64_t kTileBytes = kThreads * kVectorsPerThread * kVectorBytes;
 // A launch takes longer the more arguments it has, so few ranges get a short table.
 constexpr int kFewRanges = 8, kMaxRanges = 144;
 
@@ -18,7 +18,7 @@ struct RangeTable {
   uint32_t end_tiles[Capacity];
   int count;
 };
-static_assert(sizeof(RangeTable<kMaxRanges>) <= kMostArgumentBytes);
+static_assert(sizeof(RangeTable<kMaxRanges>) <= kMaxArgumentBytes);
 
 template <int Capacity>
 __global__ void __launch_bounds__(kThreads)
@@ -34,22 +34,22 @@ __global__ void __launch_bounds__(kThreads)
   auto* target = static_cast<char*>(range.target);
 
   const int64_t bytes = range.bytes;
-  const int64_t head = min(bytes, static_cast<int64_t>(-address_of(source) % kChunkBytes));
-  const int64_t chunks = (bytes - head) / kChunkBytes, tail = head + chunks * kChunkBytes;
+  const int64_t head = min(bytes, static_cast<int64_t>(-address_of(source) % kVectorBytes));
+  const int64_t vectors = (bytes - head) / kVectorBytes, tail = head + vectors * kVectorBytes;
   if (tile == 0 && threadIdx.x < head) target[threadIdx.x] = source[threadIdx.x];
   if (const int64_t at = tail + threadIdx.x; tile == 0 && at < bytes) target[at] = source[at];
 
-  const int64_t first = tile * kThreads * kChunksPerThread + threadIdx.x;
-  uint4 held[kChunksPerThread];
+  const int64_t first = tile * kThreads * kVectorsPerThread + threadIdx.x;
+  uint4 held[kVectorsPerThread];
 #pragma unroll
-  for (int k = 0; k < kChunksPerThread; ++k) {
-    const int64_t chunk = first + k * kThreads;
-    if (chunk < chunks) held[k] = reinterpret_cast<const uint4*>(source + head)[chunk];
+  for (int k = 0; k < kVectorsPerThread; ++k) {
+    const int64_t vector = first + k * kThreads;
+    if (vector < vectors) held[k] = reinterpret_cast<const uint4*>(source + head)[vector];
   }
 #pragma unroll
-  for (int k = 0; k < kChunksPerThread; ++k) {
-    const int64_t chunk = first + k * kThreads;
-    if (chunk < chunks) reinterpret_cast<uint4*>(target + head)[chunk] = held[k];
+  for (int k = 0; k < kVectorsPerThread; ++k) {
+    const int64_t vector = first + k * kThreads;
+    if (vector < vectors) reinterpret_cast<uint4*>(target + head)[vector] = held[k];
   }
 }
 

@@ -11,7 +11,7 @@ struct RangeCopy {
   size_t bytes;
 };
 
-// Each target is as far past a multiple of kChunkBytes as its source, and overlaps no other range.
+// Each target is as far past a multiple of kVectorBytes as its source, and overlaps no other range.
 TCHK_LAUNCHER(copy_ranges(const RangeCopy* ranges, size_t count, Stream stream));
 
 }  // namespace tchk::kernels

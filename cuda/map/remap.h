@@ -6,7 +6,7 @@
 //   kPad, shift 1, of 3     - 0 1 2 - -      "-" takes the fill value
 //   kNearest, scale 0.5     0 0 1 1 2 2
 //
-// A flip is kSame with a negative stride. The target is dense, and a thread makes a chunk of it.
+// A flip is kSame with a negative stride. The target is dense, and a thread makes a vector of it.
 #pragma once
 
 #include "cuda/core/indexer.h"
@@ -29,7 +29,7 @@ struct RemapDim {
 
 class Remap {
  public:
-  static constexpr int kMostDims = 8;
+  static constexpr int kMaxDims = 8;
 
   // Appends a dimension, from the target's innermost outward. False if there is no room.
   bool push(RemapDim dim) {
@@ -40,7 +40,7 @@ class Remap {
       dim = {dim.size * inner.size, inner.stride, dim.source_size * inner.size, dim.rule,
              dim.shift * inner.size};
     }
-    if (ndim_ == kMostDims) return false;
+    if (ndim_ == kMaxDims) return false;
     dims_[ndim_++] = dim;
     return true;
   }
@@ -63,7 +63,7 @@ class Remap {
     return std::max(numel(), reach) <= kPieceLimits.elements;
   }
 
-  // Regroups the elements into the widest, up to a chunk, that no rule splits. Returns that width.
+  // Regroups the elements into the widest, up to a vector, that no rule splits. Returns that width.
   int widen(int width, uintptr_t source_address) {
     if (ndim_ == 0 || dims_[0].stride != 1 || !is_scalable(dims_[0])) return width;
     RemapDim& inner = dims_[0];
@@ -89,10 +89,10 @@ class Remap {
   }
 
   int ndim_ = 0;
-  RemapDim dims_[kMostDims];
+  RemapDim dims_[kMaxDims];
 };
 
-// `target` is aligned to a chunk.
+// `target` is aligned to a vector.
 TCHK_LAUNCHER(remap(void* target, const void* source, Remap op, int width, Stream stream));
 
 // Index is uint32_t or uint64_t. Its sums wrap around, which makes negative numbers work.
@@ -232,7 +232,7 @@ class RemapPlan {
   Index numel_;
   int ndim_;
   Origin first_;
-  Dim dims_[Remap::kMostDims];
+  Dim dims_[Remap::kMaxDims];
 };
 
 }  // namespace tchk::kernels

@@ -1,8 +1,8 @@
 // Shares a map among threads in slots, which are aligned on the target's address.
 //
-// A slot has as many elements as make a chunk of the widest operand. Slots follow the target's
+// A slot has as many elements as make a vector of the widest operand. Slots follow the target's
 // runs and ignore the layout's rows, so a dense target is written in whole slots whatever its
-// shape. Take f32 [3,5] plus a bias of [5], into a target that starts 8 bytes past a chunk:
+// shape. Take f32 [3,5] plus a bias of [5], into a target that starts 8 bytes past a vector:
 //
 //   positions   (-2 -1) 0 1 | 2 3 4 5 | 6 7 8 9 | 10 11 12 13 | 14 (15 16 17)
 //   bias                0 1 | 2 3 4 0 | 1 2 3 4 |  0  1  2  3 |  4
@@ -15,12 +15,12 @@
 
 #include "cuda/core/bands.h"
 #include "cuda/core/indexer.h"
-#include "cuda/core/tuning.h"
+#include "cuda/map/tuning.h"
 
 namespace tchk::kernels {
 
 // Plans are kernel arguments, and small ones launch sooner. Deeper layouts go element by element.
-constexpr int kMostSlotDims = 6;
+constexpr int kMaxSlotDims = 6;
 
 // A piece of a map, in the target's address order. Operand 0 is the target.
 template <int N>
@@ -32,7 +32,7 @@ struct MapPiece {
   std::array<uintptr_t, N> addresses;
 
   int slot_elements() const {
-    return kChunkBytes / *std::max_element(widths.begin(), widths.end());
+    return kVectorBytes / *std::max_element(widths.begin(), widths.end());
   }
 
   // Whether one thread can read a slot's elements sooner than a thread for each could.
@@ -41,7 +41,7 @@ struct MapPiece {
     for (int i = 1; i < N; ++i) {
       const int64_t stride = layout[0].strides[i];
       if (stride <= 1) continue;
-      if (layout.numel() < tuning::kFewestElementsToGatherInSlots) return false;
+      if (layout.numel() < tuning::kMinElementsToGatherInSlots) return false;
       // Within a shorter row, the next slot comes back to the same sectors.
       if (stride * widths[i] >= tuning::kFarApartBytes && layout[0].size >= slot_elements())
         return false;
@@ -49,36 +49,23 @@ struct MapPiece {
     return true;
   }
 
-  // For a transposed input whose sectors would leave the cache before they are used again.
   std::optional<Bands> bands() const {
-    if (layout.numel() < tuning::kFewestElementsToBand) return {};
     for (int i = 1; i < N; ++i) {
       const auto bytes_apart = [&](int d) { return layout[d].strides[i] * widths[i]; };
-      const int down = dim_within_sectors(layout.ndim(), bytes_apart);
-      if (widths[i] > tuning::kWidestBandedElementBytes ||
-          layout.numel_inside(down) < tuning::kFewestSectorsToBand) {
-        continue;
-      }
-      // Short rows stay whole, and a band takes several.
-      int across = 0;
-      while (layout.numel_inside(across + 1) < tuning::kMapBandElements) ++across;
-      const int64_t columns = layout[across].size;
-      const int64_t width = ceil_div(tuning::kMapBandElements, layout.numel_inside(across));
-      const bool is_cut = columns % width == 0 || columns >= tuning::kFewestUnevenBands * width;
-      return {{across, is_cut ? width : columns, down}};
+      if (const auto found = find_bands(layout, bytes_apart)) return found;
     }
     return {};
   }
 
   // The most elements by which a stretch of the target that starts a dimension from `first_dim` on
   // can lie past a multiple of this many slots.
-  int longest_lead(int first_dim, int slots = 1) const {
+  int max_lead(int first_dim, int slots = 1) const {
     const uint64_t combined = addresses[0] / widths[0] | layout.stride_bits(0, first_dim);
     return slots * slot_elements() - alignment_of(combined, slots * slot_elements());
   }
 };
 
-// The widest element, up to a chunk, that a copy can be regrouped into.
+// The widest element, up to a vector, that a copy can be regrouped into.
 inline int widest_unit(const Layout<2>& layout, int width, uintptr_t combined_addresses) {
   if (layout.ndim() == 0 || layout[0].strides[0] != 1 || layout[0].strides[1] != 1) return width;
   const uint64_t combined = layout[0].size | layout.stride_bits(0) | layout.stride_bits(1);
@@ -138,7 +125,7 @@ class InputPlan {
   }
 
  private:
-  Indexer<uint32_t, 1, kMostSlotDims - 1> rows_;
+  Indexer<uint32_t, 1, kMaxSlotDims - 1> rows_;
   Divider<uint32_t> length_;
   uint32_t stride_ = 0;
   uint32_t reach_ = 0;
@@ -177,17 +164,16 @@ class SlotPlan {
     const Layout<N>& layout = piece.layout;
     if (!piece.reads_well_in_slots()) return false;
     const int64_t run = layout.run_length(0);
-    if (run == layout.numel() || run * piece.widths[0] >= tuning::kShortestRaggedSlotRunBytes) {
+    if (run == layout.numel() || run * piece.widths[0] >= tuning::kMinRaggedSlotRunBytes) {
       return true;
     }
-    return run % piece.slot_elements() == 0 && piece.longest_lead(dims_in_run(layout)) == 0;
+    return run % piece.slot_elements() == 0 && piece.max_lead(dims_in_run(layout)) == 0;
   }
 
   explicit SlotPlan(const MapPiece<N>& piece)
       : inputs(piece.layout), run_length_(piece.layout.run_length(0)) {
     const int first_dim = dims_in_run(piece.layout);
-    const int64_t slots =
-        ceil_div(run_length_ + piece.longest_lead(first_dim), piece.slot_elements());
+    const int64_t slots = ceil_div(run_length_ + piece.max_lead(first_dim), piece.slot_elements());
     runs_ = decltype(runs_)(piece.layout.of_operand(0, first_dim));
     slots_in_run_ = Divider<uint32_t>(slots);
     slots_ = piece.layout.numel() / run_length_ * slots;
@@ -212,7 +198,7 @@ class SlotPlan {
     return dims;
   }
 
-  Indexer<uint32_t, 1, kMostSlotDims> runs_;
+  Indexer<uint32_t, 1, kMaxSlotDims> runs_;
   Divider<uint32_t> slots_in_run_;
   uint32_t run_length_;
   uint32_t slots_;

@@ -1,7 +1,7 @@
 // Shares a map with a transposed input among blocks, in tiles that pass through shared memory.
 //
 // The target is consecutive along rows, and the transposed input down columns. A block copies its
-// columns to shared memory in aligned chunks, just as they lie. Then each thread takes a slot of a
+// columns to shared memory in aligned vectors, just as they lie. Then each thread takes a slot of a
 // row, and picks one element from each of its columns. So both sides move 16 bytes a thread.
 //
 //   input, a column at a time        shared memory               target, a slot at a time
@@ -9,8 +9,8 @@
 //                                    . . . .    │ . b0 b1 b2     a1 b1 c1 d1 │ e1 ..
 //
 // Three things keep that true at any size and offset:
-// - The pitch between columns in shared memory equals the input's stride, modulo a chunk. So
-//   the input's aligned chunks stay aligned, and an element's place is linear in its column.
+// - The pitch between columns in shared memory equals the input's stride, modulo a vector. So
+//   the input's aligned vectors stay aligned, and an element's place is linear in its column.
 // - Rows that start at different places in a slot make a tile's edge ragged. The tile also fetches
 //   a halo of earlier columns, so that only the ends of a whole row are partial slots.
 // - Short columns or rows that follow each other in memory, as 3 channels do, are joined into one
@@ -20,10 +20,11 @@
 #include <optional>
 
 #include "cuda/map/slots.h"
+#include "cuda/map/tuning.h"
 
 namespace tchk::kernels {
 
-// Lanes that read shared memory at a stride would meet in few banks. This moves each chunk within
+// Lanes that read shared memory at a stride would meet in few banks. This moves each vector within
 // its 128 bytes, by the address bits in which those lanes differ.
 class Swizzle {
  public:
@@ -32,7 +33,7 @@ class Swizzle {
       : shift_(std::max(3, ceil_log2(lane_stride_bytes & -lane_stride_bytes) - 4)) {}
 
   TCHK_HOST_DEVICE uint32_t operator()(uint32_t byte) const {
-    return byte ^ (byte >> shift_ & (kGpuLineBytes - kChunkBytes));
+    return byte ^ (byte >> shift_ & (kGpuLineBytes - kVectorBytes));
   }
 
  private:
@@ -57,7 +58,7 @@ struct Tile {
   int first_column, columns;
 };
 
-// A chunk to copy to shared memory. Its ends may lie outside the input.
+// A vector to copy to shared memory. Its ends may lie outside the input.
 struct Fetch {
   bool is_needed;
   int64_t input_byte;
@@ -70,14 +71,14 @@ class TransposePlan {
   // Nothing if no input is transposed, or its tiles would be too small to pay.
   static std::optional<Transposition> find(const MapPiece<N>& piece) {
     const Layout<N>& layout = piece.layout;
-    if (layout.numel() < tuning::kFewestElementsToTile || layout[0].strides[0] != 1) return {};
+    if (layout.numel() < tuning::kMinElementsToTile || layout[0].strides[0] != 1) return {};
     for (int operand = 1; operand < N; ++operand) {
       if (layout[0].strides[operand] <= 1) continue;
       for (int dim = 1; dim < layout.ndim(); ++dim) {
         if (layout[dim].strides[operand] != 1) continue;
         const bool stores_slots = rows_follow(layout, dim) || are_rows_mostly_slots(piece);
         const int64_t slots = layout[0].size * layout[dim].size / piece.slot_elements();
-        if (stores_slots && slots >= tuning::kFewestMatrixSlots) return {{operand, dim}};
+        if (stores_slots && slots >= tuning::kMinMatrixSlots) return {{operand, dim}};
       }
     }
     return {};
@@ -104,13 +105,16 @@ class TransposePlan {
       }
     }
     matrices_ = decltype(matrices_)(matrices);
-    const bool is_aligned = (column_starts * width_ | piece.addresses[operand_]) % kChunkBytes == 0;
+    const bool is_aligned =
+        (column_starts * width_ | piece.addresses[operand_]) % kVectorBytes == 0;
     choose_shape(piece, transposed.dim, is_aligned);
     tiles_ = matrices.numel() * tiles_across_.divisor() * tiles_down_.divisor();
   }
 
   uint32_t tiles() const { return tiles_; }
-  int shared_bytes() const { return round_up(tile_columns_ * pitch_ + kChunkBytes, kGpuLineBytes); }
+  int shared_bytes() const {
+    return round_up(tile_columns_ * pitch_ + kVectorBytes, kGpuLineBytes);
+  }
   // Which of the inputs, counted from 0, is transposed.
   TCHK_HOST_DEVICE int input() const { return operand_ - 1; }
 
@@ -128,7 +132,7 @@ class TransposePlan {
     const uint32_t input_start = starts[1] + first_row;
     const int left = first_slot * Count - halo_;
     const auto address = static_cast<uint32_t>(address_of(input));
-    const uint32_t skew = (address + (input_start + left * column_stride_) * width_) % kChunkBytes;
+    const uint32_t skew = (address + (input_start + left * column_stride_) * width_) % kVectorBytes;
     const int first_column = std::max(left, 0);
     return {starts[0] + first_row * row_stride_,
             input_start,
@@ -141,14 +145,14 @@ class TransposePlan {
   }
 
   TCHK_HOST_DEVICE uint32_t fetches(const Tile& tile) const {
-    return (joins_columns_ ? tile.columns > 0 : tile.columns) * chunks_in_stretch_.divisor();
+    return (joins_columns_ ? tile.columns > 0 : tile.columns) * vectors_in_stretch_.divisor();
   }
 
   TCHK_HOST_DEVICE Fetch fetch(const Tile& tile, uint32_t number) const {
-    const int chunk = chunks_in_stretch_.divide(number);
+    const int vector = vectors_in_stretch_.divide(number);
     const uint32_t column = tile.first_column + number;
     const uint32_t place = tile.origin + column * pitch_;
-    const int start = chunk * kChunkBytes - place % kChunkBytes;
+    const int start = vector * kVectorBytes - place % kVectorBytes;
     const int bytes = (joins_columns_ ? tile.columns : 1) * tile.rows * width_;
     return {start < bytes, int64_t{tile.input + column * column_stride_} * width_ + start,
             swizzle_(place + start)};
@@ -187,7 +191,7 @@ class TransposePlan {
 
  private:
   // Tiles meet at multiples of this, so that two of them do not write the halves of a sector.
-  static constexpr int kEdgeSlots = kSectorChunks;
+  static constexpr int kEdgeSlots = kSectorVectors;
 
   static bool rows_follow(const Layout<N>& layout, int dim) {
     return dim == 1 && layout[1].strides[0] == layout[0].size;
@@ -198,7 +202,7 @@ class TransposePlan {
     const int width = piece.widths[0];
     const uint64_t combined = piece.addresses[0] | (layout[0].size | layout.stride_bits(0)) * width;
     return combined % tuning::tile_row_alignment(width) == 0 ||
-           layout[0].size >= tuning::shortest_ragged_tile_row(width);
+           layout[0].size >= tuning::min_ragged_tile_row(width);
   }
 
   // The size of the fewest equal parts that are no larger than `most`, rounded up to `multiple`.
@@ -208,21 +212,21 @@ class TransposePlan {
   }
 
   void choose_shape(const MapPiece<N>& piece, int dim, bool has_aligned_columns) {
-    const int count = piece.slot_elements(), lead = piece.longest_lead(1, kEdgeSlots);
+    const int count = piece.slot_elements(), lead = piece.max_lead(1, kEdgeSlots);
     const int usual_slots =
-        count == kChunkBytes ? tuning::kByteTileRowSlots : tuning::kTileRowSlots;
+        count == kVectorBytes ? tuning::kByteTileRowSlots : tuning::kTileRowSlots;
     const int row_slots = ceil_div(columns_ + lead, count);
     joins_rows_ = lead > 0 && rows_follow(piece.layout, dim) && row_slots <= 2 * usual_slots;
     const int tile_slots = tuning::tile_slots(piece.layout.numel() / count);
     const int wanted_columns = joins_rows_ ? columns_ : std::min(row_slots, usual_slots) * count;
     tile_rows_ = even_part(rows_, tile_slots * count / wanted_columns, kSectorBytes / width_);
 
-    // Columns that are not aligned get a chunk between them, so that no two share one.
+    // Columns that are not aligned get a vector between them, so that no two share one.
     const int column_bytes = tile_rows_ * width_;
     joins_columns_ = tile_rows_ == rows_ && column_stride_ == static_cast<uint32_t>(rows_);
-    const int spaced = column_bytes + (has_aligned_columns ? 0 : kChunkBytes - 1);
+    const int spaced = column_bytes + (has_aligned_columns ? 0 : kVectorBytes - 1);
     pitch_ =
-        joins_columns_ ? column_bytes : spaced + (column_stride_ * width_ - spaced) % kChunkBytes;
+        joins_columns_ ? column_bytes : spaced + (column_stride_ * width_ - spaced) % kVectorBytes;
 
     int slots;
     if (joins_rows_) {
@@ -230,17 +234,17 @@ class TransposePlan {
       tile_columns_ = columns_;
       row_length_ = Divider<uint32_t>(columns_);
     } else {
-      const int most_slots = std::min(tile_slots / tile_rows_,
-                                      tuning::kMostTileBytes / static_cast<int>(count * pitch_));
-      slots = even_part(row_slots, most_slots, kEdgeSlots);
+      const int max_slots = std::min(tile_slots / tile_rows_,
+                                     tuning::kMaxTileBytes / static_cast<int>(count * pitch_));
+      slots = even_part(row_slots, max_slots, kEdgeSlots);
       halo_ = lead;
       tile_columns_ = slots * count + halo_;
       tiles_across_ = Divider<uint32_t>(ceil_div(row_slots, slots));
     }
     tiles_down_ = Divider<uint32_t>(ceil_div(rows_, tile_rows_));
     slots_in_stretch_ = Divider<uint32_t>(slots);
-    const int stretch_bytes = joins_columns_ ? tile_columns_ * pitch_ + kChunkBytes - 1 : spaced;
-    chunks_in_stretch_ = Divider<uint32_t>(ceil_div(stretch_bytes, kChunkBytes));
+    const int stretch_bytes = joins_columns_ ? tile_columns_ * pitch_ + kVectorBytes - 1 : spaced;
+    vectors_in_stretch_ = Divider<uint32_t>(ceil_div(stretch_bytes, kVectorBytes));
     swizzle_ = Swizzle(count * pitch_);
   }
 
@@ -250,14 +254,14 @@ class TransposePlan {
   int columns_, rows_;
   uint32_t column_stride_, row_stride_, row_positions_ = 0;
   // Gives the start of each matrix in the target, in the input and in the positions.
-  Indexer<uint32_t, 3, kMostSlotDims - 2> matrices_;
+  Indexer<uint32_t, 3, kMaxSlotDims - 2> matrices_;
 
   // The columns include the halo.
   int tile_rows_ = 0, tile_columns_ = 0, halo_ = 0;
   uint32_t tiles_, pitch_ = 0;
   Divider<uint32_t> tiles_across_, tiles_down_;
   // A stretch is a tile's part of one column or row, or of all of them if they are joined.
-  Divider<uint32_t> chunks_in_stretch_, slots_in_stretch_, row_length_;
+  Divider<uint32_t> vectors_in_stretch_, slots_in_stretch_, row_length_;
   Swizzle swizzle_;
   bool joins_columns_ = false, joins_rows_ = false;
 };

@@ -3,6 +3,7 @@
 #include <cub/block/block_reduce.cuh>
 
 #include "cuda/optim/tile.cuh"
+#include "cuda/optim/tuning.h"
 
 namespace tchk::kernels {
 namespace {

@@ -7,8 +7,9 @@
 //   tiles      0 1 2                3         4            a block for each, of 4,096 elements
 #pragma once
 
-#include "cuda/core/tuning.h"
-#include "cuda/map/map.h"
+#include "cuda/core/launch.h"
+#include "cuda/device/dtype.h"
+#include "cuda/optim/tuning.h"
 
 namespace tchk::kernels {
 
@@ -31,15 +32,15 @@ struct Settings {
   double weight_decay;
 };
 
-constexpr int kMostBuffers = 3;
+constexpr int kMaxBuffers = 3;
 
-// A row of the table. Its tensors are dense, in one order, and overlap no others.
+// An entry of the table. Its tensors are dense, in one order, and overlap no others.
 struct Variable {
   void* weight;
   void* gradient;
   // SGD's momentum, or Adam's running means of the gradient and of its square, and then amsgrad's
   // maximum of the latter. Every variable of a table has as many.
-  float* buffers[kMostBuffers];
+  float* buffers[kMaxBuffers];
   // How many steps have updated the buffers.
   int64_t* steps;
   const Settings* settings;
@@ -87,12 +88,12 @@ struct Factors {
 };
 
 // How many variables fit in the arguments of one launch.
-constexpr size_t kVariablesInLaunch = (kMostArgumentBytes - kChunkBytes) / sizeof(Variable);
+constexpr size_t kVariablesInLaunch = (kMaxArgumentBytes - kVectorBytes) / sizeof(Variable);
 
-// Two ways to fill a table. The first hands the rows over as arguments, of which a graph keeps its
-// own copy. The second takes one launch for any number of rows, which lie in pinned memory.
-TCHK_LAUNCHER(write_table(Variable* table, const Variable* rows, size_t count, Stream stream));
-TCHK_LAUNCHER(fetch_table(Variable* table, const Variable* rows, size_t count, Stream stream));
+// Two ways to fill a table. The first hands the entries over as arguments, of which a graph keeps
+// its own copy. The second takes one launch for any number of entries, which lie in pinned memory.
+TCHK_LAUNCHER(write_table(Variable* table, const Variable* entries, size_t count, Stream stream));
+TCHK_LAUNCHER(fetch_table(Variable* table, const Variable* entries, size_t count, Stream stream));
 
 // The L2 norm of all the gradients. The order of its sums depends on their sizes alone. `partials`
 // is scratch for a float per tile.

@@ -2,7 +2,7 @@
 // so no product may be fused into a sum unless it is written so.
 #pragma once
 
-#include "cuda/map/convert.cuh"
+#include "cuda/device/convert.cuh"
 #include "cuda/optim/optim.h"
 #include "cuda/optim/rounding.h"
 

@@ -1,6 +1,7 @@
 // Clips the gradients and updates the weights, in one pass over each tensor.
 #include "cuda/optim/rules.cuh"
 #include "cuda/optim/tile.cuh"
+#include "cuda/optim/tuning.h"
 
 namespace tchk::kernels {
 namespace {
@@ -65,9 +66,9 @@ __global__ void __launch_bounds__(kStepThreads) clip_tiles(Table table, Clip cli
 
 // A kernel of its own, because no block of the update may see a count before it has advanced.
 __global__ void begin_steps(Table table, Rule rule, int64_t* total_steps, Factors* factors) {
-  const uint32_t row = blockIdx.x * blockDim.x + threadIdx.x;
-  if (row == 0) ++*total_steps;
-  if (row < table.count) factors[row] = begin_step(rule, table.variables[row]);
+  const uint32_t entry = blockIdx.x * blockDim.x + threadIdx.x;
+  if (entry == 0) ++*total_steps;
+  if (entry < table.count) factors[entry] = begin_step(rule, table.variables[entry]);
 }
 
 template <class Update>
@@ -76,18 +77,18 @@ __global__ void __launch_bounds__(kStepThreads)
                  const Factors* all_factors) {
   const Clipper clipper(clip);
   const Tile tile = tile_from_the_end(table);
-  const Factors factors = all_factors[tile.row];
+  const Factors factors = all_factors[tile.entry];
   const uint32_t noise = static_cast<uint32_t>(*total_steps) * rounding::kPerStep +
                          static_cast<uint32_t>(tile.first) * rounding::kPerElement;
   for_each_slot(tile, [&](auto codec, int start) {
     Slot<decltype(codec)> weight(tile.variable.weight, tile, start);
     Slot<decltype(codec)> gradient(tile.variable.gradient, tile, start);
-    Slot<F32Codec> buffers[kMostBuffers];
+    Slot<F32Codec> buffers[kMaxBuffers];
 #pragma unroll
     for (int b = 0; b < Update::kBuffers; ++b) buffers[b] = {tile.variable.buffers[b], tile, start};
 
     clipper.apply(gradient);
-    float states[kSlotElements][kMostBuffers];
+    float states[kSlotElements][kMaxBuffers];
     weight.assign([&](int i) {
 #pragma unroll
       for (int b = 0; b < Update::kBuffers; ++b) states[i][b] = buffers[b][i];

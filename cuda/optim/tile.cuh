@@ -1,21 +1,23 @@
 // A block's part of a table of variables, and a thread's part of that.
 #pragma once
 
-#include "cuda/map/convert.cuh"
+#include "cuda/core/launch.cuh"
+#include "cuda/device/convert.cuh"
 #include "cuda/optim/optim.h"
+#include "cuda/optim/tuning.h"
 
 namespace tchk::kernels {
 
-// A slot is a chunk of f32.
-constexpr int kSlotElements = kChunkBytes / sizeof(float);
+// A slot is a vector of f32.
+constexpr int kSlotElements = kVectorBytes / sizeof(float);
 
 struct Tile {
   __device__ __forceinline__ Tile(const Table& table, uint32_t number) {
-    for (uint32_t last = table.count - 1; row < last;) {
-      const uint32_t middle = (row + last) / 2;
-      number < __ldg(&table.variables[middle].end_tile) ? last = middle : row = middle + 1;
+    for (uint32_t last = table.count - 1; entry < last;) {
+      const uint32_t middle = (entry + last) / 2;
+      number < __ldg(&table.variables[middle].end_tile) ? last = middle : entry = middle + 1;
     }
-    variable = table.variables[row];
+    variable = table.variables[entry];
     first = int64_t{number - variable.end_tile + tiles_of(variable.elements)} * tuning::kOptimTile;
     elements = min(variable.elements - first, int64_t{tuning::kOptimTile});
   }
@@ -27,7 +29,7 @@ struct Tile {
     return kernels::with_codec<uint16_t>(variable.dtype, visit);
   }
 
-  uint32_t row = 0;
+  uint32_t entry = 0;
   Variable variable;
   int64_t first;
   int elements;
@@ -41,42 +43,42 @@ class Slot {
   // `start` counts from the start of the tile.
   __device__ __forceinline__ Slot(void* tensor, const Tile& tile, int start)
       : first_(static_cast<Element*>(tensor) + tile.first + start),
-        present_(Run::within(start, tile.elements)),
-        run_(is_whole() ? Run::load_aligned(first_) : Run::load_strided(first_, 1, present_)) {}
+        present_(Vec::within(start, tile.elements)),
+        vec_(is_whole() ? Vec::load_aligned(first_) : Vec::load_strided(first_, 1, present_)) {}
 
-  __device__ __forceinline__ float operator[](int i) const { return Codec::decode(run_[i]); }
+  __device__ __forceinline__ float operator[](int i) const { return Codec::decode(vec_[i]); }
 
   // Sets element i to `value(i)`, rounded. False if no bit has changed.
   template <class Value>
   __device__ __forceinline__ bool assign(const Value& value) {
-    const Run next = Run::generate([&](int i) { return Codec::encode(value(i)); });
+    const Vec next = Vec::generate([&](int i) { return Codec::encode(value(i)); });
     uint32_t changed = 0;
 #pragma unroll
-    for (int i = 0; i < Run::kWords; ++i) changed |= next.words[i] ^ run_.words[i];
-    run_ = next;
+    for (int i = 0; i < Vec::kWords; ++i) changed |= next.words[i] ^ vec_.words[i];
+    vec_ = next;
     return changed != 0;
   }
 
   __device__ __forceinline__ void store() const {
-    if (is_whole()) return run_.store_aligned(first_);
+    if (is_whole()) return vec_.store_aligned(first_);
 #pragma unroll
     for (int i = 0; i < kSlotElements; ++i) {
-      if (present_ >> i & 1) first_[i] = run_[i];
+      if (present_ >> i & 1) first_[i] = vec_[i];
     }
   }
 
  private:
   using Element = decltype(Codec::encode(0.0f));
-  using Run = Packed<Element, kSlotElements>;
+  using Vec = Vector<Element, kSlotElements>;
 
   // A view into a larger tensor, as a recurrent layer's weights are, may start anywhere.
   __device__ __forceinline__ bool is_whole() const {
-    return present_ == Run::kAll && Run::is_aligned(first_);
+    return present_ == Vec::kAll && Vec::is_aligned(first_);
   }
 
   Element* first_;
   uint32_t present_;
-  Run run_;
+  Vec vec_;
 };
 
 }  // namespace tchk::kernels

@@ -1,26 +1,28 @@
 // Chooses the select kernel and its shape. The first that suits the operands runs:
-//   the mask picks whole rows                     the row kernels of cuda/index/
+//   the mask of an update picks whole rows        the row kernels of cuda/index/
+//   a new result, dense or in an odd layout       the map engine's `choose`
 //   only a host operand is consecutive            host_runs.cuh
 //   a fill under a mask that repeats over planes  planes.cuh
-//   the target has long consecutive rows          chunks.cuh
+//   the target has long consecutive runs          vectors.cuh
 //   anything else                                 elements.cuh
 #include "cuda/select/select.h"
 
-#include "cuda/select/chunks.cuh"
 #include "cuda/select/elements.cuh"
 #include "cuda/select/host_runs.cuh"
 #include "cuda/select/plan.h"
 #include "cuda/select/planes.cuh"
+#include "cuda/select/tuning.h"
+#include "cuda/select/vectors.cuh"
 
 namespace tchk::kernels {
 namespace {
 
 template <class T>
-constexpr int kLongRowChunks = tuning::long_row_chunks(sizeof(T));
+constexpr int kLongRunVectors = tuning::long_run_vectors(sizeof(T));
 
 template <class T>
 SelectOperands advanced(SelectOperands operands, const SelectLayout::Offsets& by) {
-  const auto advance = [](SelectInput& input, int64_t elements) {
+  const auto advance = [](TensorOrConstant& input, int64_t elements) {
     if (input.data) input.data = static_cast<const T*>(input.data) + elements;
   };
   operands.target = static_cast<T*>(operands.target) + by[Select::kTarget];
@@ -33,8 +35,8 @@ SelectOperands advanced(SelectOperands operands, const SelectLayout::Offsets& by
 template <class T>
 Status launch_planes(const SelectOperands& operands, const SelectLayout& piece, int dim,
                      Stream stream) {
-  using namespace chunked;
-  const ChunkParams params(operands, piece.with_size(dim, 1), sizeof(T), {1, kSectorChunks});
+  using namespace vectorized;
+  const VectorParams params(operands, piece.with_size(dim, 1), sizeof(T), {1, kSectorVectors});
   const unsigned plane_blocks = blocks_for(params.tiling.threads(), kThreads);
   const Planes planes = {static_cast<int>(piece[dim].size),
                          static_cast<uint32_t>(piece[dim].strides[Select::kTarget]),
@@ -45,34 +47,30 @@ Status launch_planes(const SelectOperands& operands, const SelectLayout& piece, 
 }
 
 template <class T>
-Status launch_chunks(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
-                     Stream stream) {
-  using namespace chunked;
+Status launch_vectors(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
+                      Stream stream) {
+  using namespace vectorized;
   const Gpu gpu = current_gpu();
-  const bool on_device = op.host_side == HostSide::kNeither;
-  const int across = on_device ? transposed_dim(piece) : 0;
   const bool blends = op.in_place && !op.writes_only_selected;
-  if (blends && on_device && across == 0 && operands.selected.data == nullptr) {
+  if (blends && op.host_side == HostSide::kNeither && operands.selected.data == nullptr) {
     if (const int dim = repeated_dim(piece, sizeof(T))) {
       return launch_planes<T>(operands, piece, dim, stream);
     }
   }
 
   // The granule is a host line if the target is on the host, and otherwise a sector.
-  TileShape shape = {kBatch, op.host_side == HostSide::kTarget ? kHostLineChunks : kSectorChunks};
-  if (across > 0) shape = {kBatch, tuning::kColumnLanes, /*down_columns=*/true};
-  auto kernel = blends        ? select_chunks_in_place<T, kBatch>
-                : op.in_place ? store_selected_chunks<T>
-                              : select_chunks<T>;
-  constexpr int64_t kWarpElements = kLongRowChunks<T> * kWarpSize * kChunkBytes / sizeof(T);
-  if (blends && across == 0 && piece[0].size >= kWarpElements &&
-      piece.numel() >= tuning::fewest_long_row_threads(gpu) / kWarpSize * kWarpElements) {
-    shape.chunks_per_thread = kLongRowChunks<T>;
-    kernel = select_chunks_in_place<T, kLongRowChunks<T>>;
+  TileShape shape = {kBatch, op.host_side == HostSide::kTarget ? kHostLineVectors : kSectorVectors};
+  auto kernel = blends        ? select_vectors_in_place<T, kBatch>
+                : op.in_place ? store_selected_vectors<T>
+                              : select_vectors<T>;
+  constexpr int64_t kWarpElements = kLongRunVectors<T> * kWarpSize * kVectorBytes / sizeof(T);
+  if (blends && piece[0].size >= kWarpElements &&
+      piece.numel() >= tuning::min_long_run_threads(gpu) / kWarpSize * kWarpElements) {
+    shape.vectors_per_thread = kLongRunVectors<T>;
+    kernel = select_vectors_in_place<T, kLongRunVectors<T>>;
   }
 
-  const ChunkParams params(operands, across > 1 ? piece.with_second(across) : piece, sizeof(T),
-                           shape);
+  const VectorParams params(operands, piece, sizeof(T), shape);
   const int ballast = op.host_side == HostSide::kTarget ? tuning::host_ballast_bytes(gpu) : 0;
   kernel<<<blocks_for(params.tiling.threads(), kThreads), kThreads, ballast, stream>>>(params);
   return launched();
@@ -93,38 +91,23 @@ Status launch_elements(const Select& op, const SelectOperands& operands, const S
                        Stream stream) {
   using namespace elementwise;
   const Params params(operands, piece);
-  if (!op.in_place) {
-    select_elements<T><<<params.blocks(), kThreads, 0, stream>>>(params);
-    return launched();
-  }
-  const Blending<T> blending = {static_cast<const T*>(operands.target),
-                                most_selected_to_blend(op, operands, piece)};
-  select_elements_in_place<<<params.blocks(), kThreads, 0, stream>>>(params, blending);
+  const Blending<T> blending = {static_cast<const T*>(operands.target), may_blend(op, piece)};
+  select_elements<<<params.blocks(), kThreads, 0, stream>>>(params, blending);
   return launched();
-}
-
-template <class T>
-bool suits_chunks(const Select& op, const SelectOperands& operands, const SelectLayout& piece) {
-  ShortestRow shortest =
-      sizeof(T) >= 8 ? tuning::kShortestWideSelectRow : tuning::kShortestSelectRow;
-  const bool on_device = op.host_side == HostSide::kNeither;
-  if (sizeof(T) == 4 && on_device) shortest = tuning::kShortestWordSelectRow;
-  if (sizeof(T) < 8 && on_device && transposed_dim(piece) == 1) {
-    shortest = tuning::kShortestTransposedRow;
-  }
-  return RowTiling<Select::kOperands>::suits(piece, operands.target, sizeof(T), shortest);
 }
 
 template <class T>
 Status select_piece(const Select& op, const SelectOperands& operands, const SelectLayout& piece,
                     Stream stream) {
+  if (is_left_to_map(op, operands, piece)) {
+    return choose(operands.target, operands.mask, operands.selected, operands.otherwise, piece,
+                  sizeof(T), stream);
+  }
   if (follows_host_runs(op, operands, piece)) {
     return launch_host_runs<T>(op, operands, piece, stream);
   }
-  const bool is_bound_by_latency =
-      is_capturing(stream) && piece.numel() <= tuning::most_latency_bound_elements(current_gpu());
-  if (!is_bound_by_latency && suits_chunks<T>(op, operands, piece)) {
-    return launch_chunks<T>(op, operands, piece, stream);
+  if (has_long_runs(piece, operands.target, sizeof(T))) {
+    return launch_vectors<T>(op, operands, piece, stream);
   }
   return launch_elements<T>(op, operands, piece, stream);
 }

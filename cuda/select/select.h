@@ -2,22 +2,16 @@
 // mask picks from it.
 #pragma once
 
-#include "cuda/core/layout.h"
+#include "cuda/map/map.h"
 
 namespace tchk::kernels {
-
-// A tensor, or with null `data` a constant.
-struct SelectInput {
-  const void* data = nullptr;
-  Pattern constant;
-};
 
 struct SelectOperands {
   void* target = nullptr;
   // Any non-zero byte is true. With no mask every element is selected.
   const uint8_t* mask = nullptr;
-  SelectInput selected;
-  SelectInput otherwise;
+  TensorOrConstant selected;
+  TensorOrConstant otherwise;
   // XORed into the elements of a selected tensor, to apply a lazy conjugation or negation on the
   // way.
   Pattern sign_flip;

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "cuda/core/device.cuh"
+#include "cuda/core/launch.cuh"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk::kernels {
 namespace {
@@ -38,8 +39,8 @@ Status copy_arrays(const ArrayCopy* arrays, int length, Stream stream) {
   unsigned batched = 0;
   int64_t longest = 0;
   const auto flush = [&] {
-    const unsigned blocks = std::min<unsigned>(blocks_for(longest, kThreads * kChunkBytes),
-                                               tuning::kMostBlocksPerArray);
+    const unsigned blocks = std::min<unsigned>(blocks_for(longest, kThreads * kVectorBytes),
+                                               tuning::kMaxBlocksPerArray);
     copy_batch<<<dim3(blocks, batched), kThreads, 0, stream>>>(batch);
     batched = 0, longest = 0;
     return launched();

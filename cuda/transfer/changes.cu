@@ -3,11 +3,12 @@
 #include "cuda/transfer/changes.h"
 
 #include "cuda/compact/pack.cuh"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk::kernels {
 namespace {
 
-constexpr int kWordsPerThread = kMaxWarpSteps;
+constexpr int kWordsPerThread = kMaxWarpStrips;
 constexpr int kWindow = tuning::kChangeWindow;
 // Windows start at a multiple of this rank, so that a warp's stores fill whole host lines.
 constexpr int kWindowAlignment = 64;
@@ -20,12 +21,12 @@ template <class T>
 struct Differs {
   using Element = T;
 
-  __device__ __forceinline__ uint32_t chunk(int64_t position) const {
-    auto run = Packed<T>::load_aligned(current + position);
-    const auto old = Packed<T>::load_aligned(base + position);
+  __device__ __forceinline__ uint32_t vector(int64_t position) const {
+    auto vec = Vector<T>::load_aligned(current + position);
+    const auto old = Vector<T>::load_aligned(base + position);
 #pragma unroll
-    for (int i = 0; i < run.kWords; ++i) run.words[i] ^= old.words[i];
-    return run.nonzero_bits();
+    for (int i = 0; i < vec.kWords; ++i) vec.words[i] ^= old.words[i];
+    return vec.nonzero_bits();
   }
 
   template <int Count>
@@ -97,9 +98,9 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   __syncthreads();
   const int64_t first_bit = tile * Changes::kTileElements;
 #pragma unroll 1
-  for (int step = warp_id() * kMaxWarpSteps; step < (warp_id() + 1) * kMaxWarpSteps; ++step) {
-    const int at = step * kWarpSize + lane_id();
-    words[at] = pack_step(differs, extent, first_bit + step * kStepElements);
+  for (int strip = warp_id() * kMaxWarpStrips; strip < (warp_id() + 1) * kMaxWarpStrips; ++strip) {
+    const int at = strip * kWarpSize + lane_id();
+    words[at] = pack_strip(differs, extent, first_bit + strip * kStripElements);
     if (report.unread) words[at] |= word_of(report.unread, extent, first_bit + 32 * at);
   }
   __syncwarp();
@@ -158,11 +159,11 @@ __global__ void set_flags(uint32_t* flags, const int64_t* indices, int64_t capac
 
 // Moves `earlier` on to this tensor's last state.
 Status launch(const Changes& changes, uint64_t* scratch, const uint64_t*& earlier, Stream stream) {
-  const int lead = chunk_lead(changes.base, changes.width);
+  const int lead = vector_lead(changes.base, changes.width);
   const bool consecutive = changes.layout.numel() > 0 &&
                            changes.layout.is_consecutive(Changes::kCurrent) &&
                            changes.layout.is_consecutive(Changes::kBase) &&
-                           chunk_lead(changes.current, changes.width) == lead;
+                           vector_lead(changes.current, changes.width) == lead;
   const Extent extent = {changes.layout.numel(), consecutive ? lead : 0, consecutive};
 
   return with_bits(changes.width, [&](auto bits) {

@@ -1,12 +1,13 @@
 // Carries out a DmaPlan.
-#include "cuda/core/device.cuh"
+#include "cuda/core/launch.cuh"
 #include "cuda/transfer/dma_plan.h"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk::kernels {
 namespace {
 
 // It is small enough to run beside a kernel that fills the GPU.
-__global__ void begin_turn() {}
+__global__ void begin_burst() {}
 
 // The copies from `first` to `end`.
 Status queue(const DmaCopies& copies, size_t first, size_t end, Stream stream) {
@@ -27,26 +28,26 @@ Status queue(const DmaCopies& copies, size_t first, size_t end, Stream stream) {
   return status;
 }
 
-Status queue(const DmaPlan& plan, const DmaCopies& copies, Stream stream) {
-  return plan.in_background() && plan.writes_host() ? download_in_turns(copies, stream)
-                                                    : queue(copies, 0, copies.sizes.size(), stream);
-}
-
-}  // namespace
-
-// A copy engine serves one stream until that has other work. With no kernel between the turns, a
+// A copy engine serves one stream until that has other work. With no kernel between the bursts, a
 // decoder that reads its token would wait for all that this stream has queued.
-Status download_in_turns(const DmaCopies& copies, Stream stream) {
+Status download_in_bursts(const DmaCopies& copies, Stream stream) {
   Status status;
   for (size_t first = 0, end = 0; first < copies.sizes.size() && status.ok(); first = end) {
-    for (int64_t bytes = 0; end < copies.sizes.size() && bytes < tuning::kDmaTurnBytes;) {
+    for (int64_t bytes = 0; end < copies.sizes.size() && bytes < tuning::kDmaBurstBytes;) {
       bytes += copies.sizes[end++];
     }
-    begin_turn<<<1, 1, 0, stream>>>();
+    begin_burst<<<1, 1, 0, stream>>>();
     if (status = launched(); status.ok()) status = queue(copies, first, end, stream);
   }
   return status;
 }
+
+Status queue(const DmaPlan& plan, const DmaCopies& copies, Stream stream) {
+  return plan.in_background() && plan.writes_host() ? download_in_bursts(copies, stream)
+                                                    : queue(copies, 0, copies.sizes.size(), stream);
+}
+
+}  // namespace
 
 Status copy_rows_by_dma(const DmaPlan& plan, void* staging, const int64_t* gpu_rows,
                         Stream stream) {

@@ -4,32 +4,34 @@
 // rows are merged, and rows that are neighbours only on the host pass through staging on the GPU:
 //
 //   host rows  4 5 6 | 9        GPU rows  7 8 2 | 3
-//   direct     4 5 | 6 | 9      a copy for each run on both sides, and for each tensor
-//   staged     4 5 6 | 9        a copy for each run on the host, after a kernel has packed the rows
+//   direct     4 5 | 6 | 9      a copy for each range on both sides, and for each tensor
+//   staged     4 5 6 | 9        a copy for each range on the host, after a kernel has packed the
+//   rows
 #pragma once
 
 #include <optional>
 #include <vector>
 
 #include "cuda/transfer/rows.h"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk::kernels {
 
 // In the three lists that CUDA's batched copy takes.
 struct DmaCopies {
-  // No copy is longer than a turn. CUDA refuses one that spans two allocations, so these bytes are
+  // No copy is longer than a burst. CUDA refuses one that spans two allocations, so these bytes are
   // merged with the last only if they are in the `same_tensors`.
   void add(uintptr_t target, uintptr_t source, size_t bytes, bool same_tensors = true) {
-    constexpr size_t kLongest = tuning::kDmaTurnBytes;
+    constexpr size_t kMaxBytes = tuning::kDmaBurstBytes;
     if (same_tensors && !sizes.empty() && address_of(targets.back()) + sizes.back() == target &&
-        address_of(sources.back()) + sizes.back() == source && sizes.back() + bytes <= kLongest) {
+        address_of(sources.back()) + sizes.back() == source && sizes.back() + bytes <= kMaxBytes) {
       sizes.back() += bytes;
       return;
     }
-    for (size_t at = 0; at < bytes; at += kLongest) {
+    for (size_t at = 0; at < bytes; at += kMaxBytes) {
       targets.push_back(reinterpret_cast<void*>(target + at));
       sources.push_back(reinterpret_cast<const void*>(source + at));
-      sizes.push_back(std::min(kLongest, bytes - at));
+      sizes.push_back(std::min(kMaxBytes, bytes - at));
     }
   }
 
@@ -40,7 +42,7 @@ struct DmaCopies {
 
 struct DmaLimits {
   // Of the mean copy.
-  int64_t shortest_bytes;
+  int64_t min_bytes;
   int64_t staging_bytes;
 };
 
@@ -49,12 +51,12 @@ class DmaPlan {
   // Whether rows of this size are worth the CPU's look at each of their numbers.
   static bool is_worth_finding(const RowStack& stack, int64_t count, const DmaLimits& limits) {
     const int64_t bytes = row_bytes_of(stack);
-    return stack[0].host_side != HostSide::kNeither && bytes >= tuning::kShortestPlannedRowBytes &&
-           count >= ceil_div(limits.shortest_bytes, bytes);
+    return stack[0].host_side != HostSide::kNeither && bytes >= tuning::kMinPlannedRowBytes &&
+           count >= ceil_div(limits.min_bytes, bytes);
   }
 
-  // The lists are in host memory, and their first `count` entries are valid. `stack` outlives the
-  // plan. Nothing if a kernel had better move the rows.
+  // The lists are in host memory, and `stack` outlives the plan. Nothing if a kernel had better
+  // move the rows, or has a bad index to report.
   static std::optional<DmaPlan> find(const RowStack& stack, const RowList& targets,
                                      const RowList& sources, int64_t count,
                                      const DmaLimits& limits) {
@@ -63,16 +65,16 @@ class DmaPlan {
     const int64_t direct = plan.mean_direct_bytes();
     const int64_t rows_at_once = std::min(plan.count(), limits.staging_bytes / plan.row_bytes_);
     const int64_t staged = rows_at_once > 0 ? plan.mean_staged_bytes() : 0;
-    if (std::max(direct, staged) < limits.shortest_bytes) return std::nullopt;
+    if (std::max(direct, staged) < limits.min_bytes) return std::nullopt;
     const bool gains = direct < tuning::kFullSpeedDmaBytes && staged >= 2 * direct;
-    if (direct < limits.shortest_bytes || gains) plan.staged_rows_ = rows_at_once;
+    if (direct < limits.min_bytes || gains) plan.staged_rows_ = rows_at_once;
     return plan;
   }
 
   // Of the pairs that are left, in the order of their host rows, with no target repeated.
   int64_t count() const { return static_cast<int64_t>(pairs_.size()); }
   int64_t gpu_row(int64_t position) const { return pairs_[position].rows[gpu_]; }
-  bool are_gpu_rows_consecutive() const { return runs({gpu_}) == 1; }
+  bool are_gpu_rows_consecutive() const { return ranges({gpu_}) == 1; }
   bool in_background() const { return stack_->front().in_background; }
   bool writes_host() const { return host_ == RowTensors::kTarget; }
 
@@ -133,16 +135,19 @@ class DmaPlan {
     return stack[0].row.numel() * stack[0].width * stack.size();
   }
 
-  // False if the pairs would take longer to sort than to move.
+  // False if an index is bad, or the pairs would take longer to sort than to move.
   bool list_pairs(const RowList& targets, const RowList& sources, int64_t count) {
     const RowList& host = writes_host() ? targets : sources;
     bool is_sorted = true;
     for (int64_t at = 1; at < count && is_sorted; ++at) {
       is_sorted = targets[at - 1] < targets[at] && host[at - 1] <= host[at];
     }
-    if (!is_sorted && row_bytes_ < tuning::kShortestSortedRowBytes) return false;
+    if (!is_sorted && row_bytes_ < tuning::kMinSortedRowBytes) return false;
     pairs_.reserve(count);
-    for (int64_t at = 0; at < count; ++at) pairs_.push_back({{targets[at], sources[at]}});
+    for (int64_t at = 0; at < count; ++at) {
+      const Pair& pair = pairs_.emplace_back(Pair{{targets[at], sources[at]}});
+      if (!targets.admits(pair.rows[0]) || !sources.admits(pair.rows[1])) return false;
+    }
     if (is_sorted) return true;
 
     const auto sort_by = [&](int operand) {
@@ -160,15 +165,15 @@ class DmaPlan {
     return true;
   }
 
-  // How many stretches of pairs count up by one in all of `operands`.
-  int64_t runs(std::initializer_list<int> operands) const {
-    int64_t runs = 1;
+  // How many ranges of pairs count up by one in all of `operands`.
+  int64_t ranges(std::initializer_list<int> operands) const {
+    int64_t ranges = 1;
     for (size_t at = 1; at < pairs_.size(); ++at) {
-      runs += std::any_of(operands.begin(), operands.end(), [&](int operand) {
+      ranges += std::any_of(operands.begin(), operands.end(), [&](int operand) {
         return pairs_[at].rows[operand] != pairs_[at - 1].rows[operand] + 1;
       });
     }
-    return runs;
+    return ranges;
   }
 
   // These two are 0 if the layout rules such copies out.
@@ -179,18 +184,19 @@ class DmaPlan {
       if (!row.is_consecutive(0) || !row.is_consecutive(1) || tensors.flip != Pattern()) return 0;
       rows_adjoin &= tensors.row_strides[0] == row.numel() && tensors.row_strides[1] == row.numel();
     }
-    return count() * row_bytes_ / stack_->size() / (rows_adjoin ? runs({0, 1}) : count());
+    return count() * row_bytes_ / stack_->size() / (rows_adjoin ? ranges({0, 1}) : count());
   }
 
   int64_t mean_staged_bytes() const {
     const RowTensors& first = stack_->front();
-    const uintptr_t step = row_bytes_ / stack_->size();
+    const uintptr_t part_bytes = row_bytes_ / stack_->size();
     if (!first.row.ordered_by(host_).is_consecutive(host_)) return 0;
-    if (stack_->back().row_address(host_, 0) - first.row_address(host_, 0) != row_bytes_ - step) {
+    if (stack_->back().row_address(host_, 0) - first.row_address(host_, 0) !=
+        row_bytes_ - part_bytes) {
       return 0;
     }
     const bool rows_adjoin = first.row_strides[host_] * first.width == row_bytes_;
-    return count() * row_bytes_ / (rows_adjoin ? runs({host_}) : count());
+    return count() * row_bytes_ / (rows_adjoin ? ranges({host_}) : count());
   }
 
   const RowStack* stack_;
@@ -205,7 +211,5 @@ class DmaPlan {
 // is null if the copies are direct, or those rows are consecutive.
 TCHK_LAUNCHER(copy_rows_by_dma(const DmaPlan& plan, void* staging, const int64_t* gpu_rows,
                                Stream stream));
-// Lets other streams' downloads in between these.
-TCHK_LAUNCHER(download_in_turns(const DmaCopies& copies, Stream stream));
 
 }  // namespace tchk::kernels

@@ -4,14 +4,15 @@
 //   order   puts the pairs bucket by bucket, so that host rows are visited nearly in order
 #include "cuda/transfer/rows.h"
 
-#include "cuda/core/device.cuh"
+#include "cuda/core/launch.cuh"
 #include "cuda/core/scan.cuh"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk::kernels {
 namespace {
 
 constexpr int kThreads = tuning::kPairThreads;
-constexpr int kMostPairsInOneBlock = 1024;
+constexpr int kMaxPairsInOneBlock = 1024;
 constexpr int64_t kSkipped = -1;
 
 struct alignas(16) Pair {
@@ -26,7 +27,7 @@ struct Header {
   int64_t count;
   RowFault fault;
 };
-static_assert(sizeof(Header) <= RowPlan::kHeaderBytes);
+static_assert(sizeof(Header) <= PairPasses::kHeaderBytes);
 
 struct alignas(8) Place {
   uint32_t bucket;
@@ -34,7 +35,7 @@ struct alignas(8) Place {
 };
 
 struct Workspace {
-  Workspace(const RowCopy& copy, const RowPlan& plan)
+  Workspace(const RowCopy& copy, const PairPasses& plan)
       : target_rows(copy.target_rows),
         source_rows(copy.source_rows),
         plan(plan),
@@ -52,7 +53,7 @@ struct Workspace {
 
   RowList target_rows;
   RowList source_rows;
-  RowPlan plan;
+  PairPasses plan;
   char* scratch;
 };
 
@@ -81,20 +82,14 @@ __device__ __forceinline__ void check_position(const Workspace& work, uint32_t p
   }
 }
 
-// The slots of the hash table, which hold positions plus one, that a target's search goes through.
-__device__ __forceinline__ uint32_t first_slot(const Workspace& work, int64_t target) {
-  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  return static_cast<uint32_t>(target * kGoldenRatio >> (64 - work.plan.claim_bits));
-}
-
-__device__ __forceinline__ uint32_t next_slot(const Workspace& work, uint32_t slot) {
-  return (slot + 1) & ((1u << work.plan.claim_bits) - 1);
-}
-
 // Whenever two claims meet, the earlier position is skipped, so only the last one survives.
 __device__ void claim_target(const Workspace& work, uint32_t position, int64_t target) {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  // A hash table of positions plus one.
   uint32_t* claims = work.at<uint32_t>(work.plan.claims_at);
-  for (uint32_t slot = first_slot(work, target);; slot = next_slot(work, slot)) {
+  const uint32_t last_slot = (1u << work.plan.claim_bits) - 1;
+  for (uint32_t slot = target * kGoldenRatio >> (64 - work.plan.claim_bits);;
+       slot = (slot + 1) & last_slot) {
     const uint32_t holder = atomicCAS(claims + slot, 0, position + 1);
     if (holder == 0) return;
     if (work.checked()[holder - 1].target != target) continue;
@@ -102,16 +97,6 @@ __device__ void claim_target(const Workspace& work, uint32_t position, int64_t t
     work.checked()[min(rival, position)].source = kSkipped;
     return;
   }
-}
-
-// Whether the row exists and nothing has claimed it, once all claims are made.
-__device__ bool is_free(const Workspace& work, int64_t row) {
-  if (!work.target_rows.admits(row)) return false;
-  const uint32_t* claims = work.at<uint32_t>(work.plan.claims_at);
-  for (uint32_t slot = first_slot(work, row); claims[slot] != 0; slot = next_slot(work, slot)) {
-    if (work.checked()[claims[slot] - 1].target == row) return false;
-  }
-  return true;
 }
 
 // Reports a fault and cancels the move, or else drops all but the last pair of each target.
@@ -144,7 +129,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 // For a few pairs, launches are the whole cost.
-__global__ void __launch_bounds__(kMostPairsInOneBlock)
+__global__ void __launch_bounds__(kMaxPairsInOneBlock)
     prepare_in_one_block(const __grid_constant__ Workspace work, RowFault* report) {
   for (size_t i = threadIdx.x; i < work.plan.zeroed_bytes / sizeof(uint4); i += blockDim.x) {
     work.at<uint4>(0)[i] = {};
@@ -162,13 +147,8 @@ __global__ void __launch_bounds__(kThreads) order_pairs(const __grid_constant__ 
   if (header.fault.kind != RowFault::kNone) return;
   // Taken from the buckets, since another stream could change a count while it is being read.
   if (position == 0) header.count = work.buckets()[work.plan.buckets];
-  Pair pair = work.checked()[position];
+  const Pair pair = work.checked()[position];
   if (pair.target == kSkipped) return;
-  if (work.plan.marks_targets) {
-    const int64_t marks = is_free(work, pair.target - 1) * TrustedPairs::kIsFreeBefore |
-                          is_free(work, pair.target + 1) * TrustedPairs::kIsFreeAfter;
-    pair.target |= marks << TrustedPairs::kMarkShift;
-  }
   const Place place = work.places()[position];
   work.ordered()[work.buckets()[place.bucket] + place.within] = pair;
 }
@@ -176,7 +156,7 @@ __global__ void __launch_bounds__(kThreads) order_pairs(const __grid_constant__ 
 Status check_and_settle(const Workspace& work, RowFault* report, Stream stream) {
   // Counts are checked even where there is room for no pair.
   const int64_t threads = std::max<int64_t>(work.plan.pairs, 1);
-  if (threads <= kMostPairsInOneBlock) {
+  if (threads <= kMaxPairsInOneBlock) {
     prepare_in_one_block<<<1, static_cast<unsigned>(round_up(threads, kWarpSize)), 0, stream>>>(
         work, report);
     return launched();
@@ -192,7 +172,7 @@ Status check_and_settle(const Workspace& work, RowFault* report, Stream stream) 
 }  // namespace
 
 Status copy_rows(const RowCopy& copy, Stream stream) {
-  const RowPlan plan(copy);
+  const PairPasses plan(copy);
   const Workspace work(copy, plan);
   Status status = check_and_settle(work, copy.fault, stream);
   if (!status.ok()) return status;
@@ -208,10 +188,7 @@ Status copy_rows(const RowCopy& copy, Stream stream) {
   constexpr int kWordsPerPair = sizeof(Pair) / sizeof(int64_t);
   const TrustedPairs trusted = {&pairs->target, &pairs->source, kWordsPerPair, plan.pairs,
                                 &work.header()->count};
-  if (!plan.marks_targets) return move_rows(copy.stack, trusted, stream);
-  RowTensors filling = copy.stack[0];
-  filling.fills_lines = true;
-  return move_rows(filling, trusted, stream);
+  return move_rows(copy.stack, trusted, stream);
 }
 
 }  // namespace tchk::kernels

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#include "cuda/core/tuning.h"
-#include "cuda/index/row_plan.h"
+#include "cuda/index/row_move.h"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk::kernels {
 
@@ -43,7 +43,7 @@ struct RowList {
 };
 
 // The most entries that two lists can pair up.
-inline int64_t most_pairs(const RowList& target, const RowList& source) {
+inline int64_t max_pairs(const RowList& target, const RowList& source) {
   if (target.follows) return source.length;
   return source.follows ? target.length : std::min(target.length, source.length);
 }
@@ -85,31 +85,28 @@ struct RowCopy {
   RowStack stack;
   RowList target_rows;
   RowList source_rows;
-  // `RowPlan::bytes` of GPU memory.
+  // `PairPasses::bytes` of GPU memory.
   void* scratch = nullptr;
   // In pinned host memory. Written only on a fault, and so may be null for valid lists.
   RowFault* fault = nullptr;
-  // Nothing else uses the target meanwhile, so other rows of it may be written back unchanged.
-  bool owns_target = false;
 };
 
 // The passes that a copy needs, and where each keeps its data in the scratch.
-struct RowPlan {
+struct PairPasses {
   static constexpr size_t kHeaderBytes = kGpuLineBytes;
 
-  explicit RowPlan(const RowCopy& copy)
-      : pairs(most_pairs(copy.target_rows, copy.source_rows)),
+  explicit PairPasses(const RowCopy& copy)
+      : pairs(max_pairs(copy.target_rows, copy.source_rows)),
         host_is_target(copy.stack[0].host_side == HostSide::kTarget) {
     if (copy.target_rows.indices && pairs > 1) claim_bits = ceil_log2(2 * pairs);
 
     // Pairs that move at the same time need only be near each other, so a counting sort will do.
     const RowList& host = host_is_target ? copy.target_rows : copy.source_rows;
     if (copy.stack[0].host_side != HostSide::kNeither && host.indices &&
-        pairs >= tuning::kFewestPairsToOrder) {
+        pairs >= tuning::kMinPairsToOrder) {
       bucket_shift =
           std::max(0, ceil_log2(host.rows) - std::min(ceil_log2(pairs), tuning::kMaxBucketBits));
       buckets = (host.rows >> bucket_shift) + 1;
-      marks_targets = copy.owns_target && copy.stack.size() == 1 && can_fill_lines(copy.stack[0]);
     }
 
     const auto reserve = [this](int64_t size) {
@@ -131,8 +128,6 @@ struct RowPlan {
   // 0 if the pairs stay in the order given.
   int64_t buckets = 0;
   int bucket_shift = 0;
-  // Whether ordering them also gives the targets their marks.
-  bool marks_targets = false;
   size_t bytes = kHeaderBytes;
   size_t zeroed_bytes, claims_at, buckets_at, checked_at, places_at, ordered_at;
 };

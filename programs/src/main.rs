@@ -10,6 +10,7 @@ mod graph_convolution;
 mod harness;
 mod launch_bound;
 mod llama;
+#[allow(dead_code, reason = "shared with the benchmark of single ops")]
 #[path = "../../benches/speed/report.rs"]
 mod report;
 mod server;
@@ -76,12 +77,9 @@ const LARGE: &[Program] = &[
     },
 ];
 
-/// The batch is too small to fill the GPU, so the CPU sets the pace.
-const LAUNCH_BOUND: &[Program] =
-    &[program("BERT-base, f16, 1 x 64 tokens", || bert::encode(64, 1, 64))];
-
-/// Sizes that the kernels were not tuned on.
+/// Small batches, and sizes that the kernels were not tuned on.
 const OTHER_SHAPES: &[Program] = &[
+    program("BERT-base, f16, 1 x 64 tokens", || bert::encode(64, 1, 64)),
     program("BERT with heads of 80, 24 x 383 tokens", || bert::encode(80, 24, 383)),
     program("BERT with heads of 26, 7 x 197 tokens", || bert::encode(26, 7, 197)),
     program("GPT-2 beam search, 3 x 4 beams, from 101 to 117 tokens", || {
@@ -99,10 +97,9 @@ const OTHER_SHAPES: &[Program] = &[
 ];
 
 /// Each with its group under `fuse`, and the least ratio that the project accepts under `install`.
-const GROUPS: [(&str, &str, f64, &[Program]); 3] = [
+const GROUPS: [(&str, &str, f64, &[Program]); 2] = [
     (report::PROGRAMS, report::FUSED_PROGRAMS, 1.05, LARGE),
-    ("launch-bound program", "other shapes under fuse", 0.98, LAUNCH_BOUND),
-    ("programs in other shapes", "other shapes under fuse", 0.98, OTHER_SHAPES),
+    (report::OTHER_SHAPES, report::FUSED_OTHER_SHAPES, 0.98, OTHER_SHAPES),
 ];
 
 impl Program {

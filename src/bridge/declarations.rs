@@ -183,7 +183,7 @@ pub(crate) mod ffi {
         declined: Vec<DeclinedCalls>,
     }
 
-    /// A row of the override table.
+    /// An entry of the override table.
     struct OverrideName {
         op: String,
         family: String,

@@ -34,7 +34,7 @@ pub struct InstallOptions {
 
 /// Options and environment together, in the terms of the override table.
 pub(super) struct Choice {
-    /// A flag for each row.
+    /// A flag for each entry.
     pub is_chosen: Vec<bool>,
     pub verifies: bool,
 }
@@ -79,7 +79,7 @@ impl InstallOptions {
 
     /// Each op that can be installed, as `(family, op)`, in alphabetical order.
     pub fn ops() -> impl Iterator<Item = (&'static str, &'static str)> {
-        let names = OVERRIDES.iter().map(|row| (row.family.as_str(), row.op.as_str()));
+        let names = OVERRIDES.iter().map(|entry| (entry.family.as_str(), entry.op.as_str()));
         names.collect::<BTreeSet<_>>().into_iter()
     }
 
@@ -89,12 +89,13 @@ impl InstallOptions {
         let environment = ENVIRONMENT.as_ref()?;
         require_known("`only`", self.only.as_deref().unwrap_or_default())?;
         require_known("`except`", &self.except)?;
-        let is_chosen = OVERRIDES.iter().map(|row| self.admits(row) && environment.admits(row));
+        let is_chosen =
+            OVERRIDES.iter().map(|entry| self.admits(entry) && environment.admits(entry));
         Ok(Choice { is_chosen: is_chosen.collect(), verifies: self.verify || environment.verify })
     }
 
-    fn admits(&self, row: &OverrideName) -> bool {
-        let is_in = |names: &Vec<String>| names.iter().any(|name| is_name_of(row, name));
+    fn admits(&self, entry: &OverrideName) -> bool {
+        let is_in = |names: &Vec<String>| names.iter().any(|name| is_name_of(entry, name));
         self.only.as_ref().is_none_or(is_in) && !is_in(&self.except)
     }
 
@@ -119,20 +120,20 @@ fn owned(names: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item
     names.into_iter().map(|name| name.as_ref().to_owned())
 }
 
-fn is_name_of(row: &OverrideName, name: &str) -> bool {
+fn is_name_of(entry: &OverrideName, name: &str) -> bool {
     let name = name.to_lowercase();
     let bare = name.trim_start_matches("aten::").split('.').next().unwrap_or_default();
-    row.op == bare || row.family == bare
+    entry.op == bare || entry.family == bare
 }
 
 /// `source` says where the names came from.
 fn require_known(source: &str, names: &[String]) -> Result<(), String> {
-    let is_known = |name: &&String| OVERRIDES.iter().any(|row| is_name_of(row, name));
+    let is_known = |name: &&String| OVERRIDES.iter().any(|entry| is_name_of(entry, name));
     let Some(unknown) = names.iter().find(|name| !is_known(name)) else { return Ok(()) };
     let ops: Vec<_> = InstallOptions::ops().collect();
-    let families = ops.chunk_by(|a, b| a.0 == b.0).map(|rows| {
-        let ops: Vec<_> = rows.iter().map(|&(_, op)| op).collect();
-        format!("{} ({})", rows[0].0, ops.join(", "))
+    let families = ops.chunk_by(|a, b| a.0 == b.0).map(|entries| {
+        let ops: Vec<_> = entries.iter().map(|&(_, op)| op).collect();
+        format!("{} ({})", entries[0].0, ops.join(", "))
     });
     let known = families.collect::<Vec<_>>().join(", ");
     Err(format!("{source} must name families or ops, but has {unknown:?}; they are {known}"))

@@ -18,8 +18,8 @@ use crate::runtime::exit::unless_exiting;
 
 /// How long an idle thread sleeps in wait for more work before it ends.
 const LINGER: Duration = Duration::from_millis(200);
-const SHORTEST_PAUSE: Duration = Duration::from_micros(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+const MIN_PAUSE: Duration = Duration::from_micros(10);
+const MAX_PAUSE: Duration = Duration::from_millis(1);
 
 static WAKER: Watcher = Watcher::new("tchk-waker");
 /// Freeing a graph or much memory takes milliseconds, which must not delay the waking of futures.
@@ -164,7 +164,7 @@ impl Watcher {
         let mut last_arrival = Instant::now();
         loop {
             // The longer work has run, the less a late notice matters.
-            let pause = (last_arrival.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            let pause = (last_arrival.elapsed() / 16).clamp(MIN_PAUSE, MAX_PAUSE);
             let pause = if timelines.0.is_empty() { LINGER } else { pause };
             let (mut inbox, _) = self
                 .arrived

@@ -126,8 +126,7 @@ impl HostTensor {
         Ok(())
     }
 
-    /// Queues `self[rows] = src[src_rows]`, as [`copy_rows_`](crate::copy_rows_) does it. Bytes of
-    /// neighbouring rows may be written back unchanged.
+    /// Queues `self[rows] = src[src_rows]`, as [`copy_rows_`](crate::copy_rows_) does it.
     ///
     /// With indices on the host, long runs of rows go by the copy engines, through up to 64 MiB of
     /// GPU staging, and leave the multiprocessors to other work. `docs/moving-data.md` says when.

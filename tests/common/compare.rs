@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use super::{Device, Tensor, assert_same, first_line, stock, tch::TchError, tk};
+use super::{Tensor, assert_same, first_line, stock, tch::TchError, tk};
 
 pub type Call<'a> = &'a dyn Fn() -> Result<Tensor, TchError>;
 
@@ -37,18 +37,18 @@ pub fn compare(counted: &[&str], call: Call, case: impl Debug) -> u64 {
     kernel_calls() - before
 }
 
-/// Asserts that the call succeeds with aten's result, by one of `counted` if there is a GPU.
+/// Asserts that the call succeeds with aten's result, by one of `counted`.
 #[track_caller]
-pub fn assert_served(device: Device, counted: &[&str], call: Call, case: impl Debug) {
+pub fn assert_served(counted: &[&str], call: Call, case: impl Debug) {
     tk::uninstall();
     assert!(call().is_ok(), "{case:?}: {:?}", call().err());
-    assert_eq!(compare(counted, call, &case) > 0, device.is_cuda(), "served, in {case:?}");
+    assert!(compare(counted, call, &case) > 0, "not served: {case:?}");
 }
 
 #[track_caller]
-pub fn assert_all_served(device: Device, counted: &[&str], calls: &[Call]) {
+pub fn assert_all_served(counted: &[&str], calls: &[Call]) {
     for (number, call) in calls.iter().enumerate() {
-        assert_served(device, counted, call, format_args!("call {number}"));
+        assert_served(counted, call, format_args!("call {number}"));
     }
 }
 
@@ -60,10 +60,10 @@ pub fn assert_none_served(counted: &[&str], calls: &[Call]) {
     }
 }
 
-/// The result of a call under `install`, which one of `counted` must serve if there is a GPU.
+/// The result of a call under `install`, which one of `counted` must serve.
 #[track_caller]
-pub fn served_result(device: Device, counted: &[&str], call: Call) -> Tensor {
-    assert_served(device, counted, call, "the call");
+pub fn served_result(counted: &[&str], call: Call) -> Tensor {
+    assert_served(counted, call, "the call");
     tk::install().unwrap();
     let result = call().unwrap();
     tk::uninstall();

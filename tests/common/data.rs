@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use super::{CPU, Device, Kind, Place, Tensor};
+use super::{CPU, Device, Kind, Place, Tensor, View};
 
 /// Those that drop-ins serve. tch 0.17 has no names for float8.
 pub const KINDS: [Kind; if cfg!(libtorch_from = "2.11") { 17 } else { 12 }] = {
@@ -92,25 +92,8 @@ pub fn on<T: tch_kernels::tch::kind::Element>(device: Device, values: &[T]) -> T
     Tensor::from_slice(values).to(device)
 }
 
-/// A view into a flat buffer that has guard elements around and between the view's own.
-#[derive(Clone, Debug)]
-pub struct View {
-    pub size: Vec<i64>,
-    pub stride: Vec<i64>,
-    pub offset: i64,
-}
-
 impl View {
-    pub fn new(size: &[i64], stride: &[i64], offset: i64) -> Self {
-        Self { size: size.to_vec(), stride: stride.to_vec(), offset }
-    }
-
-    pub fn contiguous(size: &[i64], offset: i64) -> Self {
-        let stride: Vec<i64> = (0..size.len()).map(|d| size[d + 1..].iter().product()).collect();
-        Self::new(size, &stride, offset)
-    }
-
-    /// Sizes at the edges of chunks, lines and tiles, in layouts that take each kernel path.
+    /// Sizes at the edges of vectors, lines and tiles, in layouts that take each kernel path.
     pub fn awkward() -> Vec<Self> {
         let lengths = [0, 1, 3, 17, 64, 255, 1024, 4099, 70_001];
         let flat = lengths.into_iter().flat_map(|n| [0, 1, 7].map(|at| Self::contiguous(&[n], at)));
@@ -141,17 +124,8 @@ impl View {
         partners
     }
 
-    pub fn buffer_length(&self) -> i64 {
-        let reach: i64 = self.size.iter().zip(&self.stride).map(|(n, s)| (n - 1).max(0) * s).sum();
-        self.offset + reach + 40
-    }
-
     pub fn random_buffer(&self, kind: Kind, device: Device) -> Tensor {
         random(&[self.buffer_length()], kind, device)
-    }
-
-    pub fn of(&self, buffer: &Tensor) -> Tensor {
-        buffer.as_strided(&self.size, &self.stride, self.offset)
     }
 
     pub fn random(&self, kind: Kind, device: Device) -> Tensor {

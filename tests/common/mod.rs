@@ -6,6 +6,7 @@
 mod any_tch;
 mod compare;
 mod data;
+mod layouts;
 mod process;
 mod raw;
 mod stall;
@@ -17,6 +18,7 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 pub use any_tch::*;
 pub use compare::*;
 pub use data::*;
+pub use layouts::*;
 pub use process::*;
 pub use raw::*;
 pub use stall::*;

@@ -6,6 +6,11 @@ use crate::common::*;
 use crate::programs;
 
 on_each_device!(
+    is_silent,
+    switches_while_other_threads_run,
+    is_first_installed_while_other_threads_run,
+);
+on_gpu!(
     serves_stock_calls,
     serves_out_forms,
     serves_indexing_by_a_mask,
@@ -14,28 +19,24 @@ on_each_device!(
     leaves_the_rest_and_the_errors_to_aten,
     assigns_through_a_mask_only_as_many_values_as_it_selects,
     leaves_programs_unchanged,
-    is_silent,
-    switches_while_other_threads_run,
-    is_first_installed_while_other_threads_run,
+    adds_no_wait_when_stalled,
+    can_be_captured
 );
-on_gpu!(adds_no_wait_when_stalled, can_be_captured);
 
 /// The families under test here. The calls also use the map family, to make their operands.
 const MASKED: &[&str] = &["select", "compact"];
 
-fn serves_stock_calls(device: Device) {
+fn serves_stock_calls() {
     for size in [[5, 7], [300, 200]] {
-        let (t, mask) =
-            (random(&size, Kind::Int, device).tr(), random_mask(&[size[0]], 0.5, device));
-        let (flags, value) = (t.gt(0), Tensor::from(3).to(device));
+        let (t, mask) = (random(&size, Kind::Int, GPU).tr(), random_mask(&[size[0]], 0.5, GPU));
+        let (flags, value) = (t.gt(0), Tensor::from(3).to(GPU));
         // tch's `copy` fills first, which would count as a call.
         let fresh = || &t + 0_i64;
         assert_all_served(
-            device,
             MASKED,
             &[
-                &|| Tensor::f_zeros(size, (Kind::Half, device)),
-                &|| Tensor::f_full(size, 2.5, (Kind::Half, device)),
+                &|| Tensor::f_zeros(size, (Kind::Half, GPU)),
+                &|| Tensor::f_full(size, 2.5, (Kind::Half, GPU)),
                 &|| t.f_zeros_like(),
                 &|| fresh().f_fill_(4),
                 &|| fresh().f_fill_tensor_(&value),
@@ -60,12 +61,11 @@ fn serves_stock_calls(device: Device) {
     }
 }
 
-fn serves_out_forms(device: Device) {
-    let (t, mask) = (random(&[30, 20], Kind::Int, device), random_mask(&[30, 20], 0.5, device));
+fn serves_out_forms() {
+    let (t, mask) = (random(&[30, 20], Kind::Int, GPU), random_mask(&[30, 20], 0.5, GPU));
     let (rows, count) = (mask.select(1, 0), mask.count_nonzero(None).int64_value(&[]));
-    let out = |size: &[i64], kind| Tensor::empty(size, (kind, device));
+    let out = |size: &[i64], kind| Tensor::empty(size, (kind, GPU));
     assert_all_served(
-        device,
         MASKED,
         &[
             &|| t.f_where_self_out(&out(&[0], Kind::Int), &mask, &t.flip([0])),
@@ -84,18 +84,17 @@ fn serves_out_forms(device: Device) {
     );
 }
 
-fn serves_indexing_by_a_mask(device: Device) {
+fn serves_indexing_by_a_mask() {
     for (kind, density) in ONE_KIND_PER_WIDTH.into_iter().zip([0.5, 0.0, 1.0, 0.3, 0.6]) {
-        let t = random(&[40, 30, 21], kind, device);
+        let t = random(&[40, 30, 21], kind, GPU);
         for covered in 1..=3 {
-            let mask = random_mask(&t.size()[..covered], density, device);
+            let mask = random_mask(&t.size()[..covered], density, GPU);
             let picked = t.index(&[Some(&mask)]).size();
             let (t, mask) = (&t, &mask);
             let put =
                 |values: Tensor| move || t.f_flip([0])?.f_index_put_(&[Some(mask)], &values, false);
-            let (each, same) = (random(&picked, kind, device), random(&picked[1..], kind, device));
+            let (each, same) = (random(&picked, kind, GPU), random(&picked[1..], kind, GPU));
             assert_all_served(
-                device,
                 MASKED,
                 &[
                     &|| t.f_index(&[Some(mask)]),
@@ -108,22 +107,20 @@ fn serves_indexing_by_a_mask(device: Device) {
     }
 }
 
-fn assigns_through_a_mask_in_dtypes_that_scatter_lacks(device: Device) {
-    let mask = on(device, &[true, false, true]);
+fn assigns_through_a_mask_in_dtypes_that_scatter_lacks() {
+    let mask = on(GPU, &[true, false, true]);
     for kind in KINDS.into_iter().skip_while(|&kind| kind != Kind::ComplexHalf) {
-        let (t, values) = (random(&[3], kind, device), random(&[2], kind, device));
+        let (t, values) = (random(&[3], kind, GPU), random(&[2], kind, GPU));
         assert_all_served(
-            device,
             MASKED,
             &[&|| t.f_repeat([1])?.f_index_put_(&[Some(&mask)], &values, false)],
         );
     }
 }
 
-fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
-    let (t, mask) =
-        (Tensor::randn([6, 4], (Kind::Half, device)), on(device, &[true, false, true, true]));
-    let (rows, complex) = (t.select(1, 0).gt(-9), Tensor::randn([4], (Kind::ComplexFloat, device)));
+fn leaves_the_rest_and_the_errors_to_aten() {
+    let (t, mask) = (Tensor::randn([6, 4], (Kind::Half, GPU)), on(GPU, &[true, false, true, true]));
+    let (rows, complex) = (t.select(1, 0).gt(-9), Tensor::randn([4], (Kind::ComplexFloat, GPU)));
     let fresh = || &t + 0_i64;
     let declined: &[Call] = &[
         &|| fresh().f_fill_(1e9),
@@ -149,7 +146,6 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
     assert_none_served(MASKED, declined);
     // These reach an op that we serve, once aten or the dispatcher has done the rest.
     assert_all_served(
-        device,
         MASKED,
         &[
             &|| t.f_index(&[None, Some(&mask)]),
@@ -163,32 +159,32 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
     );
 }
 
-fn assigns_through_a_mask_only_as_many_values_as_it_selects(device: Device) {
+fn assigns_through_a_mask_only_as_many_values_as_it_selects() {
     tk::install().unwrap();
     for size in [[5, 7], [300, 200]] {
-        let mask = random_mask(&size, 0.5, device);
+        let mask = random_mask(&size, 0.5, GPU);
         let count = mask.count_nonzero(None).int64_value(&[]);
-        let transposed = random(&[size[1], size[0]], Kind::Int, device).tr();
-        for mut t in [random(&size, Kind::Int, device), transposed] {
+        let transposed = random(&[size[1], size[0]], Kind::Int, GPU).tr();
+        for mut t in [random(&size, Kind::Int, GPU), transposed] {
             let before = t.copy();
             for wrong in [count - 1, count + 1] {
-                let values = random(&[wrong], Kind::Int, device);
+                let values = random(&[wrong], Kind::Int, GPU);
                 let error = t.f_index_put_(&[Some(&mask)], &values, false).unwrap_err();
                 assert!(first_line(&error).contains("shape mismatch"), "{error}");
                 assert_same_bits(&t, &before, (size, wrong));
             }
-            let values = random(&[count], Kind::Int, device);
+            let values = random(&[count], Kind::Int, GPU);
             let _ = t.index_put_(&[Some(&mask)], &values, false);
             assert_same_bits(&t.to(CPU).masked_select(&mask.to(CPU)), &values, size);
         }
     }
 }
 
-fn leaves_programs_unchanged(device: Device) {
+fn leaves_programs_unchanged() {
     let programs = [
-        ("attention", programs::attention(2, 96, (Kind::BFloat16, device)), 2),
-        ("beam search", programs::beam_search_step(64, 1000, device), 7),
-        ("TorchScript", programs::torchscript(50, device), 3),
+        ("attention", programs::attention(2, 96, (Kind::BFloat16, GPU)), 2),
+        ("beam search", programs::beam_search_step(64, 1000, GPU), 7),
+        ("TorchScript", programs::torchscript(50, GPU), 3),
     ];
     for (name, program, least_calls) in programs {
         let aten = program();
@@ -197,10 +193,7 @@ fn leaves_programs_unchanged(device: Device) {
             let before = tk::process_stats().kernel_calls;
             let ours = program();
             let kernel_calls = tk::process_stats().kernel_calls - before;
-            assert!(
-                if device.is_cuda() { kernel_calls >= least_calls } else { kernel_calls == 0 },
-                "{name}"
-            );
+            assert!(kernel_calls >= least_calls, "{name}");
             ours.iter().zip(&aten).for_each(|(ours, aten)| assert_same(ours, aten, name));
         }
         tk::uninstall();

@@ -4,11 +4,11 @@
 use crate::common::*;
 
 on_each_device!(
-    leaves_rare_dtypes_to_aten,
     #[cfg(not(libtorch_from = "2.6"))]
     knows_the_name_of_an_op_that_it_cannot_install,
 );
 on_gpu!(
+    leaves_rare_dtypes_to_aten,
     divides_only_where_both_precisions_agree,
     #[cfg(not(libtorch_from = "2.8"))]
     leaves_narrow_gather_indices_to_aten,
@@ -31,8 +31,8 @@ fn assert_declined<R>(op: &str, reason: tk::DeclineReason, call: impl FnOnce() -
     result
 }
 
-fn leaves_rare_dtypes_to_aten(device: Device) {
-    let mut t = random(&[300], Kind::ComplexHalf, device);
+fn leaves_rare_dtypes_to_aten() {
+    let mut t = random(&[300], Kind::ComplexHalf, GPU);
     assert_declined("zero_", tk::DeclineReason::Dtype, || tk::zero_(&mut t)).unwrap();
     assert_eq!(values::<i32>(&bits(&t)), [0; 300]);
 }
@@ -54,7 +54,7 @@ fn divides_only_where_both_precisions_agree() {
     tk::install().unwrap();
     let declined = assert_declined("div", tk::DeclineReason::Argument, || &t / divisor);
     assert_same_bits(&declined, &stock, divisor);
-    assert_served(GPU, &["div"], &|| t.f_div_scalar(3.0), 3.0);
+    assert_served(&["div"], &|| t.f_div_scalar(3.0), 3.0);
 }
 
 fn leaves_narrow_gather_indices_to_aten() {

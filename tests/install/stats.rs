@@ -63,7 +63,7 @@ fn gives_the_reason_for_each_decline() {
 
     let (on_cpu, short) = (t.to(CPU), mask.narrow(0, 0, 2));
     let mut gapped = t.repeat([2]).slice(0, 0, 4, 2);
-    let [flags, mut target] = [(); 2].map(|()| random_mask(&[5000], 0.5, GPU));
+    let many = random_mask(&[65, 2], 0.5, GPU).unbind(0);
     tk::install().unwrap();
     assert_counts("where", Some(Device), || t.f_where_self(&mask, &on_cpu));
     assert_counts("where", Some(Dtype), || t.f_where_self(&t, &t));
@@ -72,14 +72,7 @@ fn gives_the_reason_for_each_decline() {
     let alias = gapped.shallow_clone();
     assert_counts("masked_scatter_", Some(Overlap), || gapped.f_masked_scatter_(&short, &alias));
     assert_counts("count_nonzero", Some(Argument), || mask.f_count_nonzero(1));
-    let captured = || {
-        assert_counts("masked_scatter_", Some(Slower), || target.masked_scatter_(&flags, &flags));
-        #[cfg(libtorch_from = "2.6")]
-        assert_counts("nonzero_static", Some(Slower), || flags.nonzero_static(9, -1));
-        Ok(())
-    };
-    // cudaMallocAsync cannot free what a graph allocates until the graph has run.
-    Graph::capture(GPU, captured).unwrap().0.replay().unwrap();
+    assert_counts("cat", Some(Slower), || Tensor::cat(&many, 0));
 }
 
 fn counts_a_call_once() {

@@ -8,8 +8,8 @@ use tk::InstallOptions;
 use crate::common::*;
 use crate::programs;
 
-on_each_device!(leaves_a_program_unchanged);
 on_gpu!(
+    leaves_a_program_unchanged,
     catches_a_wrong_element,
     catches_a_write_beside_the_target,
     catches_an_illegal_memory_access,
@@ -153,10 +153,10 @@ fn calls_and_verified() -> [u64; 2] {
     tk::op_stats().iter().fold([0, 0], add)
 }
 
-fn leaves_a_program_unchanged(device: Device) {
+fn leaves_a_program_unchanged() {
     let programs = [
-        programs::attention(2, 96, (Kind::BFloat16, device)),
-        programs::beam_search_step(64, 1000, device),
+        programs::attention(2, 96, (Kind::BFloat16, GPU)),
+        programs::beam_search_step(64, 1000, GPU),
     ];
     for program in programs {
         tk::uninstall();
@@ -164,7 +164,7 @@ fn leaves_a_program_unchanged(device: Device) {
         install_verified();
         let (ours, after) = (program(), calls_and_verified());
         let [calls, verified] = [0, 1].map(|at| after[at] - before[at]);
-        assert_eq!((verified, calls > 0), (calls, device.is_cuda()));
+        assert_eq!((verified, calls > 0), (calls, true));
         ours.iter().zip(&aten).for_each(|(ours, aten)| assert_same(ours, aten, "an output"));
     }
 }

@@ -2,15 +2,13 @@
 
 use crate::common::*;
 
-on_each_device!(
+on_gpu!(
     counts_over_any_dimensions,
     counts_flags_with_gaps,
     finds_a_lone_element_anywhere,
     counts_as_it_goes_along_any_dimension,
     takes_any_non_zero_byte_as_true,
     leaves_the_rest_and_the_errors_to_aten,
-);
-on_gpu!(
     takes_no_scratch,
     #[cfg(libtorch_from = "2.6")]
     counts_a_huge_mask,
@@ -35,13 +33,13 @@ fn views() -> Vec<View> {
     ]
 }
 
-fn counts_over_any_dimensions(device: Device) {
+fn counts_over_any_dimensions() {
     let mut density = densities();
     for view in views() {
         for chosen in 0..1 << view.size.len() {
             let dims: Vec<i64> =
                 (0..view.size.len() as i64).filter(|d| chosen >> d & 1 == 1).collect();
-            let (mask, keeps) = (view.random_mask(density(), device), chosen % 3 == 1);
+            let (mask, keeps) = (view.random_mask(density(), GPU), chosen % 3 == 1);
             let tested = (!dims.is_empty()).then_some(&dims[..]);
             let calls: [Call; 6] = [
                 &|| mask.f_sum_dim_intlist(&dims[..], keeps, None),
@@ -52,33 +50,31 @@ fn counts_over_any_dimensions(device: Device) {
                 &|| tested.map_or_else(|| mask.f_all(), |dims| mask.f_all_dims(dims, keeps)),
             ];
             for (number, call) in calls.iter().enumerate() {
-                assert_served(device, COUNTS, call, (number, &view, &dims));
+                assert_served(COUNTS, call, (number, &view, &dims));
             }
         }
     }
 }
 
-fn counts_flags_with_gaps(device: Device) {
-    let gapped = View::new(&[50, 3000], &[9001, 3], 0).random_mask(0.4, device);
-    let repeated = View::new(&[6, 500, 32], &[0, 48, 1], 16).random_mask(0.4, device);
+fn counts_flags_with_gaps() {
+    let gapped = View::new(&[50, 3000], &[9001, 3], 0).random_mask(0.4, GPU);
+    let repeated = View::new(&[6, 500, 32], &[0, 48, 1], 16).random_mask(0.4, GPU);
     for mask in [&gapped, &repeated] {
-        assert_served(device, COUNTS, &|| mask.f_sum(None), mask.size());
+        assert_served(COUNTS, &|| mask.f_sum(None), mask.size());
         for dim in 0..mask.dim() as i64 {
-            assert_served(device, COUNTS, &|| mask.f_count_nonzero(dim), (mask.size(), dim));
-            assert_served(device, COUNTS, &|| mask.f_cumsum(dim, None), (mask.size(), dim));
+            assert_served(COUNTS, &|| mask.f_count_nonzero(dim), (mask.size(), dim));
+            assert_served(COUNTS, &|| mask.f_cumsum(dim, None), (mask.size(), dim));
         }
     }
-    assert_none_served(
-        COUNTS,
-        &[&|| gapped.f_any(), &|| repeated.f_count_nonzero_dim_intlist([0, 1])],
-    );
+    assert_served(COUNTS, &|| gapped.f_any(), "any");
+    assert_none_served(COUNTS, &[&|| repeated.f_count_nonzero_dim_intlist([0, 1])]);
 }
 
 /// The guard elements around the view all have the value that is looked for.
-fn finds_a_lone_element_anywhere(device: Device) {
+fn finds_a_lone_element_anywhere() {
     for view in views().into_iter().filter(|view| !view.stride.contains(&0)) {
         for place in [None, Some(0), Some(1), Some(2)] {
-            let buffer = Tensor::ones([view.buffer_length()], (Kind::Bool, device));
+            let buffer = Tensor::ones([view.buffer_length()], (Kind::Bool, GPU));
             let mask = view.of(&buffer).zero_();
             if let Some(halves) = place {
                 let _ = view
@@ -88,48 +84,42 @@ fn finds_a_lone_element_anywhere(device: Device) {
                     .fill_(1);
             }
             let opposite = view.of(&buffer.logical_not());
-            let any = served_result(device, &["any"], &|| mask.f_any());
-            let all = served_result(device, &["all"], &|| opposite.f_all());
+            let any = served_result(&["any"], &|| mask.f_any());
+            let all = served_result(&["all"], &|| opposite.f_all());
             assert_eq!(
                 [values::<bool>(&any), values(&all)],
                 [[place.is_some()], [place.is_none()]]
             );
             for dim in [0, -1] {
-                assert_served(device, &["any"], &|| mask.f_any_dim(dim, false), (&view, dim));
-                assert_served(device, &["all"], &|| opposite.f_all_dim(dim, true), (&view, dim));
+                assert_served(&["any"], &|| mask.f_any_dim(dim, false), (&view, dim));
+                assert_served(&["all"], &|| opposite.f_all_dim(dim, true), (&view, dim));
             }
         }
     }
 }
 
-fn counts_as_it_goes_along_any_dimension(device: Device) {
+fn counts_as_it_goes_along_any_dimension() {
     let mut density = densities();
     // The last has more segments than are ranked at once.
     for view in views().into_iter().chain([View::contiguous(&[400_000, 2], 0)]) {
         for dim in 0..view.size.len() as i64 {
             for kind in [None, Some(Kind::Int)] {
-                let mask = view.random_mask(density(), device);
-                assert_served(
-                    device,
-                    &["cumsum"],
-                    &|| mask.f_cumsum(dim, kind),
-                    (&view, dim, kind),
-                );
+                let mask = view.random_mask(density(), GPU);
+                assert_served(&["cumsum"], &|| mask.f_cumsum(dim, kind), (&view, dim, kind));
             }
         }
     }
 }
 
-fn takes_any_non_zero_byte_as_true(device: Device) {
-    let bytes = on(device, &[2_u8, 4, 1, 0]).view([2, 2]);
-    let all = served_result(device, &["all"], &|| bytes.f_all_dim(0, false));
+fn takes_any_non_zero_byte_as_true() {
+    let bytes = on(GPU, &[2_u8, 4, 1, 0]).view([2, 2]);
+    let all = served_result(&["all"], &|| bytes.f_all_dim(0, false));
     assert_eq!((all.kind(), values::<u8>(&all)), (Kind::Uint8, vec![1, 0]));
 
-    let bytes = on(device, &[2_u8, 255, 0, 128]).repeat([40, 8]);
+    let bytes = on(GPU, &[2_u8, 255, 0, 128]).repeat([40, 8]);
     let mask = bytes.view_dtype(Kind::Bool);
     for dim in [0, 1] {
         assert_all_served(
-            device,
             COUNTS,
             &[
                 &|| mask.f_sum_dim_intlist(dim, false, None),
@@ -142,11 +132,10 @@ fn takes_any_non_zero_byte_as_true(device: Device) {
     }
 }
 
-fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
-    let mask = random_mask(&[6, 5], 0.5, device);
+fn leaves_the_rest_and_the_errors_to_aten() {
+    let mask = random_mask(&[6, 5], 0.5, GPU);
     let (empty, bytes) = (mask.narrow(0, 0, 0), mask.to_kind(Kind::Uint8) * 3_i64);
     let many = mask.view([-1]).narrow(0, 0, 1).expand([(1 << 24) + 1], false);
-    let pairs = random_mask(&[1 << 23, 2], 0.5, device);
     assert_none_served(
         COUNTS,
         &[
@@ -158,7 +147,6 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
             &|| bytes.f_sum(None),
             &|| empty.f_sum_dim_intlist(0, false, None),
             &|| empty.f_all(),
-            &|| pairs.f_any_dim(0, false),
             &|| mask.f_any_dim(-3, false),
             &|| mask.f_any_dims(&[0_i64; 0][..], false),
             &|| bytes.to_kind(Kind::Int8).f_all(),

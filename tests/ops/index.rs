@@ -2,7 +2,7 @@
 
 use crate::common::*;
 
-on_each_device!(
+on_gpu!(
     indexes_small_tensors_along_any_dimension,
     indexes_large_tensors_along_any_dimension,
     gives_the_strides_of_aten_for_any_index,
@@ -12,8 +12,6 @@ on_each_device!(
     serves_embeddings,
     leaves_the_rest_and_the_errors_to_aten,
     leaves_deterministic_writes_to_aten,
-);
-on_gpu!(
     verifies_no_write_that_has_several_results,
     refuses_a_host_value_where_aten_does,
     asserts_on_an_index_out_of_bounds_and_touches_no_memory,
@@ -21,14 +19,11 @@ on_gpu!(
     reaches_all_of_a_huge_tensor,
     #[cfg(libtorch_from = "2.6")]
     moves_huge_rows_whose_halves_are_better_aligned,
-    leaves_many_single_picks_of_a_huge_dimension_to_aten,
 );
 
 const FAMILY: &[&str] = &["index"];
 
-fn integers(device: Device) -> (Kind, Device) {
-    (Kind::Int64, device)
-}
+const INTEGERS: (Kind, Device) = (Kind::Int64, GPU);
 
 /// `index` as the last of a list that leaves `dim` dimensions whole.
 fn at_dim(dim: usize, index: &Tensor) -> Vec<Option<&Tensor>> {
@@ -36,22 +31,22 @@ fn at_dim(dim: usize, index: &Tensor) -> Vec<Option<&Tensor>> {
 }
 
 /// Each op along one dimension of a view. The writes return the whole buffer under it.
-fn check_each_op(view: &View, kind: Kind, dim: usize, device: Device) {
-    let buffer = view.random_buffer(kind, device);
+fn check_each_op(view: &View, kind: Kind, dim: usize) {
+    let buffer = view.random_buffer(kind, GPU);
     let (t, d, length) = (view.of(&buffer), dim as i64, view.size[dim]);
     let count = length - length / 3;
-    let list = Tensor::randperm(length, integers(device)).narrow(0, 0, count);
+    let list = Tensor::randperm(length, INTEGERS).narrow(0, 0, count);
     let strided = list.repeat_interleave_self_int(2, 0, None).slice(0, 1, None, 2);
     let (narrow, negative) = (list.to_kind(Kind::Int), &list - length);
 
     let mut size = view.size.clone();
     size[dim] = count;
-    let source = View::contiguous(&size, view.offset).random(kind, device);
+    let source = View::contiguous(&size, view.offset).random(kind, GPU);
     let column: Vec<_> =
         (0..size.len()).map(|other| if other == dim { count } else { 1 }).collect();
     let expanded = list.view(&column[..]).expand(&size, false);
     size[dim] = 1;
-    let each = (Tensor::randint(length, &size, integers(device)) + &expanded).remainder(length);
+    let each = (Tensor::randint(length, &size, INTEGERS) + &expanded).remainder(length);
     let narrow_each =
         each.to_kind(if cfg!(libtorch_from = "2.8") { Kind::Int } else { Kind::Int64 });
 
@@ -75,17 +70,17 @@ fn check_each_op(view: &View, kind: Kind, dim: usize, device: Device) {
         &|| written(&|t| t.f_index_put_(&at_dim(dim, &negative), &source.narrow(-1, 0, 1), false)),
     ];
     for (number, call) in calls.iter().enumerate() {
-        assert_served(device, FAMILY, call, (number, view, kind, dim));
+        assert_served(FAMILY, call, (number, view, kind, dim));
     }
 }
 
-fn check_each_dimension(views: &[View], kinds: &[Kind], device: Device) {
+fn check_each_dimension(views: &[View], kinds: &[Kind]) {
     for (view, &kind) in views.iter().flat_map(|view| kinds.iter().map(move |kind| (view, kind))) {
-        (0..view.size.len()).for_each(|dim| check_each_op(view, kind, dim, device));
+        (0..view.size.len()).for_each(|dim| check_each_op(view, kind, dim));
     }
 }
 
-fn indexes_small_tensors_along_any_dimension(device: Device) {
+fn indexes_small_tensors_along_any_dimension() {
     let views = [
         View::contiguous(&[1], 0),
         View::contiguous(&[5000], 1),
@@ -95,28 +90,27 @@ fn indexes_small_tensors_along_any_dimension(device: Device) {
         View::new(&[4, 3, 5, 8], &[120, 1, 24, 3], 0),
         View::contiguous(&[2, 3, 2, 1, 2, 3, 2, 2], 0),
     ];
-    check_each_dimension(&views, &ONE_KIND_PER_WIDTH, device);
+    check_each_dimension(&views, &ONE_KIND_PER_WIDTH);
 }
 
 /// Large enough for the kernels that list ragged rows or fetch rows to shared memory, and for bands.
-fn indexes_large_tensors_along_any_dimension(device: Device) {
+fn indexes_large_tensors_along_any_dimension() {
     let bytes = [
         View::contiguous(&[3300, 1024], 0),
         View::contiguous(&[71, 47_001], 1),
         View::new(&[5, 2500, 257], &[700_000, 263, 1], 3),
         View::contiguous(&[4, 900_001], 0),
     ];
-    check_each_dimension(&bytes, &[Kind::Uint8], device);
+    check_each_dimension(&bytes, &[Kind::Uint8]);
     let wider = [View::contiguous(&[2201, 767], 1), View::new(&[131, 13_001], &[1, 131], 0)];
-    check_each_dimension(&wider, &[Kind::BFloat16, Kind::Float], device);
-    // A scatter takes all rows at once in bf16, which fits the cache, and takes bands in f32.
+    check_each_dimension(&wider, &[Kind::BFloat16, Kind::Float]);
     for kind in [Kind::BFloat16, Kind::Float] {
-        check_each_op(&View::new(&[13_001, 171], &[1, 13_001], 1), kind, 0, device);
+        check_each_op(&View::new(&[13_001, 171], &[1, 13_001], 1), kind, 0);
     }
 }
 
-fn gives_the_strides_of_aten_for_any_index(device: Device) {
-    let t = random(&[4, 5, 1, 6], Kind::Half, device);
+fn gives_the_strides_of_aten_for_any_index() {
+    let t = random(&[4, 5, 1, 6], Kind::Half, GPU);
     let tensors = [
         t.shallow_clone(),
         t.permute([3, 1, 2, 0]),
@@ -127,7 +121,7 @@ fn gives_the_strides_of_aten_for_any_index(device: Device) {
     for t in &tensors {
         for (dim, &length) in t.size().iter().enumerate() {
             for kind in [Kind::Int64, Kind::Int] {
-                let square = Tensor::randint_low(-length, length, [3, 4], (kind, device));
+                let square = Tensor::randint_low(-length, length, [3, 4], (kind, GPU));
                 let indices = [
                     square.get(0).get(0),
                     square.get(0).narrow(0, 0, 1),
@@ -140,20 +134,19 @@ fn gives_the_strides_of_aten_for_any_index(device: Device) {
                 ];
                 for index in &indices {
                     let case = (t.size(), t.stride(), dim, kind, index.size(), index.stride());
-                    assert_served(device, FAMILY, &|| t.f_index(&at_dim(dim, index)), case);
+                    assert_served(FAMILY, &|| t.f_index(&at_dim(dim, index)), case);
                 }
             }
         }
     }
 }
 
-fn takes_repeats_and_more_indices_than_rows(device: Device) {
-    let t = random(&[1500, 300], Kind::Half, device);
-    let many = Tensor::randint(300, [2000], integers(device));
-    let smaller = Tensor::randint(300, [1400, 900], integers(device));
-    let millions = Tensor::randint(1500 * 300, [(1 << 24) + 1500], (Kind::Int, device));
+fn takes_repeats_and_more_indices_than_rows() {
+    let t = random(&[1500, 300], Kind::Half, GPU);
+    let many = Tensor::randint(300, [2000], INTEGERS);
+    let smaller = Tensor::randint(300, [1400, 900], INTEGERS);
+    let millions = Tensor::randint(1500 * 300, [(1 << 24) + 1500], (Kind::Int, GPU));
     assert_all_served(
-        device,
         FAMILY,
         &[
             &|| t.f_index_select(0, &many),
@@ -167,16 +160,15 @@ fn takes_repeats_and_more_indices_than_rows(device: Device) {
     );
 }
 
-fn broadcasts_the_values(device: Device) {
-    let (ends, seven) = (on(device, &[0_i64, 3]), on(device, &[7]));
-    let zeros = |size: &[i64]| Tensor::zeros(size, (Kind::Int, device));
+fn broadcasts_the_values() {
+    let (ends, seven) = (on(GPU, &[0_i64, 3]), on(GPU, &[7]));
+    let zeros = |size: &[i64]| Tensor::zeros(size, (Kind::Int, GPU));
     let copy = || zeros(&[4]).f_index_copy_(0, &ends, &seven.expand([2], false));
-    assert_eq!(values::<i32>(&served_result(device, FAMILY, &copy)), [7, 0, 0, 7]);
+    assert_eq!(values::<i32>(&served_result(FAMILY, &copy)), [7, 0, 0, 7]);
 
-    let matrix = random(&[6, 8], Kind::Int, device);
+    let matrix = random(&[6, 8], Kind::Int, GPU);
     let put = |values: &Tensor| zeros(&[4, 8]).f_index_put_(&[Some(&ends)], values, false);
     assert_all_served(
-        device,
         FAMILY,
         &[
             &|| put(&seven),
@@ -190,31 +182,27 @@ fn broadcasts_the_values(device: Device) {
     );
 }
 
-fn keeps_a_nan_and_counts_from_the_end(device: Device) {
-    let t = on(device, &[1_i16, 2, 0x7ffb]).view_dtype(Kind::BFloat16);
-    let calls: [Call; 2] = [&|| t.f_gather(0, &on(device, &[2_i64]), false), &|| {
-        t.f_index(&[Some(&on(device, &[-1_i64]))])
-    }];
+fn keeps_a_nan_and_counts_from_the_end() {
+    let t = on(GPU, &[1_i16, 2, 0x7ffb]).view_dtype(Kind::BFloat16);
+    let calls: [Call; 2] =
+        [&|| t.f_gather(0, &on(GPU, &[2_i64]), false), &|| t.f_index(&[Some(&on(GPU, &[-1_i64]))])];
     for call in calls {
-        assert_eq!(
-            values::<i16>(&served_result(device, FAMILY, call).view_dtype(Kind::Int16)),
-            [0x7ffb]
-        );
+        assert_eq!(values::<i16>(&served_result(FAMILY, call).view_dtype(Kind::Int16)), [0x7ffb]);
     }
 }
 
-fn serves_embeddings(device: Device) {
-    let table = random(&[1000, 96], Kind::Half, device);
+fn serves_embeddings() {
+    let table = random(&[1000, 96], Kind::Half, GPU);
     for kind in [Kind::Int64, Kind::Int] {
-        let tokens = Tensor::randint(1000, [17, 8], (kind, device)).tr();
+        let tokens = Tensor::randint(1000, [17, 8], (kind, GPU)).tr();
         let look_up = || Tensor::f_embedding(&table, &tokens, -1, false, false);
-        assert_served(device, &["index_select"], &look_up, kind);
+        assert_served(&["index_select"], &look_up, kind);
     }
 }
 
-fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
-    let t = Tensor::randn([4, 3], (Kind::Half, device));
-    let list = on(device, &[2_i64, 0]);
+fn leaves_the_rest_and_the_errors_to_aten() {
+    let t = Tensor::randn([4, 3], (Kind::Half, GPU));
+    let list = on(GPU, &[2_i64, 0]);
     let (column, narrow) = (list.view([2, 1]), list.to_kind(Kind::Int));
     let (fresh, two_rows) = (|| t.repeat([1, 1]), t.narrow(0, 0, 2));
     assert_none_served(
@@ -251,18 +239,18 @@ fn leaves_the_rest_and_the_errors_to_aten(device: Device) {
 }
 
 /// Calls that write each of two elements more than once, always with a number of its own parity.
-fn racing_writes(device: Device) -> [impl Fn() -> Result<Tensor, tch::TchError>; 3] {
+fn racing_writes() -> [impl Fn() -> Result<Tensor, tch::TchError>; 3] {
     [0, 1, 2].map(|op| {
-        let source = Tensor::arange(100_000, integers(device));
+        let source = Tensor::arange(100_000, INTEGERS);
         let index = source.remainder(2);
         move || {
-            let mut t = Tensor::f_zeros([2], integers(device))?;
+            let mut t = Tensor::f_zeros([2], INTEGERS)?;
             match op {
                 0 => t.f_index_copy_(0, &index, &source),
                 1 => t.f_scatter_(0, &index, &source),
                 // Every index is another number, but not another element.
                 _ => t.f_index_put_(
-                    &[Some(&on(device, &[0_i64, 1, -2, -1]))],
+                    &[Some(&on(GPU, &[0_i64, 1, -2, -1]))],
                     &source.narrow(0, 0, 4),
                     false,
                 ),
@@ -271,15 +259,15 @@ fn racing_writes(device: Device) -> [impl Fn() -> Result<Tensor, tch::TchError>;
     })
 }
 
-fn leaves_deterministic_writes_to_aten(device: Device) {
+fn leaves_deterministic_writes_to_aten() {
     set_deterministic(true);
-    for write in racing_writes(device) {
+    for write in racing_writes() {
         assert_none_served(FAMILY, &[&write]);
     }
 }
 
 fn verifies_no_write_that_has_several_results() {
-    let writes = racing_writes(GPU);
+    let writes = racing_writes();
     tk::install_with(tk::InstallOptions::new().verify(true)).unwrap();
     for write in writes.iter().cycle().take(30) {
         assert_eq!(values::<i64>(&write().unwrap().remainder(2)), [0, 1]);
@@ -316,7 +304,7 @@ fn asserts_on_an_index_out_of_bounds_and_touches_no_memory() {
                 return;
             }
             let mut t = Tensor::zeros([4000, 1001], (Kind::Half, GPU));
-            let list = Tensor::arange(bound, integers(GPU));
+            let list = Tensor::arange(bound, INTEGERS);
             let _ = list.get(500).fill_(bad);
             let (each, source) = (list.expand([4000, -1], false), t.copy());
             tk::install().unwrap();
@@ -343,7 +331,7 @@ fn asserts_on_an_index_out_of_bounds_and_touches_no_memory() {
 
 fn reaches_all_of_a_huge_tensor() {
     let t = Tensor::randint(256, [65_539, 65_541], (Kind::Uint8, GPU));
-    let backwards = Tensor::arange(65_539, integers(GPU)).flip([0]);
+    let backwards = Tensor::arange(65_539, INTEGERS).flip([0]);
     let (flat, last) = (t.view([-1]), on(GPU, &[t.numel() as i64 - 1, 1 << 32]));
     let (flipped, mut target) = (t.flip([0]), t.zeros_like());
     let expected = Tensor::stack(&[-1, 1 << 32].map(|at| flat.select(0, at)), 0);
@@ -355,7 +343,7 @@ fn reaches_all_of_a_huge_tensor() {
     assert_eq!([-1, 1 << 32].map(|at| target.view([-1]).int64_value(&[at])), [9, 9]);
 
     // Rows that fit shared memory, and single elements, each over more than 32 bits.
-    let columns = Tensor::arange(21_847, integers(GPU)).flip([0]);
+    let columns = Tensor::arange(21_847, INTEGERS).flip([0]);
     let rows = t.view([-1, 21_847]);
     let expected = rows.flip([1]);
     assert!(served(GPU, || Ok(rows.index_select(1, &columns))).equal(&expected));
@@ -367,26 +355,12 @@ fn reaches_all_of_a_huge_tensor() {
 fn moves_huge_rows_whose_halves_are_better_aligned() {
     const HALF: i64 = 1 << 30;
     let long = Tensor::randint(256, [2, HALF + 16], (Kind::Uint8, GPU)).narrow(1, 0, HALF + 1);
-    assert_served(GPU, FAMILY, &|| long.f_index_select(0, &on(GPU, &[1_i64])), "one long row");
+    assert_served(FAMILY, &|| long.f_index_select(0, &on(GPU, &[1_i64])), "one long row");
 
-    let list = Tensor::arange(4096, integers(GPU)) * 3_i64;
+    let list = Tensor::arange(4096, INTEGERS) * 3_i64;
     let fill = || {
         let far_apart = Tensor::f_zeros([2, HALF + 1], (Kind::Uint8, GPU))?.narrow(1, 0, HALF);
         far_apart.view([2, -1, 1024]).f_index_fill_(1, &list, 7)
     };
-    assert_served(GPU, FAMILY, &fill, "two planes");
-}
-
-fn leaves_many_single_picks_of_a_huge_dimension_to_aten() {
-    let (t, many) =
-        (random(&[1 << 26], Kind::Uint8, GPU), Tensor::randperm(1 << 20, integers(GPU)));
-    let select = |t: &Tensor, count| t.f_index_select(0, &many.narrow(0, 0, count));
-    let fill = |t: &Tensor| t.copy().f_index_fill_(0, &many, 1);
-    let (shorter, rows) = (t.narrow(0, 0, 1 << 21), t.view([-1, 2]));
-    let wide = random(&[1 << 25], Kind::Int64, GPU);
-    assert_none_served(
-        FAMILY,
-        &[&|| select(&t, 1 << 20), &|| select(&wide, 1 << 20), &|| fill(&t)],
-    );
-    assert_all_served(GPU, FAMILY, &[&|| select(&t, 1000), &|| fill(&shorter), &|| fill(&rows)]);
+    assert_served(FAMILY, &fill, "two planes");
 }

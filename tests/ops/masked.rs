@@ -3,8 +3,6 @@
 use crate::common::*;
 
 on_each_device!(
-    matches_aten_in_every_layout,
-    mixes_sparse_and_dense_tiles,
     takes_the_dtypes_that_aten_takes,
     selects_from_several_tensors,
     scatters_in_order,
@@ -13,6 +11,8 @@ on_each_device!(
     rejects_bad_input,
 );
 on_gpu!(
+    matches_aten_in_every_layout,
+    mixes_sparse_and_dense_tiles,
     takes_long_tiles,
     takes_long_tiles_of_huge_tensors_at_every_width,
     mixes_sparse_and_dense_huge_tiles,
@@ -42,18 +42,18 @@ fn check(kind: Kind, view: &View, mask: &Tensor) {
     assert_same_bits(&buffer, &scattered, &case);
 }
 
-fn matches_aten_in_every_layout(device: Device) {
+fn matches_aten_in_every_layout() {
     let mut density = densities();
     for kind in ONE_KIND_PER_WIDTH {
         for view in View::awkward().iter().filter(|view| view.size.len() < 9) {
             view.partners()
                 .iter()
-                .for_each(|mask| check(kind, view, &mask.random_mask(density(), device)));
+                .for_each(|mask| check(kind, view, &mask.random_mask(density(), GPU)));
         }
     }
     let deep = View::awkward().pop().unwrap();
-    let (t, mask) = (deep.random(Kind::Int, device), deep.random_mask(0.5, device));
-    assert_same(&served(device, || tk::masked_select(&t, &mask)), &t.masked_select(&mask), "deep");
+    let (t, mask) = (deep.random(Kind::Int, GPU), deep.random_mask(0.5, GPU));
+    assert_same(&served(GPU, || tk::masked_select(&t, &mask)), &t.masked_select(&mask), "deep");
 }
 
 /// Tiles grow to several steps a warp only from some tens of millions of elements.
@@ -93,8 +93,8 @@ fn check_patches(kind: Kind, mask: &Tensor) {
     }
 }
 
-fn mixes_sparse_and_dense_tiles(device: Device) {
-    let mask = patchy_mask(2 * 8192, 8192, device);
+fn mixes_sparse_and_dense_tiles() {
+    let mask = patchy_mask(2 * 8192, 8192, GPU);
     ONE_KIND_PER_WIDTH.into_iter().for_each(|kind| check_patches(kind, &mask));
 }
 

@@ -3,16 +3,16 @@
 use crate::common::*;
 
 on_each_device!(
-    matches_aten_in_every_layout,
-    matches_aten_at_tile_edges,
-    matches_aten_on_large_transposed_tensors,
-    mixes_sparse_and_dense_tiles,
     knows_zero_in_every_dtype,
     keeps_degenerate_shapes,
     pads_and_reports_overflow,
     rejects_bad_input,
 );
 on_gpu!(
+    matches_aten_in_every_layout,
+    matches_aten_at_tile_edges,
+    matches_aten_on_large_transposed_tensors,
+    mixes_sparse_and_dense_tiles,
     matches_aten_at_the_edges_of_huge_tiles,
     mixes_sparse_and_dense_huge_tiles,
     #[cfg(libtorch_from = "2.6")]
@@ -33,19 +33,18 @@ fn check(t: &Tensor, case: impl std::fmt::Debug + Copy) {
     assert_eq!(padded.values().narrow(0, count, 37).eq(-1).all().int64_value(&[]), 1, "{case:?}");
 }
 
-fn matches_aten_in_every_layout(device: Device) {
+fn matches_aten_in_every_layout() {
     let mut density = densities();
     let repeating = View::new(&[70, 300], &[1, 0], 2);
     for kind in ONE_KIND_PER_WIDTH {
         for view in View::awkward().iter().chain([&repeating]) {
-            let buffer = random_mask(&[view.buffer_length()], density(), device).to_kind(kind);
+            let buffer = random_mask(&[view.buffer_length()], density(), GPU).to_kind(kind);
             check(&view.of(&buffer), (kind, view));
         }
     }
 }
 
-/// From 2^20 elements these are packed by a kernel of their own.
-fn matches_aten_on_large_transposed_tensors(device: Device) {
+fn matches_aten_on_large_transposed_tensors() {
     let views = [
         View::new(&[1031, 1057], &[1, 1040], 3),
         View::new(&[33_000, 33], &[2, 66_001], 0),
@@ -54,7 +53,7 @@ fn matches_aten_on_large_transposed_tensors(device: Device) {
     let mut density = densities();
     for kind in ONE_KIND_PER_WIDTH {
         for view in &views {
-            let buffer = random_mask(&[view.buffer_length()], density(), device).to_kind(kind);
+            let buffer = random_mask(&[view.buffer_length()], density(), GPU).to_kind(kind);
             check(&view.of(&buffer), (kind, view));
         }
     }
@@ -71,8 +70,8 @@ fn check_edges(edges: &[i64], device: Device) {
     }
 }
 
-fn matches_aten_at_tile_edges(device: Device) {
-    check_edges(&[32, 1024, 8192, 16_384, 65_536], device);
+fn matches_aten_at_tile_edges() {
+    check_edges(&[32, 1024, 8192, 16_384, 65_536], GPU);
 }
 
 /// Tiles of three steps a warp, and of the most.
@@ -92,8 +91,8 @@ fn check_patches(mask: &Tensor) {
     }
 }
 
-fn mixes_sparse_and_dense_tiles(device: Device) {
-    check_patches(&patchy_mask(3 * 8192, 8192, device));
+fn mixes_sparse_and_dense_tiles() {
+    check_patches(&patchy_mask(3 * 8192, 8192, GPU));
 }
 
 fn mixes_sparse_and_dense_huge_tiles() {

@@ -9,65 +9,7 @@ use crate::case::{Autograd, Case, MASK_POOLS, Out, POOL, Pools, Route};
 use crate::common::*;
 use crate::table::Op;
 
-on_each_device!(matches_aten);
-
-const MAX_DIMS: usize = 5;
-
-#[derive(Clone, Copy, Debug)]
-enum Spread {
-    Full,
-    Expanded,
-    One,
-}
-
-/// How an operand lies in memory, whatever its shape.
-#[derive(Clone, Debug)]
-struct Arrangement {
-    /// Dimensions from the innermost outward.
-    order: Vec<usize>,
-    step: i64,
-    padding: [i64; MAX_DIMS],
-    spread: [Spread; MAX_DIMS],
-    dropped_dims: usize,
-    offset: i64,
-}
-
-impl Arrangement {
-    fn strategy() -> impl Strategy<Value = Self> {
-        let natural: Vec<_> = (0..MAX_DIMS).rev().collect();
-        let order = prop_oneof![3 => Just(natural.clone()), 1 => Just(natural).prop_shuffle()];
-        let mostly =
-            |usual: i64, rare: std::ops::Range<i64>| prop_oneof![4 => Just(usual), 1 => rare];
-        let spread = prop_oneof![6 => Just(Spread::Full), 1 => Just(Spread::Expanded), 1 => Just(Spread::One)];
-        let (padding, spread) =
-            (prop::array::uniform(mostly(0, 1..3)), prop::array::uniform(spread));
-        (order, mostly(1, 2..4), padding, spread, mostly(0, 1..4), prop_oneof![Just(0), 1..70_i64])
-            .prop_map(|(order, step, padding, spread, dropped_dims, offset)| Self {
-                order,
-                step,
-                padding,
-                spread,
-                dropped_dims: dropped_dims as usize,
-                offset,
-            })
-    }
-
-    fn view(&self, shape: &[i64], broadcasts: bool) -> View {
-        let shape = &shape[if broadcasts { self.dropped_dims.min(shape.len()) } else { 0 }..];
-        let mut view = View::new(shape, &vec![0; shape.len()], self.offset);
-        let mut stride = self.step;
-        for &d in self.order.iter().filter(|&&d| d < shape.len()) {
-            match self.spread[d] {
-                Spread::Expanded if broadcasts => continue,
-                Spread::One if broadcasts => view.size[d] = 1,
-                _ => {}
-            }
-            view.stride[d] = stride;
-            stride *= view.size[d].max(1) + self.padding[d];
-        }
-        view
-    }
-}
+on_gpu!(matches_aten,);
 
 fn cases() -> impl Strategy<Value = Case> {
     let length = prop_oneof![1 => Just(0_i64), 12 => 1..6_i64, 8 => 6..70_i64, 4 => 70..3000_i64, 1 => 3000..60_000_i64];
@@ -101,7 +43,7 @@ fn cases() -> impl Strategy<Value = Case> {
     )
 }
 
-fn matches_aten(device: Device) {
+fn matches_aten() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let mut runner = TestRunner::new(Config {
         cases: setting("TCH_KERNELS_RANDOM_CALLS", 10_000),
@@ -110,7 +52,7 @@ fn matches_aten(device: Device) {
         max_shrink_iters: 200,
         ..Config::default()
     });
-    let (pools, before) = (Pools::new(device), tk::stats().kernel_calls);
+    let (pools, before) = (Pools::new(GPU), tk::stats().kernel_calls);
     let verdict = runner.run(&cases(), |case| {
         case.check(&pools);
         Ok(())
@@ -119,9 +61,5 @@ fn matches_aten(device: Device) {
         panic!("{}", failure.to_string().split_whitespace().collect::<Vec<_>>().join(" "))
     });
     let kernel_calls = tk::stats().kernel_calls - before;
-    assert_eq!(
-        kernel_calls > u64::from(runner.config().cases) / 2,
-        device.is_cuda(),
-        "{kernel_calls}"
-    );
+    assert!(kernel_calls > u64::from(runner.config().cases) / 2, "{kernel_calls}");
 }

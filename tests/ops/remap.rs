@@ -2,31 +2,28 @@
 
 use crate::common::*;
 
-on_each_device!(
+on_gpu!(
     rolls_and_flips_any_dimensions,
     pads_and_cuts,
     keeps_any_triangle,
     starts_at_the_storage_offset,
     upsamples_by_any_scale,
     leaves_the_errors_to_aten,
-    leaves_many_short_rows_of_bytes_to_aten,
-);
-on_gpu!(
     #[cfg(libtorch_from = "2.6")]
     takes_the_triangle_of_a_huge_matrix,
     #[cfg(libtorch_from = "2.6")]
     rolls_a_huge_tensor,
 );
 
-/// Images of each width, with rows that do and do not fill chunks, in both memory formats.
-fn images(device: Device) -> impl Iterator<Item = Tensor> {
+/// Images of each width, with rows that do and do not fill vectors, in both memory formats.
+fn images() -> impl Iterator<Item = Tensor> {
     ONE_KIND_PER_WIDTH.into_iter().flat_map(move |kind| {
         [
-            random(&[2, 3, 48, 64], kind, device),
-            View::contiguous(&[2, 5, 37, 19], 1).random(kind, device),
-            random(&[2, 21, 10, 3], kind, device).permute([0, 3, 1, 2]),
-            random(&[2, 9, 14, 32], kind, device).permute([0, 3, 1, 2]),
-            random(&[2, 1, 1, 600], kind, device).expand([-1, 2, 5, -1], false),
+            random(&[2, 3, 48, 64], kind, GPU),
+            View::contiguous(&[2, 5, 37, 19], 1).random(kind, GPU),
+            random(&[2, 21, 10, 3], kind, GPU).permute([0, 3, 1, 2]),
+            random(&[2, 9, 14, 32], kind, GPU).permute([0, 3, 1, 2]),
+            random(&[2, 1, 1, 600], kind, GPU).expand([-1, 2, 5, -1], false),
         ]
     })
 }
@@ -35,66 +32,62 @@ fn describe(t: &Tensor) -> impl std::fmt::Debug {
     (t.kind(), t.size(), t.stride())
 }
 
-fn rolls_and_flips_any_dimensions(device: Device) {
-    for t in images(device) {
+fn rolls_and_flips_any_dimensions() {
+    for t in images() {
         for dims in [&[3][..], &[1], &[0, -2], &[2, 3], &[3, 1, 0, 2]] {
-            assert_served(device, &["flip"], &|| t.f_flip(dims), (describe(&t), dims));
+            assert_served(&["flip"], &|| t.f_flip(dims), (describe(&t), dims));
             for shift in [0, 1, -16, 1_000_003] {
                 let roll = || t.f_roll(vec![shift; dims.len()], dims);
-                assert_served(device, &["roll"], &roll, (describe(&t), dims, shift));
+                assert_served(&["roll"], &roll, (describe(&t), dims, shift));
             }
         }
         let dense = t.contiguous();
         let calls: [Call; 2] = [&|| t.f_roll([2, 3], [3, -1]), &|| dense.f_roll([-7], [0; 0])];
-        assert_all_served(device, &["roll"], &calls);
+        assert_all_served(&["roll"], &calls);
     }
 }
 
-fn pads_and_cuts(device: Device) {
+fn pads_and_cuts() {
     let paddings =
         [&[1, 1, 1, 1][..], &[16, 32], &[0, 0, 2, 0], &[-3, 5, 1, -2], &[0, 0, 0, 0, 0, 5, 1, 0]];
-    for t in images(device) {
+    for t in images() {
         for padding in paddings {
             let pad = || t.f_pad(padding, "constant", 7.0);
-            assert_served(device, &["constant_pad_nd"], &pad, (describe(&t), padding));
+            assert_served(&["constant_pad_nd"], &pad, (describe(&t), padding));
         }
-        assert_served(device, &["copy_"], &|| t.f_constant_pad_nd([-1, 0]), describe(&t));
+        assert_served(&["copy_"], &|| t.f_constant_pad_nd([-1, 0]), describe(&t));
     }
-    let t = random(&[1024, 1024], Kind::Uint8, device);
+    let t = random(&[1024, 1024], Kind::Uint8, GPU);
     for (input, by) in [(t.tr(), 1), (t.narrow(0, 0, 9), 1000)] {
-        assert_served(device, &["copy_"], &|| input.f_constant_pad_nd([by; 4]), describe(&input));
+        assert_served(&["copy_"], &|| input.f_constant_pad_nd([by; 4]), describe(&input));
     }
-    let short_rows = random(&[8, 1 << 17], Kind::Float, device).tr();
-    assert_all_served(device, &["constant_pad_nd"], &[&|| short_rows.f_constant_pad_nd([1; 4])]);
+    let short_rows = random(&[8, 1 << 17], Kind::Float, GPU).tr();
+    assert_all_served(&["constant_pad_nd"], &[&|| short_rows.f_constant_pad_nd([1; 4])]);
 }
 
-fn keeps_any_triangle(device: Device) {
-    for t in images(device) {
+fn keeps_any_triangle() {
+    for t in images() {
         for diagonal in [0, 1, -1, 9, -17, 63, 1 << 30, -(1 << 30)] {
             let case = (describe(&t), diagonal);
-            assert_served(device, &["triu"], &|| t.f_triu(diagonal), &case);
-            assert_served(device, &["tril"], &|| t.f_tril(diagonal), &case);
+            assert_served(&["triu"], &|| t.f_triu(diagonal), &case);
+            assert_served(&["tril"], &|| t.f_tril(diagonal), &case);
         }
     }
 }
 
-fn starts_at_the_storage_offset(device: Device) {
-    let second = Tensor::ones([2, 2, 2], (Kind::Int, device)).get(1);
-    assert_eq!(
-        values::<i32>(&served_result(device, &["triu"], &|| second.f_triu(0))),
-        [1, 1, 0, 1]
-    );
+fn starts_at_the_storage_offset() {
+    let second = Tensor::ones([2, 2, 2], (Kind::Int, GPU)).get(1);
+    assert_eq!(values::<i32>(&served_result(&["triu"], &|| second.f_triu(0))), [1, 1, 0, 1]);
 }
 
-fn upsamples_by_any_scale(device: Device) {
+fn upsamples_by_any_scale() {
     let is_taken = |t: &Tensor| matches!(t.kind(), Kind::Uint8 | Kind::BFloat16 | Kind::Float);
-    for t in images(device).filter(is_taken) {
+    for t in images().filter(is_taken) {
         let (height, width, volumes) = (t.size()[2], t.size()[3], t.unsqueeze(2));
         for [h, w] in [[2 * height, 2 * width], [height, 3 * width + 1], [4, width], [1, 1]] {
             // A scale need not agree with the sizes.
             for scale in [None, Some(2.0), Some(0.7)] {
                 assert_all_served(
-                    device,
                     &["map"],
                     &[
                         &|| t.get(0).f_upsample_nearest1d([w], scale),
@@ -108,8 +101,8 @@ fn upsamples_by_any_scale(device: Device) {
     }
 }
 
-fn leaves_the_errors_to_aten(device: Device) {
-    let t = Tensor::randn([2, 3, 4, 5], (Kind::Half, device));
+fn leaves_the_errors_to_aten() {
+    let t = Tensor::randn([2, 3, 4, 5], (Kind::Half, GPU));
     let (row, integers) = (t.flatten(0, 3), t.to_kind(Kind::Int));
     assert_none_served(
         &["roll", "flip", "triu", "constant_pad_nd", "upsample_nearest2d"],
@@ -120,7 +113,7 @@ fn leaves_the_errors_to_aten(device: Device) {
             &|| t.f_flip([1, -3]),
             &|| t.f_flip([-5]),
             &|| row.f_triu(0),
-            &|| Tensor::ones([1; 25], (Kind::Int, device)).f_triu(0),
+            &|| Tensor::ones([1; 25], (Kind::Int, GPU)).f_triu(0),
             &|| t.narrow(0, 0, 1).narrow(1, 0, 1).f_upsample_nearest2d([65_536, 512], None, None),
             &|| t.f_constant_pad_nd([1]),
             &|| row.f_constant_pad_nd([1, 1, 1, 1]),
@@ -149,15 +142,4 @@ fn rolls_a_huge_tensor() {
     let corner = |t: &Tensor, row, column| t.narrow(0, row, 65_538).narrow(1, column, 65_539);
     assert!(corner(&rolled, 1, 2).equal(&corner(&t, 0, 0)));
     assert!(rolled.get(0).equal(&t.get(-1).roll([2], [0])));
-}
-
-fn leaves_many_short_rows_of_bytes_to_aten(device: Device) {
-    let t = random(&[1 << 17, 8, 5], Kind::Uint8, device);
-    let ops = &["triu", "constant_pad_nd"];
-    assert_none_served(ops, &[&|| t.f_triu(1), &|| t.f_constant_pad_nd([1, 1])]);
-    assert_all_served(
-        device,
-        ops,
-        &[&|| t.get(0).f_triu(1), &|| t.f_constant_pad_nd([0, 0, 1, 1])],
-    );
 }

@@ -3,8 +3,6 @@
 use crate::common::*;
 
 on_each_device!(
-    matches_aten_in_every_layout,
-    fills_planes_that_share_a_mask,
     takes_the_dtypes_that_aten_takes,
     promotes_as_aten_does,
     takes_any_non_zero_byte_as_true,
@@ -14,6 +12,8 @@ on_each_device!(
     rejects_bad_input,
 );
 on_gpu!(
+    matches_aten_in_every_layout,
+    fills_planes_that_share_a_mask,
     takes_cpu_scalars,
     updates_long_rows_of_a_huge_tensor,
     #[cfg(libtorch_from = "2.6")]
@@ -21,34 +21,34 @@ on_gpu!(
     does_not_wait_when_stalled,
 );
 
-fn matches_aten_in_every_layout(device: Device) {
+fn matches_aten_in_every_layout() {
     let mut density = densities();
     for kind in ONE_KIND_PER_WIDTH {
         for view in View::awkward() {
             let partners = view.partners();
             for (mask_view, other_view) in partners.iter().zip(partners.iter().cycle().skip(1)) {
                 let case = (kind, &view, mask_view);
-                let buffer = view.random_buffer(kind, device);
-                let (t, other) = (view.of(&buffer), other_view.random(kind, device));
-                let mask = mask_view.random_mask(density(), device);
+                let buffer = view.random_buffer(kind, GPU);
+                let (t, other) = (view.of(&buffer), other_view.random(kind, GPU));
+                let mask = mask_view.random_mask(density(), GPU);
 
-                let ours = served(device, || tk::where_self(&t, &mask, &other));
+                let ours = served(GPU, || tk::where_self(&t, &mask, &other));
                 assert_same(&ours, &t.where_self(&mask, &other), case);
-                let ours = served(device, || tk::where_scalarother(&other, &mask, 3));
+                let ours = served(GPU, || tk::where_scalarother(&other, &mask, 3));
                 assert_same(&ours, &other.where_scalarother(&mask, 3), case);
-                let ours = served(device, || tk::masked_fill(&t, &mask, 5));
+                let ours = served(GPU, || tk::masked_fill(&t, &mask, 5));
                 assert_same(&ours, &t.masked_fill(&mask, 5), case);
 
                 let expected = buffer.copy();
                 let _ = view.of(&expected).masked_fill_(&mask, 5);
-                served(device, || tk::masked_fill_(&mut view.of(&buffer), &mask, 5));
+                served(GPU, || tk::masked_fill_(&mut view.of(&buffer), &mask, 5));
                 assert_same_bits(&buffer, &expected, case);
             }
         }
     }
 }
 
-fn fills_planes_that_share_a_mask(device: Device) {
+fn fills_planes_that_share_a_mask() {
     let layouts: [(View, &[i64]); 5] = [
         (View::contiguous(&[16, 9, 512], 0), &[9, 512]),
         (View::contiguous(&[3, 5, 4, 544], 1), &[3, 1, 4, 544]),
@@ -59,11 +59,11 @@ fn fills_planes_that_share_a_mask(device: Device) {
     for kind in ONE_KIND_PER_WIDTH {
         for (view, mask_size) in &layouts {
             for density in [0.01, 0.5, 0.99] {
-                let mask = View::contiguous(mask_size, 2).random_mask(density, device);
-                let buffer = view.random_buffer(kind, device);
+                let mask = View::contiguous(mask_size, 2).random_mask(density, GPU);
+                let buffer = view.random_buffer(kind, GPU);
                 let expected = buffer.copy();
                 let _ = view.of(&expected).masked_fill_(&mask, 5);
-                served(device, || tk::masked_fill_(&mut view.of(&buffer), &mask, 5));
+                served(GPU, || tk::masked_fill_(&mut view.of(&buffer), &mask, 5));
                 assert_same_bits(&buffer, &expected, (kind, view, density));
             }
         }
@@ -230,7 +230,7 @@ fn takes_cpu_scalars() {
     assert!(tk::where_self(&t, &mask, &t.to(CPU)).is_err());
 }
 
-/// Only a large tensor gets the in-place kernel that takes many chunks to a thread.
+/// Only a large tensor gets the in-place kernel that takes many vectors to a thread.
 fn updates_long_rows_of_a_huge_tensor() {
     let view = View::new(&[8201, 8199], &[8203, 1], 3);
     for kind in ONE_KIND_PER_WIDTH {

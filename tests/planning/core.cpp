@@ -5,9 +5,10 @@
 #include "cuda/compact/compact.h"
 #include "cuda/core/bands.h"
 #include "cuda/core/overlap.h"
-#include "cuda/core/tiling.h"
 #include "cuda/index/row_plan.h"
 #include "cuda/select/plan.h"
+#include "cuda/select/tiling.h"
+#include "cuda/select/tuning.h"
 #include "cuda/transfer/rows.h"
 #include "tests/planning/check.h"
 
@@ -24,10 +25,10 @@ constexpr Gpu kH100 = {132, 2048, 228 << 10, 1 << 10};
 constexpr Gpu kGpus[] = {kT4, kA100, kRtx4090, kH100};
 const Gpu& random_gpu() { return kGpus[below(std::size(kGpus))]; }
 
-Layout<1> random_layout(int most_dims, int64_t most_size, int64_t most_stride) {
+Layout<1> random_layout(int max_dims, int64_t max_size, int64_t max_stride) {
   Layout<1> layout;
-  for (int64_t d = below(most_dims + 1); d > 0; --d) {
-    layout.push(1 + below(most_size), {below(most_stride + 1)});
+  for (int64_t d = below(max_dims + 1); d > 0; --d) {
+    layout.push(1 + below(max_size), {below(max_stride + 1)});
   }
   return layout;
 }
@@ -41,11 +42,11 @@ Visits visits_of(const Layout<1>& layout) {
 template <class Index>
 void divides_exactly() {
   constexpr int kBits = 8 * sizeof(Index) - 1;
-  constexpr Index kMost = (Index{1} << kBits) - 1;
+  constexpr Index kMax = (Index{1} << kBits) - 1;
   for (int trial = 0; trial < 100000; ++trial) {
-    const Index divisor = std::max<Index>(1, (generator() & kMost) >> below(kBits));
+    const Index divisor = std::max<Index>(1, (generator() & kMax) >> below(kBits));
     for (const Index n :
-         {Index{0}, divisor - 1, divisor, kMost, static_cast<Index>(generator() & kMost)}) {
+         {Index{0}, divisor - 1, divisor, kMax, static_cast<Index>(generator() & kMax)}) {
       Index quotient = n;
       const Index remainder = Divider<Index>(divisor).divide(quotient);
       CHECK(quotient == n / divisor && remainder == n % divisor);
@@ -121,28 +122,27 @@ void bands_match_their_worked_example() {
   CHECK(walk_in_bands(matrix, {/*across=*/0, /*width=*/2, /*down=*/1}) == expected);
 }
 
-void threads_cover_each_row_once_in_aligned_chunks() {
+void threads_cover_each_run_once_in_aligned_vectors() {
   int tiled = 0;
   for (int trial = 0; trial < 3000; ++trial) {
-    const int width = 1 << below(5), chunks = 4 << below(3), granule_lanes = 2 << below(3);
+    const int width = 1 << below(5), vectors = 4 << below(3), granule_lanes = 2 << below(2);
     const int64_t length = 1 + below(int64_t{8} << below(9)), base = 4096 + below(130) * width;
     Layout<1> layout;
     layout.push(length, {1});
     layout.push(1 + below(4), {length + below(20)});
-    if (!RowTiling<1>::suits(layout, address(base), width, {32, 64})) continue;
+    if (!RunTiling<1>::suits(layout, address(base), width, {32, 64})) continue;
     ++tiled;
 
-    const RowTiling<1> tiling(layout, address(base), width,
-                              {chunks, granule_lanes, trial % 2 == 0});
+    const RunTiling<1> tiling(layout, address(base), width, {vectors, granule_lanes});
     Visits visits;
     for (uint32_t thread = 0; thread < round_up(tiling.threads(), 256); ++thread) {
-      const RowShare<1> share = tiling.share(thread, width);
-      for (int k = 0; k < chunks; ++k) {
-        if (!share.has_chunk(k)) continue;
-        const int64_t first = int64_t{share.offsets[0]} + share.chunk_start(k);
-        CHECK((base + first * width) % (granule_lanes * kChunkBytes) ==
-              thread % granule_lanes * kChunkBytes);
-        for (int i = 0; i < share.chunk_elements; ++i) ++visits[first + i];
+      const RunShare<1> share = tiling.share(thread, width);
+      for (int k = 0; k < vectors; ++k) {
+        if (!share.has_vector(k)) continue;
+        const int64_t first = int64_t{share.offsets[0]} + share.vector_start(k);
+        CHECK((base + first * width) % (granule_lanes * kVectorBytes) ==
+              thread % granule_lanes * kVectorBytes);
+        for (int i = 0; i < share.vector_elements; ++i) ++visits[first + i];
       }
       for (int i = share.first_edge; i < share.edges; i += share.lanes) {
         ++visits[share.offsets[0] + share.edge(i)];
@@ -153,13 +153,13 @@ void threads_cover_each_row_once_in_aligned_chunks() {
   CHECK(tiled > 1000);
 }
 
-template <int Unit, bool IsChunked>
+template <int Unit, bool IsVectorized>
 void visit_slots(const RowTensors& tensors, const RowSlots& slots,
                  std::map<int64_t, int64_t>& moved) {
   const uintptr_t rows[] = {reinterpret_cast<uintptr_t>(tensors.target),
                             reinterpret_cast<uintptr_t>(tensors.source)};
   for (uint32_t slot = 0; slot < slots.per_row; ++slot) {
-    const auto place = slots.locate<Unit, IsChunked>(slot, rows);
+    const auto place = slots.locate<Unit, IsVectorized>(slot, rows);
     const auto byte = [&](int operand, int64_t at) {
       return static_cast<int64_t>(rows[operand]) +
              (place.offsets[operand] + at * slots.strides[operand]) * Unit;
@@ -201,7 +201,7 @@ void slots_move_each_byte_of_a_row_once() {
         {visit_slots<1, false>, visit_slots<2, false>, visit_slots<4, false>, visit_slots<8, false>,
          visit_slots<16, false>},
         {visit_slots<1, true>, visit_slots<2, true>, visit_slots<4, true>}};
-    kVisitors[slots.is_chunked][ceil_log2(slots.unit)](tensors, slots, moved);
+    kVisitors[slots.is_vectorized][ceil_log2(slots.unit)](tensors, slots, moved);
     CHECK(moved == expected);
   }
 }
@@ -217,7 +217,7 @@ void tiles_take_each_segment_of_each_row_once() {
     tensors.row.push(length, {trial % 2 ? 2 : 1, 0});
     const RowSlots slots(tensors);
     const RowTiles tiles(tensors, slots, rows, random_gpu());
-    CHECK(tiles.rows <= RowTiles::kMostRows);
+    CHECK(tiles.rows <= RowTiles::kMaxRows);
 
     const int64_t segments = ceil_div(slots.per_row, tiles.segment.divisor());
     std::vector<int> taken(rows * segments);
@@ -256,7 +256,7 @@ void overlap_is_exact_across_widths() {
   }
 }
 
-void finds_planes_only_where_their_chunks_line_up() {
+void finds_planes_only_where_their_vectors_line_up() {
   const auto planes = [](int64_t count, int64_t target_stride, int64_t mask_stride) {
     SelectLayout layout;
     layout.push(1000, {1, 1, 0, 0});
@@ -270,34 +270,21 @@ void finds_planes_only_where_their_chunks_line_up() {
   CHECK(planes(3, 8016, 0) == 0);
 }
 
-void a_full_warp_blends_only_where_runs_end_within_sectors() {
-  const auto most_selected = [](int64_t columns, int64_t row_stride, bool writes_only_selected) {
+void select_keeps_only_broadcasts_over_long_runs() {
+  const auto is_map = [](int64_t columns, SelectLayout::Offsets inner,
+                         SelectLayout::Offsets outer) {
     Select op;
-    op.width = 8;
-    op.writes_only_selected = writes_only_selected;
-    op.layout.push(columns, {1, 1000, 0, 0});
-    op.layout.push(1000, {row_stride, 1, 0, 0});
-    return most_selected_to_blend(op, op.operands, op.layout);
+    op.width = 2;
+    op.operands.mask = static_cast<const uint8_t*>(op.operands.otherwise.data = address(64));
+    op.layout.push(columns, inner);
+    op.layout.push(100, outer);
+    return is_left_to_map(op, op.operands, op.layout);
   };
-  CHECK(most_selected(5, 8, false) == kWarpSize);
-  CHECK(most_selected(4, 7, false) == kWarpSize);
-  CHECK(most_selected(4, 8, false) == kWarpSize - 1);
-  CHECK(most_selected(5, 5, false) == kWarpSize - 1);
-  CHECK(most_selected(5, 8, true) == 0);
-}
-
-void bands_go_down_rows_that_are_transposed_in_the_source() {
-  constexpr int64_t kColumns = 1000, kRowElements = kColumns * 100;
-  RowTensors tensors;
-  tensors.width = 2;
-  tensors.row_strides[0] = tensors.row_strides[1] = kRowElements;
-  tensors.row.push(kColumns, {1, 100});
-  tensors.row.push(100, {kColumns, 1});
-  const auto bands = bands_within_rows(tensors, tensors.row, 16);
-  CHECK(bands && bands->across == 0 && bands->width == 64 && bands->down == 1);
-  CHECK(!bands_within_rows(tensors, tensors.row, 2));
-  tensors.host_side = HostSide::kTarget;
-  CHECK(!bands_within_rows(tensors, tensors.row, 16));
+  CHECK(!is_map(64, {1, 1, 0, 1}, {64, 0, 0, 64}));
+  CHECK(!is_map(64, {1, 1, 0, 0}, {64, 64, 0, 0}));
+  CHECK(is_map(64, {1, 1, 0, 1}, {64, 64, 0, 64}));
+  CHECK(is_map(64, {1, 1, 0, 100}, {64, 0, 0, 1}));
+  CHECK(is_map(3, {1, 1, 0, 1}, {3, 0, 0, 3}));
 }
 
 void occupancy_follows_the_device() {
@@ -312,10 +299,10 @@ void occupancy_follows_the_device() {
 void tiling_matches_its_worked_example() {
   Layout<1> row;
   row.push(21, {1});
-  const RowTiling<1> tiling(row, address(4096 + 4), 4, {4, 2});
-  const RowShare<1> first = tiling.share(0, 4), second = tiling.share(1, 4);
+  const RunTiling<1> tiling(row, address(4096 + 4), 4, {4, 2});
+  const RunShare<1> first = tiling.share(0, 4), second = tiling.share(1, 4);
   CHECK(tiling.threads() == 2 && first.first == -1 && second.first == 3 && first.spacing == 8);
-  CHECK(!first.has_chunk(0) && first.has_chunk(2) && !second.has_chunk(2) && first.edges == 5);
+  CHECK(!first.has_vector(0) && first.has_vector(2) && !second.has_vector(2) && first.edges == 5);
 }
 
 void scratch_stays_within_its_documented_bounds() {
@@ -333,7 +320,7 @@ void scratch_stays_within_its_documented_bounds() {
     copy.target_rows.indices = address(8);
     copy.target_rows.length = copy.source_rows.length = length;
     copy.target_rows.rows = 1 + below(int64_t{1} << below(40));
-    const RowPlan rows(copy);
+    const PairPasses rows(copy);
     CHECK(static_cast<int64_t>(rows.bytes) <= 56 * length + (65 << 10));
     CHECK(rows.buckets == 0 || (copy.target_rows.rows - 1) >> rows.bucket_shift < rows.buckets);
   }
@@ -344,10 +331,9 @@ void scratch_stays_within_its_documented_bounds() {
 int main() {
   run("core", {divides_exactly<uint32_t>, divides_exactly<uint64_t>, collapses_dense_dimensions,
                pieces_cover_a_layout_once, bands_cover_a_layout_once,
-               bands_match_their_worked_example, threads_cover_each_row_once_in_aligned_chunks,
+               bands_match_their_worked_example, threads_cover_each_run_once_in_aligned_vectors,
                slots_move_each_byte_of_a_row_once, tiles_take_each_segment_of_each_row_once,
-               overlap_is_exact_across_widths, finds_planes_only_where_their_chunks_line_up,
-               a_full_warp_blends_only_where_runs_end_within_sectors,
-               bands_go_down_rows_that_are_transposed_in_the_source, occupancy_follows_the_device,
+               overlap_is_exact_across_widths, finds_planes_only_where_their_vectors_line_up,
+               select_keeps_only_broadcasts_over_long_runs, occupancy_follows_the_device,
                tiling_matches_its_worked_example, scratch_stays_within_its_documented_bounds});
 }

@@ -21,9 +21,9 @@ void add_moves(const IndexedCopy& copy, Moves& moves) {
     };
     const uintptr_t index = (address_of(copy.index) + offset(2) * copy.index_width) % 101;
     const uintptr_t target =
-        address_of(copy.target) + (offset(0) + index * copy.steps[0]) * copy.width;
+        address_of(copy.target) + (offset(0) + index * copy.pick_strides[0]) * copy.width;
     const uintptr_t source =
-        address_of(copy.source) + (offset(1) + index * copy.steps[1]) * copy.width;
+        address_of(copy.source) + (offset(1) + index * copy.pick_strides[1]) * copy.width;
     CHECK(target % copy.width == 0 && source % copy.width == 0);
     for (int byte = 0; byte < copy.width; ++byte)
       moves.emplace(target + byte, copy.source ? source + byte : 0);
@@ -52,7 +52,7 @@ IndexedCopy random_copy() {
     IndexedCopy::Shape::Offsets strides = next;
     if (fills) strides[IndexedCopy::kSource] = 0;
     if (d != dim && below(4) > 0) strides[IndexedCopy::kIndex] = 0;
-    if (d == dim) copy.steps[indexed] = std::exchange(strides[indexed], 0);
+    if (d == dim) copy.pick_strides[indexed] = std::exchange(strides[indexed], 0);
     copy.layout.push(size, strides);
     for (int i = 0; i < 3; ++i)
       next[i] *= (d == dim && i == indexed ? 101 : size) + (below(5) == 0);
@@ -61,7 +61,7 @@ IndexedCopy random_copy() {
 }
 
 void simple_copies_move_the_same_bytes() {
-  int widened = 0, cut = 0, banded = 0;
+  int widened = 0, cut = 0;
   for (int trial = 0; trial < 3000; ++trial) {
     const IndexedCopy copy = random_copy();
     Moves expected, found;
@@ -70,31 +70,30 @@ void simple_copies_move_the_same_bytes() {
     const auto visit = [&](const IndexedCopy& piece) {
       add_moves(piece, found);
       widened += pieces++ == 0 && piece.width > copy.width;
-      banded += pieces == 1 && piece.layout.ndim() > copy.layout.ndim();
       // The kernel for ragged runs relies on this.
       IndexedCopy again = piece;
       widen(again);
       CHECK(again.width == piece.width);
       return Status();
     };
-    CHECK(for_each_simple_copy(copy, visit, {/*fewest_to_band=*/0, below(2) ? 1 << 30 : 50}).ok());
+    CHECK(for_each_simple_copy(copy, visit, below(2) ? 1 << 30 : 50).ok());
     cut += pieces > 1;
     CHECK(found == expected);
   }
-  CHECK(widened > 50 && cut > 50 && banded > 50);
+  CHECK(widened > 50 && cut > 50);
 }
 
-// The target is too large for the cache, and its last rows fill no band.
-void scatter_with_a_transposed_index_moves_the_same_bytes_in_bands() {
-  constexpr int64_t kRows = 21, kPicks = 600;
-  IndexedCopy copy(IndexOp::kScatter);
-  copy.bound = 1 << 20;
-  copy.width = 2;
+// Its last columns fill no band.
+void transposed_source_moves_the_same_bytes_in_bands() {
+  constexpr int64_t kRows = 1024, kColumns = 1030;
+  IndexedCopy copy(IndexOp::kIndexSelect);
+  copy.bound = 1100;
+  copy.width = 1;
   copy.index_width = 8;
   copy.target = const_cast<void*>(copy.source = copy.index = address(4096));
-  copy.steps[IndexedCopy::kTarget] = 1;
-  copy.layout.push(kPicks, {0, 1, kRows});
-  copy.layout.push(kRows, {copy.bound, kPicks, 1});
+  copy.pick_strides[IndexedCopy::kSource] = 1;
+  copy.layout.push(kColumns, {1, copy.bound, 0});
+  copy.layout.push(kRows, {kColumns, 0, 1});
   Moves expected, found;
   add_moves(copy, expected);
   std::vector<int64_t> innermost;
@@ -103,14 +102,14 @@ void scatter_with_a_transposed_index_moves_the_same_bytes_in_bands() {
     innermost.push_back(piece.layout[0].size);
     return Status();
   };
-  CHECK(for_each_simple_copy(copy, visit, {/*fewest_to_band=*/0}).ok());
+  CHECK(for_each_simple_copy(copy, visit).ok());
   CHECK(found == expected);
-  CHECK(innermost.size() == 2 && innermost[0] == tchk::tuning::kScatterBandRows);
+  CHECK(innermost == std::vector<int64_t>({32, 6}));
 }
 
 }  // namespace
 
 int main() {
-  run("index", {simple_copies_move_the_same_bytes,
-                scatter_with_a_transposed_index_moves_the_same_bytes_in_bands});
+  run("index",
+      {simple_copies_move_the_same_bytes, transposed_source_moves_the_same_bytes_in_bands});
 }

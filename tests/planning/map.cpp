@@ -6,6 +6,7 @@
 
 #include "cuda/map/remap.h"
 #include "cuda/map/transpose.h"
+#include "cuda/map/tuning.h"
 #include "tests/planning/check.h"
 
 namespace {
@@ -48,7 +49,7 @@ Layout<2> random_layout(int64_t fewest, int64_t most) {
 
 template <class Target, class Input>
 struct Walk {
-  static constexpr int kCount = kChunkBytes / std::max(sizeof(Target), sizeof(Input));
+  static constexpr int kCount = kVectorBytes / std::max(sizeof(Target), sizeof(Input));
 
   explicit Walk(const Layout<2>& layout)
       : piece{layout,
@@ -105,7 +106,7 @@ void tiles_bring_each_element_to_its_slot() {
   for (int trial = 0; trial < 100;) {
     // Tiles are larger from 2^16 slots on.
     const int64_t fewest =
-        trial % 20 == 0 ? Walk<Target, Input>::kCount << 16 : tchk::tuning::kFewestElementsToTile;
+        trial % 20 == 0 ? Walk<Target, Input>::kCount << 16 : tchk::tuning::kMinElementsToTile;
     const Layout<2> layout = random_layout(fewest, 2 * fewest);
     Walk<Target, Input> walk(layout);
     constexpr int kCount = decltype(walk)::kCount;
@@ -116,22 +117,22 @@ void tiles_bring_each_element_to_its_slot() {
     CHECK(plan.shared_bytes() <= 48 << 10);
     for (uint32_t block = 0; block < plan.tiles(); ++block) {
       const Tile tile = plan.tile<kCount>(address(walk.piece.addresses[1]), block);
-      // The input's byte that each chunk of shared memory starts with.
-      std::vector<std::optional<int64_t>> shared(plan.shared_bytes() / kChunkBytes);
+      // The input's byte that each vector of shared memory starts with.
+      std::vector<std::optional<int64_t>> shared(plan.shared_bytes() / kVectorBytes);
       for (uint32_t number = 0; number < plan.fetches(tile); ++number) {
         const Fetch fetch = plan.fetch(tile, number);
         if (!fetch.is_needed) continue;
-        CHECK(((walk.piece.addresses[1] + fetch.input_byte) | fetch.shared_byte) % kChunkBytes ==
+        CHECK(((walk.piece.addresses[1] + fetch.input_byte) | fetch.shared_byte) % kVectorBytes ==
               0);
-        CHECK(!shared.at(fetch.shared_byte / kChunkBytes));
-        shared[fetch.shared_byte / kChunkBytes] = fetch.input_byte;
+        CHECK(!shared.at(fetch.shared_byte / kVectorBytes));
+        shared[fetch.shared_byte / kVectorBytes] = fetch.input_byte;
       }
       for (uint32_t number = 0; number < plan.slots(tile); ++number) {
         uint32_t places[kCount];
         const Slot slot = plan.slot(walk.target(), tile, number, places);
-        for (const uint32_t place : places) CHECK(place / kChunkBytes < shared.size());
+        for (const uint32_t place : places) CHECK(place / kVectorBytes < shared.size());
         walk.visit(slot, [&](int k) -> int64_t {
-          return (shared[places[k] / kChunkBytes].value() + places[k] % kChunkBytes) /
+          return (shared[places[k] / kVectorBytes].value() + places[k] % kVectorBytes) /
                  sizeof(Input);
         });
       }
@@ -152,11 +153,11 @@ void bands_go_down_the_consecutive_dimension_of_a_large_input() {
   const auto is = [](std::optional<Bands> bands, int across, int64_t width, int down) {
     return bands && bands->across == across && bands->width == width && bands->down == down;
   };
-  // Six whole rows of three fill a band.
-  CHECK(is(bands_of_reversed({3, 599, 601}), 1, 6, 2));
-  CHECK(is(bands_of_reversed({32, 64, 1024}), 0, 16, 2));
+  // Eleven whole rows of three fill a band.
+  CHECK(is(bands_of_reversed({3, 599, 601}), 1, 11, 2));
+  CHECK(is(bands_of_reversed({128, 16, 1024}), 0, 32, 2));
   // Two bands would not repay the column that is left.
-  CHECK(is(bands_of_reversed({33, 30, 1100}), 0, 33, 2));
+  CHECK(is(bands_of_reversed({65, 30, 1100}), 0, 65, 2));
   CHECK(!bands_of_reversed({3, 599, 60}));
   // This comes back to a sector after 15 others.
   CHECK(!bands_of_reversed({3, 5, 1 << 20}));

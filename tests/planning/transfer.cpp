@@ -1,7 +1,8 @@
-// A DmaPlan, carried out on the CPU, must leave what copying the rows one by one does.
+// The routes of row copies. A DmaPlan, carried out on the CPU, must leave what copying the rows one
+// by one does.
 #include <cstring>
 
-#include "cuda/transfer/dma_plan.h"
+#include "cuda/transfer/route.h"
 #include "tests/planning/check.h"
 
 namespace {
@@ -90,7 +91,15 @@ RowList list_of(const std::vector<int64_t>& rows) {
   list.indices = rows.data();
   list.index_width = sizeof(int64_t);
   list.stride = 1;
+  list.rows = kRows;
   return list;
+}
+
+RowList range_from(int64_t start) {
+  RowList range;
+  range.start = start;
+  range.rows = kRows;
+  return range;
 }
 
 void plans_move_the_same_bytes() {
@@ -153,12 +162,90 @@ void tensors_that_adjoin_are_not_merged() {
                 HostSide::kTarget};
     stack[i].row.push(1 << 20, {1, 1});
   }
-  CHECK(DmaPlan::find(stack, {}, {}, 1, {1, 0})->direct_copies().sizes.size() == 2);
+  CHECK(
+      DmaPlan::find(stack, range_from(0), range_from(0), 1, {1, 0})->direct_copies().sizes.size() ==
+      2);
+}
+
+// A queued download on a side stream, from the GPU's first rows to those listed.
+RowJob download(int64_t row_bytes, const std::vector<int64_t>& host_rows) {
+  RowJob job;
+  RowTensors& tensors = job.stack.emplace_back();
+  tensors = {const_cast<void*>(address(1 << 30)),
+             address(1 << 20),
+             {row_bytes, row_bytes},
+             {},
+             1,
+             {},
+             HostSide::kTarget};
+  tensors.row.push(row_bytes, {1, 1});
+  tensors.in_background = true;
+  job.pairs = host_rows.size();
+  job.targets = list_of(host_rows);
+  job.sources = range_from(0);
+  job.is_on_default_stream = false;
+  job.staging_bytes = 64 << 20;
+  return job;
+}
+
+template <class Change>
+RowPlan::Route route_if(RowJob job, const Change& change) {
+  change(job);
+  return plan(job).route;
+}
+
+void long_rows_take_the_copy_engine_if_the_cpu_can_check_them() {
+  const std::vector<int64_t> rows = {7, 2, 4}, bad = {7, kRows, 4};
+  const RowJob job = download(128 << 10, rows);
+  CHECK(plan(job).route == RowPlan::kCopyEngine);
+  CHECK(plan(download(4 << 10, rows)).route == RowPlan::kRowKernels);
+  CHECK(plan(download(128 << 10, bad)).route == RowPlan::kRowKernels);
+  CHECK(route_if(job, [](RowJob& j) { j.targets.reset(); }) == RowPlan::kRowKernels);
+  CHECK(route_if(job, [](RowJob& j) { j.is_on_default_stream = true; }) == RowPlan::kRowKernels);
+  CHECK(route_if(job, [](RowJob& j) { j.is_within_host = true; }) == RowPlan::kRowKernels);
+  CHECK(route_if(job, [](RowJob& j) { j.stack.clear(); }) == RowPlan::kCpu);
+}
+
+void a_full_gpu_is_asked_for_no_staging() {
+  const std::vector<int64_t> rows = {4, 5, 6, 7}, scattered = {9, 1, 5, 3};
+  RowJob job = download(32 << 10, rows);
+  job.sources = list_of(scattered);
+  CHECK(plan(job).dma->staging_bytes() == 128 << 10);
+  CHECK(route_if(job, [](RowJob& j) { j.staging_bytes = 0; }) == RowPlan::kRowKernels);
+}
+
+void only_a_blocking_copy_leaves_little_or_short_rows_to_the_cpu() {
+  const std::vector<int64_t> rows = {7, 2, 4};
+  const auto block = [](RowJob& j) { j.stack[0].in_background = false; };
+  const auto block_with_gpu_indices = [&](RowJob& j) { block(j), j.sources.reset(); };
+  CHECK(plan(download(16, rows)).route == RowPlan::kRowKernels);
+  CHECK(route_if(download(4 << 10, rows), block) == RowPlan::kCpu);
+  CHECK(route_if(download(32 << 10, rows), block) == RowPlan::kRowKernels);
+  CHECK(route_if(download(16, rows), block_with_gpu_indices) == RowPlan::kCpu);
+  CHECK(route_if(download(64, rows), block_with_gpu_indices) == RowPlan::kRowKernels);
+}
+
+void two_ranges_are_one_copy() {
+  const auto ranges = [](int64_t row_bytes) {
+    RowJob job = download(row_bytes, {0, 0, 0, 0});
+    job.targets = range_from(3);
+    job.fold_ranges();
+    return job;
+  };
+  const RowJob job = ranges(5 << 20);
+  const DmaCopies copies = plan(job).dma->direct_copies();
+  CHECK(copies.sizes == std::vector<size_t>({16 << 20, 4 << 20}));
+  CHECK(copies.targets[0] == address((1 << 30) + (15 << 20)));
+  CHECK(route_if(job, [](RowJob& j) { j.is_on_default_stream = true; }) == RowPlan::kWhole);
+  CHECK(route_if(ranges(4), [](RowJob& j) { j.stack[0].in_background = false; }) ==
+        RowPlan::kWhole);
 }
 
 }  // namespace
 
 int main() {
   run("transfer",
-      {plans_move_the_same_bytes, neighbours_are_merged, tensors_that_adjoin_are_not_merged});
+      {plans_move_the_same_bytes, neighbours_are_merged, tensors_that_adjoin_are_not_merged,
+       long_rows_take_the_copy_engine_if_the_cpu_can_check_them, a_full_gpu_is_asked_for_no_staging,
+       only_a_blocking_copy_leaves_little_or_short_rows_to_the_cpu, two_ranges_are_one_copy});
 }

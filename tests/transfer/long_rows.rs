@@ -4,9 +4,9 @@ use crate::common::*;
 
 on_each_device!(moves_long_rows_as_short_ones, writes_no_long_row_after_a_bad_index);
 on_gpu!(
-    copies_rows_longer_than_a_turn,
+    copies_rows_longer_than_a_burst,
     paces_short_rows,
-    fills_lines_and_changes_no_other_row,
+    changes_no_other_row_in_a_shared_line,
     takes_bounded_scratch_and_only_to_pack,
     queues_long_rows_while_stalled,
     moves_long_rows_out_of_a_huge_full_gpu,
@@ -90,7 +90,7 @@ fn writes_no_long_row_after_a_bad_index(device: Device) {
     });
 }
 
-fn copies_rows_longer_than_a_turn() {
+fn copies_rows_longer_than_a_burst() {
     let src = random(&[2, (9 << 20) + 5], Kind::Int, GPU);
     on_each_stream(GPU, || {
         let mut host = HostTensor::new(tk::pinned_zeros(src.size(), Kind::Int).unwrap()).unwrap();
@@ -129,7 +129,7 @@ fn paces_short_rows() {
 
 /// Rows that share host lines with rows that are written too, with others, and with what lies
 /// outside the tensor.
-fn fills_lines_and_changes_no_other_row() {
+fn changes_no_other_row_in_a_shared_line() {
     const ROWS: i64 = 6000;
     for (length, offset) in [(80, 16), (96, 0), (128, 48), (208, 32), (400, 0), (2032, 16)] {
         let buffer = tk::pinned_zeros([ROWS * length + 128], Kind::Uint8).unwrap();

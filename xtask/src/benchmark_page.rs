@@ -1,6 +1,5 @@
 //! The results and charts of docs/benchmarks.md, from the benchmark's JSON.
 
-use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -8,23 +7,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use xshell::Shell;
 
-use crate::report::{Report, markdown, time, times};
+use crate::report::{self, Report, Row, markdown, summary, table, time, times};
 use crate::{charts, root};
 
 const PAGE: &str = "docs/benchmarks.md";
 const MARKER: &str = "<!-- `cargo xtask benchmark-page` writes everything below. -->";
-
-/// Each chart's file, title and x axis, and how its series' names begin.
-const CHARTS: [[&str; 4]; 3] = [
-    [
-        "masked-copy",
-        "masked_copy_ of 256 MiB into pinned memory, against the best stock recipe",
-        "mask density",
-        "masked_copy_",
-    ],
-    ["density", "Drop-ins by mask density, 2^25 f32", "mask density", "density: "],
-    ["size", "Drop-ins by size, f32, density 0.5", "elements", "size: "],
-];
 
 /// A time that benches/compiled.py wrote.
 #[derive(Deserialize)]
@@ -60,11 +47,10 @@ pub fn write(
         report.rows.splice(..0, read::<Report>(shell, programs)?.rows);
         charts::draw_programs(&report, &place("programs", TITLE), TITLE)?;
     }
-    for [file, title, axis, prefix] in CHARTS {
-        charts::draw_series(&report, &place(file, title), title, axis, prefix)?;
-    }
+    const TITLE: &str = "masked_copy_ of 256 MiB into pinned memory, against the best stock recipe";
+    charts::draw_masked_copies(&report, &place("masked-copy", TITLE), TITLE)?;
     let Report { machine, gpu_copy_gb_per_s: gpu, pcie_gb_per_s: pcie, .. } = &report;
-    let mut tables = report.tables();
+    let mut tables = Vec::from_iter(report.groups().map(section)).join("\n");
     if let Some(compiled) = compiled {
         tables += &against_compiled(&report, &read::<Vec<_>>(shell, compiled)?)?;
     }
@@ -72,6 +58,21 @@ pub fn write(
         PAGE,
         format!("{method}{MARKER}\n\n## Results\n\n```text\n{machine}\nGPU copy {gpu:.0} GB/s, PCIe {pcie:.1} GB/s\n```\n\n{images}{tables}"),
     )?)
+}
+
+fn section((group, rows): (&str, &[Row])) -> String {
+    // Up to the ratio, and then the floor and the memory where the group has a use for them.
+    let has = |test: fn(&Row) -> bool| usize::from(rows.iter().any(test));
+    let columns =
+        4 + has(|row| row.floor_ms.is_some()).max(2 * has(|row| row.memory_target.is_some()));
+    let body = match group {
+        report::SEARCH | report::OTHER_SHAPES | report::FUSED_OTHER_SHAPES => summary(rows),
+        report::PROGRAMS | report::FUSED_PROGRAMS => {
+            format!("{}\n\n{}", table(rows, columns), summary(rows))
+        }
+        _ => table(rows, columns).to_string(),
+    };
+    format!("### {group}\n\n{body}\n")
 }
 
 /// Our rows once more, with torch.compile as their baseline and its greatest lead first.
@@ -83,11 +84,7 @@ fn against_compiled(report: &Report, compiled: &[Compiled]) -> Result<String> {
     };
     let mut rows = compiled.iter().map(pair).collect::<Result<Vec<_>>>()?;
     rows.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let count = |range: Range<f64>| rows.iter().filter(|(ratio, _)| range.contains(ratio)).count();
-    let (losses, ties, wins) = (count(0.0..0.95), count(0.95..1.05), count(1.05..f64::INFINITY));
     let table =
         markdown(["Case", "Ours", "torch.compile", "Ratio"], rows.into_iter().map(|row| row.1));
-    Ok(format!(
-        "\n### against torch.compile\n\nIt is faster in {losses} cases, within 5% in {ties}, and slower in {wins}.\n\n{table}\n"
-    ))
+    Ok(format!("\n### against torch.compile\n\n{table}\n"))
 }

@@ -27,6 +27,8 @@ fn objection(path: &str, header: &str) -> Option<&'static str> {
         Some("that is in a higher layer")
     } else if is_from(&["rust/", "tch-kernels/"]) && !path.starts_with("cpp/bridge/") {
         Some("only cpp/bridge/ knows of Rust")
+    } else if path.starts_with("cuda/device/") && !is_from(&["cuda/device/", "cstdint"]) {
+        Some("NVRTC has no other headers")
     } else if is_from(&["ATen/", "c10/", "torch/"]) && path.starts_with("cuda/") {
         Some("kernels do not use libtorch")
     } else {

@@ -3,29 +3,23 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tch_kernels::Graph;
 use tch_kernels::tch::Tensor;
 
 use super::timing::{Side, median, take_turns};
-use super::{GPU, Rates, assert_equal, installed};
+use super::{Rates, assert_equal, installed};
 use crate::report::{Row, Timing};
-
-/// Among thousands of briefly timed cases some miss by noise, so a miss is timed again for this long.
-const SECOND_LOOK: Duration = Duration::from_millis(60);
 
 /// What a case is measured against, and how.
 pub struct Plan {
     row: Row,
     rates: Rates,
     calls: u32,
-    /// Times are given for one op.
-    ops_per_call: u32,
     budget: Duration,
 }
 
 impl Plan {
     pub(super) fn new(row: Row, rates: Rates) -> Self {
-        Self { row, rates, calls: 1, ops_per_call: 1, budget: Duration::from_millis(250) }
+        Self { row, rates, calls: 1, budget: Duration::from_millis(250) }
     }
 
     /// The least ratio that the project accepts.
@@ -41,6 +35,7 @@ impl Plan {
     }
 
     /// The most extra GPU memory, as a multiple of the baseline's.
+    #[allow(dead_code, reason = "only the whole programs have one")]
     pub fn target_of_memory(mut self, multiple: f64) -> Self {
         self.row.memory_target = Some(multiple);
         self
@@ -69,9 +64,9 @@ impl Plan {
         self
     }
 
-    /// Places the case on a chart.
-    pub fn point(mut self, series: &str, x: f64) -> Self {
-        self.row.point = Some((series.to_owned(), x));
+    /// Places the case on the chart of masked copies.
+    pub fn density(mut self, density: f64) -> Self {
+        self.row.density = Some(density);
         self
     }
 
@@ -139,21 +134,6 @@ impl Plan {
         self.ours(|| Ok(call())).installed().baseline("aten", || Ok(call())).run()
     }
 
-    /// Times a stock call as replayed in a graph, captured under `install` and without.
-    pub fn replayed(self, call: impl Fn() -> Tensor) -> Result<Row> {
-        const CALLS_PER_GRAPH: u32 = 20;
-        let capture = || {
-            drop(call());
-            Graph::capture(GPU, || Ok((0..CALLS_PER_GRAPH).map(|_| call()).last()))
-        };
-        let ((mut ours, our_result), (mut aten, expected)) = (installed(capture)?, capture()?);
-        ours.replay()?;
-        aten.replay()?;
-        assert_equal(&our_result.context("no calls")?, &expected.context("no calls")?)?;
-        let plan = Self { ops_per_call: CALLS_PER_GRAPH, ..self.calls(5) };
-        plan.ours(|| Ok(ours.replay()?)).baseline("aten", || Ok(aten.replay()?)).run()
-    }
-
     fn unchecked_drop_in<R>(
         self,
         ours: impl FnMut() -> Result<R>,
@@ -211,24 +191,16 @@ impl<'a> Case<'a> {
         // This is the warm-up too.
         let extra_bytes: Vec<_> =
             self.sides.iter_mut().map(Side::extra_gpu_bytes).collect::<Result<_>>()?;
-        let row = self.timed(self.plan.budget, &extra_bytes)?;
-        if !row.misses_target() || self.plan.budget >= SECOND_LOOK {
-            return Ok(row);
-        }
-        self.timed(SECOND_LOOK, &extra_bytes)
-    }
-
-    fn timed(&mut self, budget: Duration, extra_bytes: &[u64]) -> Result<Row> {
-        let seconds = take_turns(&mut self.sides, self.plan.calls, budget)?;
+        let seconds = take_turns(&mut self.sides, self.plan.calls, self.plan.budget)?;
         let timing = |at: usize| Timing {
             label: self.sides[at].label.to_owned(),
-            ms: seconds[at] * 1e3 / f64::from(self.plan.ops_per_call),
+            ms: seconds[at] * 1e3,
             extra_gpu_bytes: extra_bytes[at],
         };
         let best = (1..=self.baselines)
             .min_by(|&a, &b| seconds[a].total_cmp(&seconds[b]))
             .context("no baseline")?;
         let others = (1..self.sides.len()).filter(|&at| at != best).map(timing).collect();
-        Ok(Row { ours: timing(0), baseline: timing(best), others, ..self.plan.row.clone() })
+        Ok(Row { ours: timing(0), baseline: timing(best), others, ..self.plan.row })
     }
 }

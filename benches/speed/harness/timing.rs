@@ -74,10 +74,10 @@ pub fn median(mut times: Vec<f64>) -> f64 {
 
 /// Each side's median time. The order rotates, so that no side always inherits the same cache.
 pub fn take_turns(sides: &mut [Side], calls: u32, budget: Duration) -> Result<Vec<f64>> {
-    const FEWEST_ROUNDS: usize = 5;
+    const MIN_ROUNDS: usize = 5;
     let mut samples = vec![Vec::new(); sides.len()];
     let start = Instant::now();
-    for round in (0..).take_while(|&round| round < FEWEST_ROUNDS || start.elapsed() < budget) {
+    for round in (0..).take_while(|&round| round < MIN_ROUNDS || start.elapsed() < budget) {
         let mut order: Vec<_> = (0..sides.len()).map(|at| (at + round / 2) % sides.len()).collect();
         if round % 2 == 1 {
             order.reverse();

@@ -4,9 +4,12 @@
 
 #include "cpp/core/elements.h"
 #include "cpp/core/launch.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
+#include "cpp/runtime/stream.h"
 #include "cuda/compact/running_count.h"
 #include "cuda/compact/tally.h"
+#include "cuda/core/gpu.h"
 
 namespace tchk {
 namespace {
@@ -14,18 +17,11 @@ namespace {
 using kernels::Total;
 
 // Up to this, a float holds every integer, so a sum is exact in any order.
-constexpr int64_t kMostExactInFloat = 1 << 24;
+constexpr int64_t kMaxExactInFloat = 1 << 24;
 
 Outcome<> covers_flags(const Tensor& t) {
   TCHK_TRY(share_gpu({&t}));
   return ok_if(t.numel() > 0 && t.dim() > 0 && t.dim() <= kernels::kMaxWholeDims, Decline::kShape);
-}
-
-// Flags with gaps take narrow loads, and a few columns leave part of each load unused.
-bool wastes_loads(const kernels::TallyPlan& plan, int64_t flags) {
-  const bool has_few_columns =
-      plan.way == kernels::TallyPlan::Way::kAcross && plan.length < plan.kColumns;
-  return plan.stride > 1 || (has_few_columns && flags >= tuning::kManyFlagsInFewColumns);
 }
 
 // Counts over `dims`, or over all if there are none. The result is contiguous, as aten's is.
@@ -47,15 +43,13 @@ Outcome<Tensor> try_tally(const Tensor& t, at::IntArrayRef dims, bool keeps_dims
     }
     if (!is_counted[d] || keeps_dims) shape.insert(shape.begin(), is_counted[d] ? 1 : t.size(d));
   }
-  if (total == Total::kF32 && tally.counted.numel() > kMostExactInFloat) return Decline::kDtype;
+  if (total == Total::kF32 && tally.counted.numel() > kMaxExactInFloat) return Decline::kDtype;
   tally.total = total;
 
   Launch launch(t.device());
   tally.flags = static_cast<const uint8_t*>(launch.read(t));
   const kernels::TallyPlan plan(tally, kernels::current_gpu());
   if (!plan.fits(tally)) return Decline::kLayout;
-  // For `any` and `all`, aten has no temporary to be spared.
-  if (total >= Total::kAny && wastes_loads(plan, t.numel())) return Decline::kSlower;
   Tensor out = launch.empty(shape, dtype);
   tally.totals = launch.write(out);
   runtime::check(kernels::count_flags(tally, plan, launch.stream()));
@@ -102,11 +96,10 @@ Outcome<Tensor> try_cumsum(const Tensor& t, int64_t dim, std::optional<at::Scala
   if (dtype && dtype != at::kLong && dtype != at::kInt) return Decline::kDtype;
   TCHK_TRY(covers_flags(t));
   if (!wrap_dim(dim, t.dim())) return Decline::kArgument;
-  if (t.size(dim) > RunningCount::kLongestRow ||
-      t.numel() / t.size(dim) > RunningCount::kMostRows) {
+  if (t.size(dim) > RunningCount::kMaxRow || t.numel() / t.size(dim) > RunningCount::kMaxRows) {
     return Decline::kShape;
   }
-  if (*std::max_element(t.strides().begin(), t.strides().end()) > RunningCount::kLongestStride) {
+  if (*std::max_element(t.strides().begin(), t.strides().end()) > RunningCount::kMaxStride) {
     return Decline::kLayout;
   }
 

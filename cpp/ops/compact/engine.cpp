@@ -1,7 +1,10 @@
 #include "cpp/ops/compact/engine.h"
 
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
 #include "cpp/core/views.h"
+#include "cpp/runtime/stream.h"
+#include "cuda/compact/tuning.h"
 
 namespace tchk {
 
@@ -11,11 +14,6 @@ kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef s
   if (layout.ndim() <= kernels::kMaxWholeDims) return {launch.read(t), layout, width_of(t)};
   copy = t.detach().expand(shape).contiguous();
   return {launch.read(copy), layout_of(copy), width_of(t)};
-}
-
-bool is_quicker_in_aten(int64_t flags, c10::Device device) {
-  return flags > tuning::kFewReplayedFlags && flags <= tuning::kManyReplayedFlags &&
-         runtime::is_capturing(device);
 }
 
 HostCount::HostCount(Launch& launch)
@@ -30,7 +28,7 @@ int64_t HostCount::await() const {
 }
 
 Compactor::Form Compactor::form_for(int64_t rows, int64_t row_bytes, Form small_form) {
-  const bool small = rows <= tuning::kMostSingleLaunchOutputBytes / std::max<int64_t>(row_bytes, 1);
+  const bool small = rows <= tuning::kMaxSingleLaunchOutputBytes / std::max<int64_t>(row_bytes, 1);
   return small ? small_form : Form::kTiles;
 }
 

@@ -10,10 +10,6 @@ namespace tchk {
 // for the kernels, `copy` receives a contiguous copy, and must outlive the launch calls.
 kernels::Sequence sequence_of(Launch& launch, const Tensor& t, at::IntArrayRef shape, Tensor& copy);
 
-// Whether aten is quicker for this many flags, because the call is being captured. One warp emits
-// a thousand flags in turn, and on small inputs only our fewer launches make up for that.
-bool is_quicker_in_aten(int64_t flags, c10::Device device);
-
 // A count that a kernel sends to the host. Polling it is quicker than waiting for the stream, and
 // lets the kernel run on.
 class HostCount {

@@ -4,6 +4,7 @@
 #include <ATen/TensorUtils.h>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/compact/masked_scatter.h"
 #include "cpp/ops/compact/masked_select.h"

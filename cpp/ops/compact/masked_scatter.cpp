@@ -1,9 +1,14 @@
 #include "cpp/ops/compact/masked_scatter.h"
 
 #include "cpp/core/elements.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/compact/engine.h"
 #include "cpp/ops/select/engine.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
+#include "cuda/compact/tuning.h"
 
 namespace tchk {
 namespace {
@@ -59,7 +64,6 @@ Outcome<Tensor> try_masked_scatter_(const Tensor& t, const Tensor& mask, const T
   const bool may_be_short = source.numel() < t.numel();
   const bool waits = exact || (may_be_short && rule == SourceRule::kThrowIfShort);
   if (waits) runtime::announce_wait();
-  if (!waits && is_quicker_in_aten(t.numel(), t.device())) return Decline::kSlower;
 
   Launch launch(t.device());
   std::optional<HostCount> total;

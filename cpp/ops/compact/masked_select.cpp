@@ -7,8 +7,11 @@
 
 #include "cpp/core/elements.h"
 #include "cpp/core/output.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/compact/engine.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk {
 namespace {

@@ -1,9 +1,13 @@
 #include "cpp/ops/compact/nonzero.h"
 
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/compact/counts.h"
 #include "cpp/ops/compact/engine.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk {
 namespace {
@@ -96,7 +100,6 @@ Outcome<Tensor> try_nonzero_static_out(const Tensor& t, compat::StaticSize size,
   TCHK_TRY(covers_nonzero(t, out));
   const int64_t capacity = c10::SymInt(size).expect_int();
   if (capacity < 0) return Decline::kArgument;
-  if (is_quicker_in_aten(t.numel(), t.device())) return Decline::kSlower;
   // aten's own treatment of an `out` of the wrong shape is not the same as for `nonzero`.
   if (out.defined() && !out.sizes().equals({capacity, t.dim()})) return Decline::kShape;
   Launch launch(t.device());
@@ -116,7 +119,7 @@ Outcome<Tensor> try_count_nonzero(const Tensor& t, at::IntArrayRef dims) {
   TCHK_TRY(share_gpu({&t}));
   if (!dims.empty()) return try_count_along(t, dims);
   if (!is_bool_or_numeric(t.scalar_type())) return Decline::kDtype;
-  if (t.numel() > kernels::kMostCounted) return Decline::kShape;
+  if (t.numel() > kernels::kMaxCounted) return Decline::kShape;
   Launch launch(t.device());
   return count_on_device(launch, t);
 }

@@ -1,4 +1,4 @@
-// The compact family's rows of the override table.
+// The compact family's entries of the override table.
 #pragma once
 
 #include <ATen/ops/_index_put_impl_cuda_dispatch.h>

@@ -1,4 +1,4 @@
-// The index family's rows of the override table.
+// The index family's entries of the override table.
 #pragma once
 
 #include <ATen/ops/_index_put_impl_cuda_dispatch.h>
@@ -22,7 +22,7 @@
 
 namespace tchk {
 
-// Fits the arguments of each indexing op. The compact family has their rows for a mask.
+// Fits the arguments of each indexing op. The compact family has their entries for a mask.
 template <class... Rest>
 bool indexes_by_integers(const Tensor&, const Indices& indices, Rest...) {
   return sole_integer_index(indices).has_value();

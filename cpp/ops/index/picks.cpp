@@ -6,7 +6,9 @@
 #include "cpp/compat.h"
 #include "cpp/core/elements.h"
 #include "cpp/core/output.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
+#include "cpp/runtime/stream.h"
 #include "cuda/core/indexer.h"
 
 namespace tchk {
@@ -104,17 +106,7 @@ at::DimVector Picks::strides_of_indexed() const {
   return elementwise_strides(shape_, {&slices, &column});
 }
 
-Outcome<> Picks::can_win(int64_t longest_dim) const {
-  if (t_->size(dim_) <= longest_dim) return kOk;
-  for (size_t d = 0; d < shape_.size(); ++d) {
-    // One index picks several elements.
-    if (shape_[d] > 1 && index_strides_[d] == 0) return kOk;
-  }
-  return ok_if(index_.numel() < tuning::kManySinglePicks, Decline::kSlower);
-}
-
 Outcome<Tensor> Picks::try_read(kernels::IndexOp op, Tensor out, at::IntArrayRef strides) const {
-  TCHK_TRY(can_win(tuning::longest_gathered_dim(width_of(*t_))));
   if (out.defined()) {
     TCHK_TRY(share_gpu({t_, &out}));
     if (out.scalar_type() != t_->scalar_type()) return Decline::kDtype;
@@ -135,7 +127,6 @@ Outcome<Tensor> Picks::try_read(kernels::IndexOp op, Tensor out, at::IntArrayRef
 }
 
 Outcome<> Picks::covers_write() const {
-  TCHK_TRY(can_win(tuning::kLongestScatteredDim));
   return ok_if(!may_overlap_itself(*t_) && is_plainly_apart(*t_, index_), Decline::kOverlap);
 }
 
@@ -175,7 +166,7 @@ void Picks::run(Launch& launch, IndexedCopy& copy, int indexed, const Tensor* ot
   copy.width = width_of(*t_);
   copy.index = launch.read(index_);
   copy.index_width = width_of(index_);
-  copy.steps[indexed] = t_->stride(dim_);
+  copy.pick_strides[indexed] = t_->stride(dim_);
   copy.bound = t_->size(dim_);
   runtime::check(kernels::copy_indexed(copy, launch.stream()));
 }

@@ -40,8 +40,6 @@ class Picks {
   static Outcome<Picks> of_slices(const Tensor& t, int64_t dim, const Tensor& index,
                                   at::IntArrayRef index_shape);
   Outcome<> take(const Tensor& t, int64_t dim, const Tensor& index);
-  // Declines many single elements from a longer dimension.
-  Outcome<> can_win(int64_t longest_dim) const;
   Outcome<> covers_write() const;
   // `other` is the tensor that is not indexed, or null for a fill.
   void run(Launch& launch, kernels::IndexedCopy& copy, int indexed, const Tensor* other) const;

@@ -1,7 +1,9 @@
 #include "cpp/ops/index/row_move.h"
 
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
 #include "cpp/core/views.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk {
 
@@ -22,7 +24,7 @@ void move_listed_rows(Launch& launch, const Tensor& dst, const Tensor& src, cons
   pairs.length = list.size(0);
   (listed == Listed::kTargets ? pairs.targets : pairs.sources) =
       static_cast<const int64_t*>(launch.read(list));
-  runtime::check(kernels::move_rows(tensors, pairs, launch.stream()));
+  runtime::check(kernels::move_rows({tensors}, pairs, launch.stream()));
 }
 
 }  // namespace tchk

@@ -3,7 +3,9 @@
 #include <ATen/ExpandUtils.h>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
 #include "cpp/core/views.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk {
 namespace {

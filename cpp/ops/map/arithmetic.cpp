@@ -7,8 +7,10 @@
 #include "cpp/compat.h"
 #include "cpp/core/elements.h"
 #include "cpp/core/output.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/map/engine.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk {
 namespace {
@@ -62,7 +64,7 @@ Outcome<Tensor> run_formula(Formula formula, Tensor out, TensorPtrs inputs, at::
   const Tensor& a = *inputs.front();
   const Tensor* b = inputs.size() > 1 && inputs.back()->is_cuda() ? inputs.back() : nullptr;
   const auto shape = broadcast_shape(inputs);
-  if (!shape || shape->size() > kMostMapDims) return Decline::kShape;
+  if (!shape || shape->size() > kMaxMapDims) return Decline::kShape;
   if (out.defined()) {
     if (out.scalar_type() != result && !is_computed(out.scalar_type())) return Decline::kDtype;
     // Resizing is left to aten, with its warnings and errors.

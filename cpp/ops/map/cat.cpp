@@ -1,9 +1,12 @@
 #include "cpp/ops/map/cat.h"
 
 #include "cpp/core/elements.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/map/engine.h"
+#include "cpp/runtime/stream.h"
 #include "cuda/map/concatenate.h"
+#include "cuda/map/tuning.h"
 
 namespace tchk {
 namespace {
@@ -57,22 +60,7 @@ int64_t count_layouts(const CatInputs& inputs) {
 bool hides_its_launches(const CatInputs& inputs, int64_t layouts, int64_t bytes) {
   const int64_t launches = std::max(kernels::ceil_div(inputs.size(), kernels::kPartsInLaunch),
                                     kernels::ceil_div(layouts, kernels::kPlansInLaunch));
-  return launches == 1 || bytes >= launches * tuning::kFewestBytesInLaunch;
-}
-
-// Whether the inputs take turns within the sectors or lines of the result, whose innermost
-// dimension is `dim`, and are transposed or as widely strided along it. We would write each such
-// sector in parts, at times far apart. aten copies the inputs side by side.
-bool have_short_transposed_rows(const CatInputs& inputs, int64_t dim, int64_t bytes) {
-  if (inputs.size() < 2 || bytes < tuning::kFewestCatBytesToSplitSectors) return false;
-  const int granule =
-      bytes < tuning::kFewestCatBytesToSplitLines ? kernels::kSectorBytes : kernels::kGpuLineBytes;
-  return std::all_of(inputs.begin(), inputs.end(), [&](const Tensor* t) {
-    const int64_t length = t->size(dim), row_bytes = length * width_of(*t);
-    return t->stride(dim) * width_of(*t) >= kernels::kSectorBytes &&
-           length < tuning::kShortestTransposedCatRow && row_bytes >= kernels::kChunkBytes &&
-           row_bytes % granule != 0;
-  });
+  return launches == 1 || bytes >= launches * tuning::kMinBytesInLaunch;
 }
 
 // `inputs` are not empty, and have `layout_count` layouts.
@@ -115,7 +103,7 @@ Outcome<Tensor> try_cat_out(const at::ITensorListRef& list, int64_t dim, const T
   }
   for (const Tensor* t : inputs) TCHK_TRY(share_gpu({&model, t}));
   const auto shape = joined_shape(inputs, dim);
-  if (!shape || shape->size() > kMostMapDims) return Decline::kShape;
+  if (!shape || shape->size() > kMaxMapDims) return Decline::kShape;
   if (out.defined() && !out.sizes().equals(*shape)) return Decline::kShape;
   if (out.defined()) {
     // aten refuses even an empty `out` among its inputs.
@@ -133,9 +121,6 @@ Outcome<Tensor> try_cat_out(const at::ITensorListRef& list, int64_t dim, const T
   const int64_t layouts = count_layouts(inputs);
   const int64_t bytes = c10::multiply_integers(*shape) * width_of(model);
   if (bytes > 0 && !hides_its_launches(inputs, layouts, bytes)) return Decline::kSlower;
-  const int64_t inner = format == at::MemoryFormat::Contiguous ? shape->size() - 1 : 1;
-  const bool joins_rows = out.defined() ? out.stride(dim) == 1 : dim == inner;
-  if (joins_rows && have_short_transposed_rows(inputs, dim, bytes)) return Decline::kSlower;
 
   Launch launch(model.device());
   const Tensor result = out.defined() ? out : launch.empty(*shape, dtype, format);

@@ -3,8 +3,11 @@
 #include <ATen/ops/copy_compositeexplicitautograd_dispatch.h>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/map/engine.h"
+#include "cpp/runtime/host_memory.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk {
 
@@ -12,7 +15,7 @@ Outcome<Tensor> try_copy_(const Tensor& t, const Tensor& source, bool /*non_bloc
   const auto to = kernel_dtype(t.scalar_type()), from = kernel_dtype(source.scalar_type());
   const bool keeps_dtype = t.scalar_type() == source.scalar_type();
   if (keeps_dtype ? !is_bool_or_numeric(t.scalar_type()) : !(to && from)) return Decline::kDtype;
-  if (t.sizes().size() > kMostMapDims) return Decline::kShape;
+  if (t.sizes().size() > kMaxMapDims) return Decline::kShape;
   TCHK_TRY(covers_update(t, {&source}));
   // A copy onto itself is one in which aten may write nothing.
   if (t.numel() > 0 && t.const_data_ptr() == source.const_data_ptr()) return Decline::kOverlap;

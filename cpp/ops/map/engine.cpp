@@ -1,5 +1,7 @@
 #include "cpp/ops/map/engine.h"
 
+#include "cuda/core/gpu.h"
+
 namespace tchk {
 
 std::optional<kernels::Dtype> kernel_dtype(at::ScalarType dtype) {

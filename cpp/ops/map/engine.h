@@ -7,7 +7,7 @@
 namespace tchk {
 
 // Some of aten's kernels refuse more.
-constexpr size_t kMostMapDims = 24;
+constexpr size_t kMaxMapDims = 24;
 
 // Nothing for a dtype that the kernels cannot convert.
 std::optional<kernels::Dtype> kernel_dtype(at::ScalarType dtype);

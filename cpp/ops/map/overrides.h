@@ -1,4 +1,4 @@
-// The map family's rows of the override table.
+// The map family's entries of the override table.
 #pragma once
 
 #include <ATen/ops/_to_copy_compositeexplicitautograd_dispatch.h>
@@ -68,7 +68,7 @@ namespace tchk {
   Override<at::_ops::op##_##out_overload>{#op, BinaryForms<__VA_ARGS__>::try_out,            \
                                           at::cuda::op##_outf}
 
-// Arithmetic needs no rows for a scalar: aten wraps it in a tensor, and dispatches again.
+// Arithmetic needs no entries for a scalar: aten wraps it in a tensor, and dispatches again.
 #define TCHK_COMPARISON(op, binary)                    \
   TCHK_BINARY(op, Tensor, Tensor_out, binary, Tensor), \
   TCHK_BINARY(op, Scalar, Scalar_out, binary, at::Scalar)

@@ -5,8 +5,11 @@
 
 #include "cpp/core/elements.h"
 #include "cpp/core/output.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/map/engine.h"
+#include "cpp/runtime/stream.h"
+#include "cuda/map/tuning.h"
 
 namespace tchk {
 namespace {
@@ -32,7 +35,7 @@ at::DimVector sizes_of(const RemapDims& dims) {
 // `is_known_dtype` says whether aten's op takes the tensor's.
 Outcome<> covers_remap(const Tensor& t, bool is_known_dtype) {
   if (!is_known_dtype) return Decline::kDtype;
-  if (t.numel() == 0 || t.dim() == 0 || t.sizes().size() > kMostMapDims) return Decline::kShape;
+  if (t.numel() == 0 || t.dim() == 0 || t.sizes().size() > kMaxMapDims) return Decline::kShape;
   return share_gpu({&t});
 }
 
@@ -62,18 +65,10 @@ void roll_by(RemapDim& dim, int64_t shift) {
   dim.rule = dim.shift == 0 ? Rule::kSame : Rule::kWrap;
 }
 
-// Whether `t` is so many bytes, in rows so short, that locating each one takes longer than moving
-// it.
-bool is_bound_by_locating(const Tensor& t) {
-  return t.numel() > tuning::kMostBytesRemappedSingly && width_of(t) == 1 &&
-         t.size(-1) < kernels::kChunkBytes;
-}
-
 // Keeps the elements where `sign * (column - row - diagonal)` is not negative.
 Outcome<Tensor> try_triangle(const Tensor& t, int64_t diagonal, int sign) {
   TCHK_TRY(covers_remap(t, is_ordinary(t.scalar_type())));
   if (t.dim() < 2) return Decline::kShape;
-  if (is_bound_by_locating(t)) return Decline::kSlower;
   RemapDims dims = unchanged_dims(t);
   RemapDim &rows = dims[t.dim() - 2], &columns = dims[t.dim() - 1];
   rows.rule = columns.rule = Rule::kTriangle;
@@ -108,7 +103,7 @@ Outcome<Tensor> try_roll(const Tensor& t, c10::SymIntArrayRef shifts, at::IntArr
 
 Outcome<Tensor> try_flip(const Tensor& t, at::IntArrayRef along) {
   TCHK_TRY(covers_remap(t, is_bool_or_numeric(t.scalar_type())));
-  std::bitset<kMostMapDims> is_flipped;
+  std::bitset<kMaxMapDims> is_flipped;
   RemapDims dims = unchanged_dims(t);
   Remap op;
   for (int64_t d : along) {
@@ -140,13 +135,11 @@ bool pads_best_in_one_pass(const Tensor& t, c10::SymIntArrayRef padding, const a
     const double added = 1.0 * padding[2 * i].expect_int() + padding[2 * i + 1].expect_int();
     after *= 1 + added / std::max<int64_t>(t.size(-1 - static_cast<int64_t>(i)), 1);
   }
-  if (after < tuning::kFewestElementsToPadInTwoPasses) return true;
+  if (after < tuning::kMinElementsToPadInTwoPasses) return true;
   const int64_t inner = t.suggest_memory_format() == at::MemoryFormat::Contiguous ? -1 : 1;
-  const bool is_transposed = t.size(inner) >= tuning::kShortestRowPaddedInTwoPasses &&
+  const bool is_transposed = t.size(inner) >= tuning::kMinRowPaddedInTwoPasses &&
                              t.stride(inner) * width_of(t) >= kernels::kSectorBytes;
-  const bool splits_short_rows =
-      is_bound_by_locating(t) && padding.size() >= 2 && (padding[0] != 0 || padding[1] != 0);
-  return !is_transposed && !splits_short_rows && after <= tuning::kMostPaddingGrowth * before;
+  return !is_transposed && after <= tuning::kMaxPaddingGrowth * before;
 }
 
 Outcome<Tensor> try_constant_pad_nd(const Tensor& t, c10::SymIntArrayRef padding,

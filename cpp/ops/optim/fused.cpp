@@ -2,8 +2,12 @@
 
 #include "cpp/core/dispatcher.h"
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/map/engine.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk::optim {
 namespace {
@@ -53,39 +57,41 @@ Division divide(Variables variables, c10::Device device) {
 FusedVariables::FusedVariables(Variables variables, const Tensor& settings)
     : variables_(variables), launch_(settings.device()) {
   const auto* all_settings = static_cast<const kernels::Settings*>(launch_.read(settings));
-  std::vector<kernels::Variable> rows(variables.size());
-  for (size_t i = 0; i < rows.size(); ++i) {
+  std::vector<kernels::Variable> entries(variables.size());
+  for (size_t i = 0; i < entries.size(); ++i) {
     const Variable& variable = *variables[i];
-    kernels::Variable& row = rows[i];
-    row.weight = launch_.write(variable.weight);
-    row.gradient = launch_.write(variable.gradient());
+    kernels::Variable& entry = entries[i];
+    entry.weight = launch_.write(variable.weight);
+    entry.gradient = launch_.write(variable.gradient());
     if (const State& state = *variable.state; state.steps.defined() && state.steps.is_cuda()) {
-      row.steps = launch_.write_as<int64_t>(state.steps);
+      entry.steps = launch_.write_as<int64_t>(state.steps);
       for (size_t b = 0; b < state.buffers.size(); ++b) {
-        row.buffers[b] = launch_.write_as<float>(state.buffers[b]);
+        entry.buffers[b] = launch_.write_as<float>(state.buffers[b]);
       }
     }
-    row.settings = all_settings + variable.row;
-    row.elements = variable.weight.numel();
-    row.end_tile = table_.tiles += kernels::tiles_of(row.elements);
-    row.dtype = kernel_dtype(variable.weight.scalar_type()).value();
+    entry.settings = all_settings + variable.row;
+    entry.elements = variable.weight.numel();
+    entry.end_tile = table_.tiles += kernels::tiles_of(entry.elements);
+    entry.dtype = kernel_dtype(variable.weight.scalar_type()).value();
   }
-  auto* table = scratch<kernels::Variable>(rows.size());
-  upload(table, rows);
+  auto* table = scratch<kernels::Variable>(entries.size());
+  upload(table, entries);
   table_.variables = table;
-  table_.count = rows.size();
-  factors_ = scratch<kernels::Factors>(rows.size());
+  table_.count = entries.size();
+  factors_ = scratch<kernels::Factors>(entries.size());
 }
 
-void FusedVariables::upload(kernels::Variable* table, const std::vector<kernels::Variable>& rows) {
-  if (rows.size() <= kernels::kVariablesInLaunch || runtime::is_capturing(launch_.device())) {
-    return runtime::check(kernels::write_table(table, rows.data(), rows.size(), launch_.stream()));
+void FusedVariables::upload(kernels::Variable* table,
+                            const std::vector<kernels::Variable>& entries) {
+  if (entries.size() <= kernels::kVariablesInLaunch || runtime::is_capturing(launch_.device())) {
+    return runtime::check(
+        kernels::write_table(table, entries.data(), entries.size(), launch_.stream()));
   }
-  const Tensor pinned = pinned_empty(rows.size() * sizeof(kernels::Variable), at::kByte);
-  std::memcpy(pinned.mutable_data_ptr(), rows.data(), pinned.nbytes());
+  const Tensor pinned = pinned_empty(entries.size() * sizeof(kernels::Variable), at::kByte);
+  std::memcpy(pinned.mutable_data_ptr(), entries.data(), pinned.nbytes());
   launch_.adopt_snapshot(pinned);
   const auto* mapped = static_cast<const kernels::Variable*>(launch_.read(pinned));
-  runtime::check(kernels::fetch_table(table, mapped, rows.size(), launch_.stream()));
+  runtime::check(kernels::fetch_table(table, mapped, entries.size(), launch_.stream()));
   launch_.record();
 }
 

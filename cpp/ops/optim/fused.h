@@ -33,7 +33,7 @@ class FusedVariables {
   T* scratch(size_t count) {
     return static_cast<T*>(launch_.scratch(count * sizeof(T)));
   }
-  void upload(kernels::Variable* table, const std::vector<kernels::Variable>& rows);
+  void upload(kernels::Variable* table, const std::vector<kernels::Variable>& entries);
 
   Variables variables_;
   Launch launch_;

@@ -8,6 +8,8 @@
 #include <c10/core/GradMode.h>
 
 #include "cpp/ops/optim/fused.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk::optim {
 namespace {

@@ -6,7 +6,8 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "cpp/core/checks.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/error.h"
 
 namespace tchk::optim {
 namespace {

@@ -15,7 +15,7 @@ using kernels::Rule;
 // mean the same.
 struct State {
   Tensor steps;
-  c10::SmallVector<Tensor, kernels::kMostBuffers> buffers;
+  c10::SmallVector<Tensor, kernels::kMaxBuffers> buffers;
 };
 
 struct Variable {

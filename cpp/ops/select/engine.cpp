@@ -1,7 +1,9 @@
 #include "cpp/ops/select/engine.h"
 
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
 #include "cpp/core/views.h"
+#include "cpp/runtime/stream.h"
 #include "cuda/select/select.h"
 
 namespace tchk {
@@ -10,7 +12,8 @@ namespace {
 void run_select(Launch& launch, const Tensor& target, const Tensor* mask, const Side& selected,
                 const Side* otherwise, std::optional<Unselected> in_place) {
   const auto input = [&](const Side& side) {
-    return kernels::SelectInput{side.tensor ? launch.read(*side.tensor) : nullptr, side.constant};
+    return kernels::TensorOrConstant{side.tensor ? launch.read(*side.tensor) : nullptr,
+                                     side.constant};
   };
   kernels::Select op;
   // First, because a write can move a storage that an input shares.
@@ -41,12 +44,18 @@ void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, con
 }
 
 void launch_copy(Launch& launch, const Tensor& target, const Tensor& source) {
+  const bool keeps_bits = have_same_signs(target, source);
   // CUDA makes a copy within the host on the CPU, after a wait.
   const bool is_block = (target.is_cuda() || source.is_cuda()) && target.numel() > 1 &&
-                        have_same_signs(target, source) && are_dense_alike(target, source);
-  if (!is_block) return run_select(launch, target, nullptr, source, nullptr, /*in_place=*/{});
-  void* bytes = launch.write(target);
-  runtime::check(kernels::copy_bytes(bytes, launch.read(source), target.nbytes(), launch.stream()));
+                        are_dense_alike(target, source);
+  if (!keeps_bits || !(is_block || (target.is_cuda() && source.is_cuda()))) {
+    return run_select(launch, target, nullptr, source, nullptr, /*in_place=*/{});
+  }
+  void* to = launch.write(target);
+  const void* from = launch.read(source);
+  runtime::check(is_block ? kernels::copy_bytes(to, from, target.nbytes(), launch.stream())
+                          : kernels::copy(to, from, layout_of(target.sizes(), {&target, &source}),
+                                          width_of(target), launch.stream()));
 }
 
 }  // namespace tchk

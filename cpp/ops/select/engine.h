@@ -31,6 +31,7 @@ void launch_select(Launch& launch, const Tensor& target, const Tensor& mask, con
 // target = mask ? selected : target
 void launch_update(Launch& launch, const Tensor& target, const Tensor& mask, const Side& selected,
                    Unselected unselected = Unselected::kMayBeRewritten);
+// target = source. A select does it if a kernel has to cross PCIe, or to flip signs.
 void launch_copy(Launch& launch, const Tensor& target, const Tensor& source);
 
 }  // namespace tchk

@@ -4,8 +4,10 @@
 
 #include "cpp/core/elements.h"
 #include "cpp/core/launch.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
-#include "cuda/select/fill.h"
+#include "cpp/runtime/stream.h"
+#include "cuda/map/map.h"
 
 namespace tchk {
 namespace {
@@ -44,8 +46,8 @@ Outcome<Tensor> try_fill_(const Tensor& t, const Tensor& value) {
   Launch launch(t.device());
   // First, because a write can move a storage that `value` shares.
   void* target = launch.write(t);
-  runtime::check(
-      kernels::fill_from(target, layout_of(t), width_of(t), launch.read(value), launch.stream()));
+  runtime::check(kernels::copy(target, launch.read(value), layout_of(t.sizes(), {&t, &value}),
+                               width_of(t), launch.stream()));
   return t;
 }
 

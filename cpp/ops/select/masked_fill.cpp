@@ -2,6 +2,7 @@
 
 #include "cpp/core/elements.h"
 #include "cpp/core/output.h"
+#include "cpp/core/reach.h"
 #include "cpp/ops/select/engine.h"
 
 namespace tchk {

@@ -1,4 +1,4 @@
-// The select family's rows of the override table.
+// The select family's entries of the override table.
 #pragma once
 
 #include <ATen/ops/fill_cuda_dispatch.h>

@@ -3,9 +3,12 @@
 #include <ATen/ops/result_type_native.h>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
 #include "cpp/core/output.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/select/engine.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk {
 namespace {

@@ -2,10 +2,12 @@
 
 #include "cpp/core/checks.h"
 #include "cpp/core/dispatcher.h"
+#include "cpp/core/host_operands.h"
 #include "cpp/core/parallel.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/transfer/changes.h"
 #include "cpp/ops/transfer/whole.h"
+#include "cpp/runtime/capture.h"
 
 namespace tchk {
 namespace {

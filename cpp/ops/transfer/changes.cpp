@@ -10,7 +10,11 @@
 #include "cpp/core/checks.h"
 #include "cpp/core/dispatcher.h"
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/stream.h"
 #include "cuda/transfer/changes.h"
 
 namespace tchk {

@@ -7,7 +7,7 @@
 #include "cpp/core/elements.h"
 #include "cpp/core/parallel.h"
 #include "cpp/core/views.h"
-#include "cuda/core/tuning.h"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk {
 namespace {
@@ -186,9 +186,9 @@ void move_rows_on_host(const Tensor& dst, const Tensor& src, const HostPairs& pa
     return run_tasks(
         tasks, [&](Task task) { mover.copy(pairs, task.begin(count), task.end(count), in_order); });
   }
-  constexpr int64_t kMostSorted = 1 << 20;
-  for (int64_t first = 0; first < count; first += kMostSorted) {
-    copy_by_owner(mover, pairs.slice(first, kMostSorted), dst.stride(0) * width_of(dst), tasks);
+  constexpr int64_t kMaxSorted = 1 << 20;
+  for (int64_t first = 0; first < count; first += kMaxSorted) {
+    copy_by_owner(mover, pairs.slice(first, kMaxSorted), dst.stride(0) * width_of(dst), tasks);
   }
 }
 

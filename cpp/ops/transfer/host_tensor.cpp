@@ -4,7 +4,10 @@
 #include "cpp/core/dispatcher.h"
 #include "cpp/core/elements.h"
 #include "cpp/ops/transfer/pinned.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/host_memory.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk {
 namespace {

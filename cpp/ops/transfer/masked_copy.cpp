@@ -6,9 +6,15 @@
 #include "cpp/core/checks.h"
 #include "cpp/core/dispatcher.h"
 #include "cpp/core/elements.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/select/engine.h"
 #include "cpp/ops/transfer/host_tensor.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/devices.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk {
 namespace {
@@ -30,11 +36,11 @@ c10::Device device_of(const MaskedCopy& copy) {
 }
 
 // The kernel visits the elements in the address order of one tensor. Read in that order, an input
-// on the host may cross PCIe in small pieces or many times over, and is then better uploaded.
+// on the host may cross PCIe in small requests or many times over, and is then better uploaded.
 struct Uploads {
   explicit Uploads(const MaskedCopy& copy) {
     enum Operand { kDst, kMask, kSrc };
-    if (copy.dst.numel() <= tuning::kMostElementsNotUploaded ||
+    if (copy.dst.numel() <= tuning::kMaxElementsNotUploaded ||
         (copy.mask.is_cuda() && copy.src.is_cuda()))
       return;
     src = copy.src.is_cpu() && unexpanded(copy.src).numel() < copy.dst.numel();

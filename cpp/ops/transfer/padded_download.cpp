@@ -1,6 +1,11 @@
 #include "cpp/ops/transfer/padded_download.h"
 
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
+#include "cpp/core/reach.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
 #include "cuda/transfer/arrays.h"
 
 namespace tchk {

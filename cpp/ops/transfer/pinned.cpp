@@ -5,7 +5,10 @@
 #include <c10/core/CPUAllocator.h>
 
 #include "cpp/core/checks.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/devices.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/host_memory.h"
 
 namespace tchk {
 

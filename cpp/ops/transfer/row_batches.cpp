@@ -5,16 +5,20 @@
 #include <numeric>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
 #include "cpp/core/parallel.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/index/row_move.h"
 #include "cpp/ops/select/engine.h"
+#include "cpp/runtime/stream.h"
 #include "cuda/transfer/rows.h"
 
 namespace tchk {
 namespace {
 
-constexpr int64_t kMostStagedRows = 1 << 20;
+constexpr int64_t kRowStagingBytes = 16 << 20;
+constexpr int64_t kMaxStagedRows = 1 << 20;
 
 Tensor pinned_list(HostRows rows, int64_t count) {
   const Tensor list = pinned_empty({count}, at::kLong);
@@ -35,7 +39,7 @@ void scatter_staged(Launch& launch, const Tensor& dst, const Tensor& targets,
   copy.target_rows.stride = 1;
   copy.target_rows.rows = dst.size(0);
   copy.target_rows.length = copy.source_rows.length = copy.source_rows.rows = staged.size(0);
-  copy.scratch = launch.scratch(kernels::RowPlan(copy).bytes);
+  copy.scratch = launch.scratch(kernels::PairPasses(copy).bytes);
   runtime::check(kernels::copy_rows(copy, launch.stream()));
 }
 
@@ -123,7 +127,7 @@ void copy_host_pairs(const Tensor& dst, const Tensor& src, const HostPairs& pair
   const auto copy_slab = [&](const std::vector<Tensor>& slab) {
     const int64_t row_bytes = slab[0].nbytes() / slab[0].size(0);
     const int64_t most =
-        std::min(pairs.has_list() ? kMostStagedRows : pairs.count, kRowStagingBytes / row_bytes);
+        std::min(pairs.has_list() ? kMaxStagedRows : pairs.count, kRowStagingBytes / row_bytes);
     for (int64_t first = 0; first < pairs.count; first += most) {
       copy_batch(slab[0], slab[1], pairs.slice(first, most));
     }

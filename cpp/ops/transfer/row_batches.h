@@ -6,8 +6,6 @@
 
 namespace tchk {
 
-constexpr int64_t kRowStagingBytes = 16 << 20;
-
 // Uninitialised pinned memory for `rows` rows of `t`.
 Tensor staging_for(const Tensor& t, int64_t rows);
 

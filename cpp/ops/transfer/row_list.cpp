@@ -4,6 +4,7 @@
 
 #include "cpp/core/checks.h"
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/compact/padded.h"
 
@@ -97,9 +98,18 @@ kernels::RowList RowChoice::on_host(const Tensor& dst) {
   return list;
 }
 
+std::optional<kernels::RowList> RowChoice::readable() const {
+  if (is_range()) return list_;
+  if (indices_.is_cuda() || count_.defined()) return std::nullopt;
+  kernels::RowList list = list_;
+  list.indices = indices_.const_data_ptr();
+  list.stride = indices_.stride(0);
+  return list;
+}
+
 std::optional<HostRows> RowChoice::valid_rows(const Tensor& dst) {
   if (is_range()) return host_rows(list_);
-  if (indices_.is_cuda() || count_.defined()) return std::nullopt;
+  if (!readable()) return std::nullopt;
   const HostRows rows = host_rows(on_host(dst));
   return are_within(rows, list_.length, list_.rows) ? std::optional(rows) : std::nullopt;
 }

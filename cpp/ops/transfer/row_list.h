@@ -38,6 +38,8 @@ class RowChoice {
 
   bool is_range() const { return !indices_.defined(); }
 
+  // The list where it lies, unless that is a GPU or it has a count.
+  std::optional<kernels::RowList> readable() const;
   // Nothing unless the CPU can tell, with no wait, that they are valid. A range is not checked.
   std::optional<HostRows> valid_rows(const Tensor& dst);
   // For a tensor that has been replaced by just the chosen rows.

@@ -3,83 +3,102 @@
 #include <ATen/ops/empty_like.h>
 
 #include "cpp/core/checks.h"
-#include "cpp/core/dispatcher.h"
-#include "cpp/ops/transfer/direct_rows.h"
 #include "cpp/ops/transfer/host_tensor.h"
-#include "cpp/ops/transfer/staged_rows.h"
+#include "cpp/ops/transfer/row_run.h"
+#include "cpp/runtime/capture.h"
 
 namespace tchk {
 namespace {
 
-Report copy_rows_and_wait(RowJob& job) {
-  if (job.any_device().is_cuda()) runtime::announce_wait();
-  if (const auto fault = job.range_fault()) return report_of(*fault);
-  const bool is_direct =
-      can_copy_directly(job, job.tensor_device(), RowMode::kBlocking) && !is_quicker_staged(job);
-  Report report = is_direct ? copy_directly(job) : copy_staged(job);
-  if (!has_fault(report)) bump_version(job.dst);
-  return report;
-}
-
-// Queues the copy on `device` if it can, and otherwise waits and copies.
-Pending copy_rows_after(RowJob& job, const EventPtr& after, c10::Device device, RowMode mode) {
-  if (const auto fault = job.range_fault()) return {after, report_of(*fault)};
-  if (mode == RowMode::kQueuedWrite && job.src.is_cpu() && device.is_cuda()) cut_source_down(job);
-  if (!can_copy_directly(job, device, mode)) {
-    if (after) after->synchronize();
-    return {nullptr, copy_rows_and_wait(job)};
-  }
-  Launch launch(device);
-  if (after) runtime::make_stream_wait(device, *after);
-  Report report = queue_directly(launch, job, mode);
-  // The GPU has yet to check the indices, so `dst` has to count as changed.
-  bump_version(job.dst);
-  return {launch.record(), std::move(report)};
-}
-
 // As one row, so that a tensor of no dimensions will do.
-RowJob whole_job(const Tensor& dst, const char* dst_name, const Tensor& src, const char* src_name) {
-  return {{dst.unsqueeze(0), dst_name, {}, ""}, {src.unsqueeze(0), src_name, {}, ""}};
+RowCall whole_call(RowMode mode, const Tensor& dst, const char* dst_name, const Tensor& src,
+                   const char* src_name) {
+  return {mode, {dst.unsqueeze(0), dst_name, {}, ""}, {src.unsqueeze(0), src_name, {}, ""}};
+}
+
+void check_stack(const Tensor& host, TensorPtrs tensors, bool writes_host) {
+  const char* list = writes_host ? "srcs" : "dsts";
+  if (tensors.empty()) invalid("`", list, "` must have a tensor, but is empty");
+  if (host.dim() < 2 || host.size(1) != static_cast<int64_t>(tensors.size())) {
+    invalid("`self` must have a second dimension of ", tensors.size(), ", the length of `", list,
+            "`, but has shape ", host.sizes());
+  }
+  const Tensor& first = *tensors.front();
+  const std::string first_name = element_name(list, 0);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor& t = *tensors[i];
+    const std::string name = element_name(list, i);
+    writes_host ? require_copyable(host, "self", t, name.c_str())
+                : require_copyable(t, name.c_str(), host, "self");
+    require_same_device(t, name.c_str(), first, first_name.c_str());
+    require_same_shape(t, name.c_str(), first, first_name.c_str());
+  }
+  if (!writes_host) require_all_apart(tensors, list);
+}
+
+// A list on the CPU could lie in a tensor that is written before the list's last use.
+Rows apart_from(const Rows& rows, TensorPtrs dsts) {
+  const Tensor& list = rows.indices;
+  if (!list.has_storage() || !list.is_cpu() || !dsts.front()->is_cpu()) return rows;
+  return {rows.kind, rows.start, rows.end, list.clone(), rows.count};
 }
 
 }  // namespace
 
 Pending copy_rows(const Tensor& dst, const Rows& dst_rows, const Tensor& src,
                   const Rows& src_rows) {
-  RowJob job({dst, "dst", dst_rows, "dst_rows"}, {src, "src", src_rows, "src_rows"});
+  RowCall call(RowMode::kBlocking, {dst, "dst", dst_rows, "dst_rows"},
+               {src, "src", src_rows, "src_rows"});
   runtime::refuse_in_capture("reports bad indices to the host");
-  return {nullptr, copy_rows_and_wait(job)};
+  return run_row_call(call, call.tensor_device(), nullptr);
 }
 
 Pending queue_write_rows(const Tensor& host, const Rows& rows, const Tensor& src,
                          const Rows& src_rows, const EventPtr& after) {
   prepare_to_queue(host);
-  RowJob job({host, "self", rows, "rows"}, {src, "src", src_rows, "src_rows"});
-  return copy_rows_after(job, after, queue_device(job.any_device(), after), RowMode::kQueuedWrite);
+  RowCall call(RowMode::kQueuedWrite, {host, "self", rows, "rows"},
+               {src, "src", src_rows, "src_rows"});
+  return run_row_call(call, queue_device(call.any_device(), after), after);
 }
 
 Pending queue_read_rows(const Tensor& host, const Rows& rows, const Tensor& dst,
                         const Rows& dst_rows, const EventPtr& after) {
   prepare_to_queue(host);
-  RowJob job({dst, "dst", dst_rows, "dst_rows"}, {host, "self", rows, "rows"});
+  RowCall call(RowMode::kQueuedRead, {dst, "dst", dst_rows, "dst_rows"},
+               {host, "self", rows, "rows"});
   // A `dst` on the CPU can be read as soon as this returns, so that copy is never queued.
-  return copy_rows_after(job, after, dst.device(), RowMode::kQueuedRead);
+  return run_row_call(call, dst.device(), after);
+}
+
+Pending queue_stacked_rows(const Tensor& host, const Rows& rows, TensorPtrs tensors,
+                           const Rows& their_rows, RowMode mode, const EventPtr& after) {
+  const bool writes_host = mode == RowMode::kQueuedWrite;
+  prepare_to_queue(host);
+  check_stack(host, tensors, writes_host);
+  const Tensor part = host.select(1, 0), &first = *tensors.front();
+  RowCall call =
+      writes_host
+          ? RowCall(mode, {part, "self", rows, "rows"}, {first, "srcs", their_rows, "src_rows"})
+          : RowCall(mode, {first, "dsts", apart_from(their_rows, tensors), "dst_rows"},
+                    {part, "self", apart_from(rows, tensors), "rows"});
+  call.later = tensors.slice(1);
+  call.host_stride = host.stride(1);
+  return run_row_call(call, first.device(), after);
 }
 
 EventPtr queue_download(const Tensor& host, const Tensor& src, const EventPtr& after) {
   prepare_to_queue(host);
   require_data(src, "src");
   require_same_shape(src, "src", host, "self");
-  RowJob job = whole_job(host, "self", src.detach(), "src");
-  return copy_rows_after(job, after, queue_device(src.device(), after), RowMode::kQueuedWrite)
-      .event;
+  RowCall call = whole_call(RowMode::kQueuedWrite, host, "self", src.detach(), "src");
+  return run_row_call(call, queue_device(src.device(), after), after).event;
 }
 
 Pending queue_upload(const Tensor& host, c10::Device device, const EventPtr& after) {
   prepare_to_queue(host);
   const Tensor copy = at::empty_like(host, device);
-  RowJob job = whole_job(copy, "the result", host, "self");
-  return {copy_rows_after(job, after, device, RowMode::kQueuedRead).event, {copy}};
+  RowCall call = whole_call(RowMode::kQueuedRead, copy, "the result", host, "self");
+  return {run_row_call(call, device, after).event, {copy}};
 }
 
 }  // namespace tchk

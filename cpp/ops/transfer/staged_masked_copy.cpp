@@ -3,12 +3,15 @@
 #include <numeric>
 
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
 #include "cpp/core/parallel.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/compact/nonzero.h"
 #include "cpp/ops/transfer/masked_copy.h"
 #include "cpp/ops/transfer/row_batches.h"
 #include "cuda/core/indexer.h"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk {
 namespace {
@@ -86,7 +89,7 @@ struct SelectedRows {
 // The operands have one shape, and the mask repeats along just the first `row_ndim` dimensions.
 // Does nothing, and returns false, if it selects too many rows.
 bool stage_rows_if_few(const MaskedCopy& slab, int64_t row_ndim, c10::Device device) {
-  constexpr int64_t kMostListedRows = 1 << 20;
+  constexpr int64_t kMaxListedRows = 1 << 20;
   const Tensor flags = unexpanded(slab.mask);
   const Tensor& host = is_worth_reaching(slab.dst, device) ? slab.src : slab.dst;
   const int64_t row_length = slab.dst.numel() / flags.numel();
@@ -94,7 +97,7 @@ bool stage_rows_if_few(const MaskedCopy& slab, int64_t row_ndim, c10::Device dev
       host.as_strided(host.sizes().slice(0, row_ndim), host.strides().slice(0, row_ndim));
   const int64_t runs = row_length / layout_of(row).ordered_by(0).run_length(0);
   const int64_t row_cost = row_length * width_of(host) + runs * tuning::kRunOverheadBytes;
-  const int64_t most = std::min(whole_part_bytes(slab, device) / row_cost, kMostListedRows);
+  const int64_t most = std::min(whole_part_bytes(slab, device) / row_cost, kMaxListedRows);
 
   const Tensor positions = few_true_positions_on_host(staged(flags, device), most, device);
   if (!positions.defined()) return false;
@@ -105,21 +108,21 @@ bool stage_rows_if_few(const MaskedCopy& slab, int64_t row_ndim, c10::Device dev
 
 // Every count of the mask is a wait, so long slabs are tried first. One that fails may be dense in
 // one place only, or just have more rows than a list holds.
-void stage_slabs(const MaskedCopy& copy, int64_t row_ndim, int64_t most_flags, c10::Device device) {
+void stage_slabs(const MaskedCopy& copy, int64_t row_ndim, int64_t max_flags, c10::Device device) {
   const auto stage = [&](const std::vector<Tensor>& tensors) {
     const MaskedCopy slab = {tensors[1], tensors[0], tensors[2]};
     if (stage_rows_if_few(slab, row_ndim, device)) return;
     if (fits_staging(slab.mask)) return stage_whole_parts(slab, device);
     stage_slabs(slab, row_ndim, kOperandStagingBytes, device);
   };
-  for_each_slab({copy.mask, copy.dst, copy.src}, row_ndim, most_flags, stage);
+  for_each_slab({copy.mask, copy.dst, copy.src}, row_ndim, max_flags, stage);
 }
 
 }  // namespace
 
 void stage_masked_copy(const MaskedCopy& copy, c10::Device device) {
   wait_if_pinned({&copy.dst, &copy.mask, &copy.src}, device);
-  if (whole_part_bytes(copy, device) < tuning::kFewestBytesToCount ||
+  if (whole_part_bytes(copy, device) < tuning::kMinBytesToCount ||
       !have_same_signs(copy.dst, copy.src) || copy.dst.dim() > kernels::kMaxWholeDims) {
     return stage_whole_parts(copy, device);
   }
@@ -137,8 +140,8 @@ void stage_masked_copy(const MaskedCopy& copy, c10::Device device) {
     return stored_bits(t).expand(mask.sizes()).permute(order);
   };
   // Counting takes a bit for each flag, and a mask that is staged a byte.
-  const int64_t most_flags = kOperandStagingBytes * (is_worth_reaching(copy.mask, device) ? 7 : 1);
-  stage_slabs({arranged(copy.dst), mask.permute(order), arranged(copy.src)}, row_ndim, most_flags,
+  const int64_t max_flags = kOperandStagingBytes * (is_worth_reaching(copy.mask, device) ? 7 : 1);
+  stage_slabs({arranged(copy.dst), mask.permute(order), arranged(copy.src)}, row_ndim, max_flags,
               device);
 }
 

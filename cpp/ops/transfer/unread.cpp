@@ -6,6 +6,7 @@
 #include <list>
 #include <mutex>
 
+#include "cpp/runtime/stream.h"
 #include "cuda/transfer/changes.h"
 
 namespace tchk {

@@ -7,9 +7,14 @@
 #include "cpp/core/checks.h"
 #include "cpp/core/dispatcher.h"
 #include "cpp/core/elements.h"
+#include "cpp/core/host_operands.h"
+#include "cpp/core/reach.h"
 #include "cpp/core/views.h"
 #include "cpp/ops/select/engine.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/stream.h"
 #include "cuda/transfer/arrays.h"
+#include "cuda/transfer/tuning.h"
 
 namespace tchk {
 namespace {
@@ -47,7 +52,7 @@ bool can_share_upload(const Tensor& t) {
 // Packs those among `ts` that can share an upload, and has a kernel deal them out on the GPU.
 void upload_together(TensorPtrs ts, c10::Device device, std::vector<Tensor>& results) {
   const auto room_for = [](const Tensor* t) {
-    return can_share_upload(*t) ? kernels::round_up(t->nbytes(), kernels::kChunkBytes) : 0;
+    return can_share_upload(*t) ? kernels::round_up(t->nbytes(), kernels::kVectorBytes) : 0;
   };
   int64_t bytes = 0;
   for (const Tensor* t : ts) bytes += room_for(t);

@@ -1,10 +1,15 @@
 #include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 
 #include <condition_variable>
 #include <mutex>
 
+#include "cpp/runtime/capture.h"
 #include "cpp/runtime/cuda/exit.h"
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/obstacle.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk::gpu {
 namespace {
@@ -29,7 +34,7 @@ CaptureState& capture_state() {
   return *state;
 }
 
-thread_local bool holds_capture_turn = false;
+thread_local bool holds_capture_lock = false;
 
 // Releases `lock` while it runs them.
 void run_cleanups(std::unique_lock<std::mutex>& lock, c10::ArrayRef<Cleanup> cleanups) {
@@ -50,36 +55,36 @@ void run_cleanups(std::unique_lock<std::mutex>& lock, c10::ArrayRef<Cleanup> cle
 
 }  // namespace
 
-CaptureTurn::CaptureTurn() {
+CaptureLock::CaptureLock() {
   CaptureState& state = capture_state();
   std::unique_lock lock(state.mutex);
   state.changed.wait(lock, [&] { return state.is_free(); });
-  state.under_way = holds_capture_turn = true;
+  state.under_way = holds_capture_lock = true;
   state.changed.wait(lock, [&] { return state.running_cleanups == 0; });
 }
 
-CaptureTurn::CaptureTurn(std::try_to_lock_t) {
+CaptureLock::CaptureLock(std::try_to_lock_t) {
   CaptureState& state = capture_state();
   std::unique_lock lock(state.mutex);
   is_held_ = is_granted_ = state.is_free();
   if (!is_held_) return;
-  state.under_way = holds_capture_turn = true;
+  state.under_way = holds_capture_lock = true;
   // A busy program may always have one running. But that may in turn need a lock of the caller's.
   constexpr std::chrono::milliseconds kPatience(250);
   is_granted_ =
       state.changed.wait_for(lock, kPatience, [&] { return state.running_cleanups == 0; });
 }
 
-CaptureTurn::~CaptureTurn() {
+CaptureLock::~CaptureLock() {
   if (!is_held_) return;
   CaptureState& state = capture_state();
   std::unique_lock lock(state.mutex);
-  state.under_way = holds_capture_turn = false;
+  state.under_way = holds_capture_lock = false;
   state.changed.notify_all();
   run_cleanups(lock, std::exchange(state.deferred, {}));
 }
 
-bool CaptureTurn::held_by_this_thread() { return holds_capture_turn; }
+bool CaptureLock::held_by_this_thread() { return holds_capture_lock; }
 
 void outside_capture(Cleanup cleanup) {
   CaptureState& state = capture_state();
@@ -124,3 +129,29 @@ tchk::runtime::DeviceWait::~DeviceWait() {
   --state.running_cleanups;
   state.changed.notify_all();
 }
+
+namespace tchk::runtime {
+
+bool is_capturing(c10::Device device) {
+  return gpu::is_capturing(c10::cuda::getCurrentCUDAStream(device.index()));
+}
+
+bool is_thread_capturing() {
+  // The stream tells on a backward pass's threads, and in a capture that other code began.
+  return gpu::CaptureLock::held_by_this_thread() ||
+         (gpu::is_cuda_in_use() && gpu::is_capturing(c10::cuda::getCurrentCUDAStream()));
+}
+
+std::shared_ptr<void> relax_capture() {
+  if (!is_thread_capturing()) return nullptr;
+  return std::make_shared<c10::cuda::CUDAStreamCaptureModeGuard>(cudaStreamCaptureModeRelaxed);
+}
+
+void refuse_in_capture(const char* reason) {
+  note_obstacle({reason});
+  if (is_thread_capturing()) {
+    fail(Fault::kNotCapturable, "cannot be captured in a graph, because it ", reason);
+  }
+}
+
+}  // namespace tchk::runtime

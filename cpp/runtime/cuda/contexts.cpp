@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "cpp/compat.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/devices.h"
 
 namespace tchk::gpu {
 namespace {

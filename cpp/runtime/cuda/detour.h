@@ -1,8 +1,9 @@
 // Standing in for libtorch's GPU allocator during a capture. The process has one allocator, so this
-// is for the holder of the CaptureTurn, and other threads must not be able to tell.
+// is for the holder of the CaptureLock, and other threads must not be able to tell.
 #pragma once
 
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/memory.h"
 
 namespace tchk::gpu {
 

@@ -9,6 +9,7 @@
 #include <torch/library.h>
 
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk::gpu {
 namespace {

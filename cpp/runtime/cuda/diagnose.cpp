@@ -1,4 +1,5 @@
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/devices.h"
 
 namespace tchk::runtime {
 

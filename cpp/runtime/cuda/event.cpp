@@ -4,8 +4,11 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "cpp/runtime/capture.h"
 #include "cpp/runtime/cuda/exit.h"
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk::gpu {
 namespace {
@@ -145,7 +148,7 @@ class CudaEvent final : public Event {
   }
 
   void block(c10::cuda::CUDAStream stream) const {
-    if (captured_ && !CaptureTurn::held_by_this_thread()) require_real();
+    if (captured_ && !CaptureLock::held_by_this_thread()) require_real();
     if (!captured_ && is_capturing(stream)) {
       fail(Fault::kNotCapturable, "cannot be captured in a graph, because the event was recorded ",
            "outside the capture");

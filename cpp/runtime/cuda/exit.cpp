@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <thread>
 
+#include "cpp/runtime/exit.h"
+
 namespace tchk {
 namespace {
 

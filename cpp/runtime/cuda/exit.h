@@ -2,7 +2,7 @@
 // handler waits for the clean-ups under way. Later ones are skipped, and leak what they would free.
 #pragma once
 
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/exit.h"
 
 namespace tchk::gpu {
 

@@ -1,4 +1,4 @@
-// Shared by the files that implement cpp/runtime/runtime.h over libtorch's CUDA libraries.
+// Shared by the files that implement cpp/runtime/ over libtorch's CUDA libraries.
 #pragma once
 
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -8,12 +8,15 @@
 #include <functional>
 
 #include "cpp/compat.h"
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk::gpu {
 
 // Throws unless `device` is a GPU, and readies libtorch's CUDA state.
 c10::DeviceIndex require_gpu(c10::Device device);
+
+// Whether CUDA has been used, and so whether asking about streams is free.
+bool is_cuda_in_use();
 
 // libtorch's own allocator, even while a graph's arena stands in for it. CUDA must have started.
 compat::GpuAllocator& backend_allocator();
@@ -24,14 +27,14 @@ void wait_for_event(c10::cuda::CUDAStream stream, const Event& event);
 
 // Marks this thread as capturing a graph. Captures take turns, because each has its own
 // random state, and perhaps its own allocator, stand in for those of the process.
-class CaptureTurn {
+class CaptureLock {
  public:
-  CaptureTurn();
+  CaptureLock();
   // Never waits for another capture, and not long for anything else. It may be refused.
-  explicit CaptureTurn(std::try_to_lock_t);
-  ~CaptureTurn();
-  CaptureTurn(const CaptureTurn&) = delete;
-  CaptureTurn& operator=(const CaptureTurn&) = delete;
+  explicit CaptureLock(std::try_to_lock_t);
+  ~CaptureLock();
+  CaptureLock(const CaptureLock&) = delete;
+  CaptureLock& operator=(const CaptureLock&) = delete;
 
   explicit operator bool() const { return is_granted_; }
   static bool held_by_this_thread();

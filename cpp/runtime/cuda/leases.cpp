@@ -12,7 +12,7 @@ namespace {
 
 // A stream that was dropped with work under way would hold its next owner up. But each stream has
 // cached memory of its own, so only this many are passed over.
-constexpr int kMostBusyStreams = 32;
+constexpr int kMaxBusyStreams = 32;
 
 // The allocator remembers streams, so they are reused and never destroyed.
 class StreamStock {
@@ -55,7 +55,7 @@ class StreamStock {
       if (entry.stream.query()) return entry;
       busy.push_back(&entry);
     }
-    if (busy.size() >= kMostBusyStreams) return *busy[next_busy_++ % busy.size()];
+    if (busy.size() >= kMaxBusyStreams) return *busy[next_busy_++ % busy.size()];
     cudaStream_t made;
     C10_CUDA_CHECK(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, priority));
     return entries_.emplace_back(

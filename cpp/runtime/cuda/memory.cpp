@@ -1,6 +1,8 @@
+#include "cpp/runtime/memory.h"
 #include "cpp/runtime/cuda/contexts.h"
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/unpin.h"
+#include "cpp/runtime/devices.h"
 
 namespace tchk::runtime {
 namespace {

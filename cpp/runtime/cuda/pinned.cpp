@@ -7,12 +7,14 @@
 #include "cpp/runtime/cuda/exit.h"
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/unpin.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/host_memory.h"
 
 namespace tchk::runtime {
 namespace {
 
 // A GPU that is never idle would let retired memory pile up, so pinning more waits to free it.
-constexpr size_t kMostRetiredBytes = size_t{1} << 30;
+constexpr size_t kMaxRetiredBytes = size_t{1} << 30;
 
 // Null unless we pinned the memory in place.
 gpu::Registration* registration_of(const c10::DataPtr& memory) {
@@ -87,7 +89,7 @@ void pin(const Tensor& host) {
   const c10::Storage& storage = host.storage();
   const auto is_settled = [&] { return storage.nbytes() == 0 || mapped_storage(storage); };
   if (is_settled()) return;
-  if (gpu::retired_bytes() > kMostRetiredBytes) gpu::outside_capture(gpu::wait_and_free_retired);
+  if (gpu::retired_bytes() > kMaxRetiredBytes) gpu::outside_capture(gpu::wait_and_free_retired);
   // Two threads may hold views of one storage.
   static std::mutex pinning;
   const std::lock_guard lock(pinning);

@@ -2,7 +2,10 @@
 #include <map>
 #include <mutex>
 
+#include "cpp/runtime/capture.h"
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/host_memory.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk::runtime {
 namespace {

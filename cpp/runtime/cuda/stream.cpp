@@ -3,6 +3,9 @@
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/leases.h"
 #include "cpp/runtime/cuda/stream_uses.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk {
 namespace {
@@ -62,3 +65,47 @@ std::shared_ptr<Stream> runtime::current_stream(c10::Device device) {
 }
 
 }  // namespace tchk
+
+namespace tchk::runtime {
+
+void check(kernels::Status status) { C10_CUDA_CHECK(static_cast<cudaError_t>(status.code)); }
+
+kernels::Stream stream_of(c10::Device device) {
+  return c10::cuda::getCurrentCUDAStream(device.index()).stream();
+}
+
+void keep_for_stream(const Tensor& t, c10::Device device) {
+  const c10::DataPtr& memory = t.storage().data_ptr();
+  if (!memory) return;
+  const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device.index());
+  if (t.is_cuda()) return gpu::keep_for_stream(t.storage(), stream);
+  compat::keep_pinned_for(memory, stream);
+}
+
+EventPtr record(c10::Device device) {
+  return gpu::record_event(c10::cuda::getCurrentCUDAStream(device.index()), /*timed=*/false);
+}
+
+void make_stream_wait(c10::Device device, const Event& event) {
+  gpu::wait_for_event(c10::cuda::getCurrentCUDAStream(device.index()), event);
+}
+
+kernels::Status synchronize(kernels::Stream stream) { return {cudaStreamSynchronize(stream)}; }
+
+int64_t await_word(const int64_t* word, kernels::Stream stream) {
+  const auto load = [word] { return __atomic_load_n(word, __ATOMIC_ACQUIRE); };
+  // Some tens of microseconds, so that a prompt word never waits behind a query.
+  constexpr int kLoadsPerQuery = 1 << 16;
+  while (true) {
+    for (int i = 0; i < kLoadsPerQuery; ++i) {
+      if (const int64_t value = load(); value >= 0) return value;
+    }
+    // After a device fault the word never comes.
+    const cudaError_t state = cudaStreamQuery(stream);
+    if (state == cudaErrorNotReady) continue;
+    C10_CUDA_CHECK(state);
+    TORCH_INTERNAL_ASSERT(load() >= 0, "a kernel finished without reporting its count");
+  }
+}
+
+}  // namespace tchk::runtime

@@ -16,7 +16,7 @@ void record_use(const c10::DataPtr& memory, c10::cuda::CUDAStream stream);
 // capture, and then frees the block without waiting for it. So while this lives, memory that other
 // streams use is held, and the allocator hears of those uses afterwards.
 //
-// It is for the holder of the CaptureTurn, and outlives the capture.
+// It is for the holder of the CaptureLock, and outlives the capture.
 class DeferredUses {
  public:
   DeferredUses();

@@ -1,13 +1,21 @@
 // The runtime of a build with no CUDA. Since no device has kernels, ops go to aten, and nothing
 // reaches the functions that need a stream.
-#include "cpp/runtime/runtime.h"
-
 #include <c10/core/CPUAllocator.h>
 #include <torch/csrc/api/include/torch/cuda.h>
 
 #include <algorithm>
 
 #include "cpp/compat.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/devices.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/exit.h"
+#include "cpp/runtime/graph.h"
+#include "cpp/runtime/host_memory.h"
+#include "cpp/runtime/memory.h"
+#include "cpp/runtime/replay.h"
+#include "cpp/runtime/stream.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk::runtime {
 namespace {
@@ -28,7 +36,7 @@ bool is_capturing(c10::Device) { return false; }
 bool is_thread_capturing() { return false; }
 void keep_for_stream(const Tensor&, c10::Device) {}
 std::unique_ptr<ReplayPool> new_replay_pool(c10::Stream) { return nullptr; }
-std::unique_lock<std::recursive_mutex> take_turn_to_draw() { return {}; }
+std::unique_lock<std::recursive_mutex> lock_generator() { return {}; }
 std::shared_ptr<void> relax_capture() { return nullptr; }
 void before_each_replay(std::function<void()>) {}
 void refuse_in_capture(const char*) {}

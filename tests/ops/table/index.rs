@@ -28,7 +28,6 @@ const fn read(
     Op {
         sample,
         kinds: KINDS,
-        takes_mask: false,
         must_be_served: |x| (1..=8).contains(&x.t.dim()) && x.t.numel() > 0,
         ..Op::new(name, stock)
     }

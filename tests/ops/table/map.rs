@@ -9,12 +9,11 @@ const UPSAMPLED: &[Kind] = &[Kind::Float, Kind::Uint8, Kind::Half, Kind::BFloat1
 
 type Call = fn(&Sample) -> Stock;
 
-const fn map(name: &'static str, stock: Call) -> Op {
-    Op { takes_mask: false, ..Op::new(name, stock) }
-}
-
 const fn remap(name: &'static str, stock: Call) -> Op {
-    Op { must_be_served: |x| (1..=8).contains(&x.t.dim()) && x.t.numel() > 0, ..map(name, stock) }
+    Op {
+        must_be_served: |x| (1..=8).contains(&x.t.dim()) && x.t.numel() > 0,
+        ..Op::new(name, stock)
+    }
 }
 
 const fn triangle(name: &'static str, stock: Call) -> Op {
@@ -31,15 +30,8 @@ const fn cat(variant: &'static str, stock: Call, out: fn(&Sample, &Tensor) -> St
         sample: with_one_shape,
         stock_out: Some(out),
         must_be_served: |x| x.t.numel() > 0,
-        ..map("cat", stock)
+        ..Op::new("cat", stock)
     }
-}
-
-fn has_many_short_transposed_rows(t: &Tensor) -> bool {
-    let width = t.kind().elt_size_in_bytes() as i64;
-    let last = t.size().pop().zip(t.stride().pop());
-    t.numel() as i64 * width >= 1 << 20
-        && last.is_some_and(|(length, stride)| length < 96 && stride * width >= 32)
 }
 
 /// The records of an op on floats: its new and `out` forms, and its in-place form.
@@ -50,13 +42,13 @@ macro_rules! forms {
                 variant: $variant,
                 kinds: FLOATS,
                 stock_out: Some(|$x, out| $x.t.$out(out, $($other)?)),
-                ..map($name, |$x| $x.t.$new($($other)?))
+                ..Op::new($name, |$x| $x.t.$new($($other)?))
             },
             Op {
                 variant: $variant,
                 kinds: FLOATS,
                 in_place: true,
-                ..map(concat!($name, "_"), |$x| $x.target().$in_place($($other)?))
+                ..Op::new(concat!($name, "_"), |$x| $x.target().$in_place($($other)?))
             },
         ]
     };
@@ -81,32 +73,29 @@ pub const ARITHMETIC: [&[Op]; 13] = [
         variant: Some("mixed dtypes"),
         sample: with_f16_other,
         kinds: FLOATS,
-        ..map("mul", |x| x.t.f_mul(&x.other))
+        ..Op::new("mul", |x| x.t.f_mul(&x.other))
     }],
 ];
 
 pub const MOVES: &[Op] = &[
-    Op { in_place: true, ..map("copy_", copy) },
+    Op { in_place: true, ..Op::new("copy_", copy) },
     Op {
         variant: Some("cast"),
         sample: with_f16_other,
         kinds: CONVERTED,
         in_place: true,
-        ..map("copy_", copy)
+        ..Op::new("copy_", copy)
     },
     cat(
         "first dimension",
         |x| Tensor::f_cat(&[&x.t, &x.other], 0),
         |x, out| Tensor::f_cat_out(out, &[&x.t, &x.other], 0),
     ),
-    Op {
-        must_be_served: |x| x.t.numel() > 0 && !has_many_short_transposed_rows(&x.t),
-        ..cat(
-            "last dimension",
-            |x| Tensor::f_cat(&[&x.t, &x.other], -1),
-            |x, out| Tensor::f_cat_out(out, &[&x.t, &x.other], -1),
-        )
-    },
+    cat(
+        "last dimension",
+        |x| Tensor::f_cat(&[&x.t, &x.other], -1),
+        |x, out| Tensor::f_cat_out(out, &[&x.t, &x.other], -1),
+    ),
     cat(
         "stack",
         |x| Tensor::f_stack(&[&x.t, &x.other], -1),

@@ -1,6 +1,6 @@
 //! The op table: one record for each form of each drop-in, in a file for each family.
 //!
-//! The generic tests and the benchmark's sweep run every record. The benchmark includes this
+//! The generic tests and the benchmark's search run every record. The benchmark includes this
 //! folder, so it uses none of the tests' helpers.
 
 mod compact;
@@ -52,8 +52,6 @@ pub struct Op {
     pub ours: Option<fn(&Sample) -> tk::Result<Tensor>>,
     /// The dtypes that our kernel takes, the most usual first. Empty if it takes all that aten does.
     pub kinds: &'static [Kind],
-    #[allow(dead_code, reason = "only the benchmark reads it")]
-    pub takes_mask: bool,
     /// It writes `t`.
     pub in_place: bool,
     /// It looks at where `t` is zero, so the zeros decide its time, as a mask does for others.
@@ -76,7 +74,6 @@ impl Op {
             stock_out: None,
             ours: None,
             kinds: &[],
-            takes_mask: true,
             in_place: false,
             finds_zeros: false,
             has_gradient: true,

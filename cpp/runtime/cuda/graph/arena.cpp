@@ -124,13 +124,13 @@ void* Arena::allocate(size_t bytes, cudaStream_t stream) {
 
 void* Arena::lend(size_t bytes, cudaStream_t stream) {
   // A small output must not keep a large block.
-  const size_t most_bytes = std::max<size_t>(4 * bytes, 1 << 20);
+  const size_t max_bytes = std::max<size_t>(4 * bytes, 1 << 20);
   auto& blocks = Blocks::get().by_address;
   void* best = nullptr;
   for (void* address : addresses_) {
     const Block& block = blocks.at(address);
     if (block.is_lent || block.stream != stream || block.bytes < bytes) continue;
-    if (block.bytes <= (best ? blocks.at(best).bytes : most_bytes)) best = address;
+    if (block.bytes <= (best ? blocks.at(best).bytes : max_bytes)) best = address;
   }
   if (best != nullptr) {
     blocks.at(best).is_lent = true;

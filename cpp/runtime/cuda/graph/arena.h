@@ -23,7 +23,7 @@ class Arena {
   Arena& operator=(const Arena&) = delete;
 
   // While this lives, the arena serves every stream that is capturing. It is for the holder of the
-  // CaptureTurn, and outlives the capture.
+  // CaptureLock, and outlives the capture.
   class Serving {
    public:
     explicit Serving(Arena& arena);

@@ -3,6 +3,7 @@
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/graph/fft_plans.h"
 #include "cpp/runtime/cuda/stream_uses.h"
+#include "cpp/runtime/host_memory.h"
 
 namespace tchk::gpu {
 namespace {

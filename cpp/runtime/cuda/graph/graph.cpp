@@ -1,11 +1,15 @@
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/util/ScopeExit.h>
 
+#include "cpp/runtime/capture.h"
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/graph/capture_observer.h"
 #include "cpp/runtime/cuda/graph/pool.h"
 #include "cpp/runtime/cuda/graph/random_state.h"
 #include "cpp/runtime/cuda/stream_uses.h"
+#include "cpp/runtime/devices.h"
+#include "cpp/runtime/error.h"
+#include "cpp/runtime/graph.h"
 #include "cpp/runtime/modes.h"
 #include "cpp/runtime/warnings.h"
 
@@ -37,7 +41,7 @@ bool succeeds(const Action& action) {
   }
 }
 
-// A capture under way on this thread, which holds the CaptureTurn.
+// A capture under way on this thread, which holds the CaptureLock.
 class Capture {
  public:
   explicit Capture(Recording& recording)
@@ -170,7 +174,7 @@ class Capture {
 
 class CudaGraph final : public Graph {
  public:
-  explicit CudaGraph(c10::DeviceIndex device) : turn_(std::in_place) {
+  explicit CudaGraph(c10::DeviceIndex device) : lock_(std::in_place) {
     recording_ = std::make_unique<Recording>(device);
     capture_.emplace(*recording_);
   }
@@ -218,10 +222,10 @@ class CudaGraph final : public Graph {
  private:
   void leave_capture() {
     capture_.reset();
-    turn_.reset();
+    lock_.reset();
   }
 
-  std::optional<CaptureTurn> turn_;
+  std::optional<CaptureLock> lock_;
   std::unique_ptr<Recording> recording_;
   std::optional<Capture> capture_;
 };

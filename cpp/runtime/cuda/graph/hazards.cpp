@@ -2,7 +2,8 @@
 
 #include <c10/core/GradMode.h>
 
-#include "cpp/runtime/runtime.h"
+#include "cpp/runtime/capture.h"
+#include "cpp/runtime/stream.h"
 
 namespace tchk::gpu {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "cpp/runtime/cuda/contexts.h"
 #include "cpp/runtime/cuda/gpu.h"
+#include "cpp/runtime/error.h"
 
 namespace tchk::gpu {
 namespace {

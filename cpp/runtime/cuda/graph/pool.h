@@ -16,7 +16,7 @@ class Pool {
   ~Pool();
 
   // Gives back the memory of pools that have ended. libtorch keeps it until its caches are emptied,
-  // which a capture that runs out of memory cannot do. Only the holder of the CaptureTurn may call
+  // which a capture that runs out of memory cannot do. Only the holder of the CaptureLock may call
   // it.
   static void reclaim();
 

@@ -4,6 +4,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "cpp/compat.h"
+#include "cpp/runtime/capture.h"
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/traits.h"
 
@@ -17,7 +18,7 @@ RandomState* captured_state = nullptr;
 
 }  // namespace
 
-// One op's turn with the generator.
+// One op's hold on the generator.
 class RandomState::Draw : public at::ObserverContext {
  public:
   static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& op) {
@@ -48,7 +49,7 @@ class RandomState::Draw : public at::ObserverContext {
     state_->is_swapped_in_ = in;
   }
 
-  std::lock_guard<std::recursive_mutex> turn_{draw_mutex};
+  std::lock_guard<std::recursive_mutex> lock_{draw_mutex};
   RandomState* state_ = nullptr;
 };
 
@@ -71,8 +72,8 @@ RandomState::Capture::~Capture() {
 }
 
 void RandomState::begin_capture(c10::function_ref<void()> begin) {
-  const std::lock_guard turn(draw_mutex);
-  // Also holding this keeps out the ops that were under way before the turns began.
+  const std::lock_guard drawing(draw_mutex);
+  // Also holding this keeps out the ops that were under way before the locking began.
   const std::lock_guard lock(generator_.mutex());
   generator_.graphsafe_set_state(own_);
   const auto swap_back = c10::make_scope_exit([&] { generator_.graphsafe_set_state(usual_); });
@@ -95,7 +96,7 @@ void RandomState::prepare_replay() {
 
 }  // namespace gpu
 
-std::unique_lock<std::recursive_mutex> runtime::take_turn_to_draw() {
+std::unique_lock<std::recursive_mutex> runtime::lock_generator() {
   return std::unique_lock(gpu::draw_mutex);
 }
 

@@ -12,7 +12,7 @@
 
 namespace tchk::gpu {
 
-// All but `prepare_replay` are for the holder of the CaptureTurn.
+// All but `prepare_replay` are for the holder of the CaptureLock.
 class RandomState {
  public:
   explicit RandomState(c10::DeviceIndex device);

@@ -48,7 +48,7 @@ Placement::~Placement() {
 }
 
 bool Placement::is_memory_in_use() const {
-  return std::any_of(pieces_.begin(), pieces_.end(),
+  return std::any_of(allocations_.begin(), allocations_.end(),
                      [](const auto& at) { return at.second.is_in_memory; });
 }
 
@@ -57,15 +57,15 @@ c10::DataPtr Placement::allocate(size_t bytes) {
   const bool fits = memory_ && offset + bytes <= memory_.nbytes();
   void* address = fits ? static_cast<char*>(memory_.mutable_data()) + offset
                        : backend_allocator().raw_alloc_with_stream(bytes, stream_);
-  pieces_.emplace(address, Piece{offset, fits});
+  allocations_.emplace(address, Allocation{offset, fits});
   return {address, address, fits ? free_placed : free_placed_or_backends, stream_.device()};
 }
 
 bool Placement::free(void* address) {
-  const auto piece = pieces_.extract(address);
-  if (!piece) return false;
-  layout_.remove(piece.mapped().offset);
-  if (!piece.mapped().is_in_memory) backend_allocator().raw_delete(address);
+  const auto allocation = allocations_.extract(address);
+  if (!allocation) return false;
+  layout_.remove(allocation.mapped().offset);
+  if (!allocation.mapped().is_in_memory) backend_allocator().raw_delete(address);
   return true;
 }
 

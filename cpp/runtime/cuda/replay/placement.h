@@ -13,7 +13,7 @@
 
 namespace tchk::gpu {
 
-// It serves the thread that made it, which holds the CaptureTurn.
+// It serves the thread that made it, which holds the CaptureLock.
 class Placement {
  public:
   // Serves from `memory`, which may be null. What has no room there is libtorch's, from the cache
@@ -28,11 +28,11 @@ class Placement {
   bool is_memory_in_use() const;
 
   c10::DataPtr allocate(size_t bytes);
-  // False if the piece is not one of its own.
+  // False if the allocation is not one of its own.
   bool free(void* address);
 
  private:
-  struct Piece {
+  struct Allocation {
     size_t offset;
     bool is_in_memory;
   };
@@ -40,7 +40,7 @@ class Placement {
   c10::cuda::CUDAStream stream_;
   c10::Storage memory_;
   FirstFit layout_;
-  std::unordered_map<void*, Piece> pieces_;
+  std::unordered_map<void*, Allocation> allocations_;
 };
 
 }  // namespace tchk::gpu

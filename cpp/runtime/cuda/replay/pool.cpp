@@ -3,11 +3,14 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "cpp/runtime/capture.h"
 #include "cpp/runtime/cuda/exit.h"
 #include "cpp/runtime/cuda/gpu.h"
 #include "cpp/runtime/cuda/graph/workspaces.h"
 #include "cpp/runtime/cuda/leases.h"
 #include "cpp/runtime/cuda/replay/placement.h"
+#include "cpp/runtime/devices.h"
+#include "cpp/runtime/replay.h"
 
 namespace tchk::gpu {
 namespace {
@@ -124,20 +127,20 @@ class CudaReplayPool final : public ReplayPool {
 
   std::unique_ptr<Replay> capture(c10::function_ref<void()> launch,
                                   c10::function_ref<void()> drop_outgrown) override {
-    size_t bytes = kLeastBytes;
+    size_t bytes = kMinBytes;
     // One try may find that a library starts up, and one that the block is too small.
     for (int tries = 0; tries < 3; ++tries) {
-      // Out of turn, so that the old block is freed before a larger one is made.
+      // Ahead of the others, so that the old block is freed before a larger one is made.
       if (tries > 0) drop_outgrown();
-      const CaptureTurn turn(std::try_to_lock);
-      if (!turn) return nullptr;
+      const CaptureLock lock(std::try_to_lock);
+      if (!lock) return nullptr;
       if (auto replay = try_to_capture(launch, bytes)) return replay;
     }
     TORCH_CHECK(false, "the ops keep memory, or need ever more");
   }
 
  private:
-  static constexpr size_t kLeastBytes = 2 << 20;
+  static constexpr size_t kMinBytes = 2 << 20;
 
   // Null if the work does not fit in the block. It then says how many `bytes` the next should have.
   std::unique_ptr<Replay> try_to_capture(c10::function_ref<void()> launch, size_t& bytes) {
