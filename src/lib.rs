@@ -52,7 +52,7 @@
 //!   once.
 //!
 //! Every op runs on libtorch's current stream, like the aten ops around it. What an op says about
-//! waits and scratch holds for its kernels. `docs/ops.md` lists the rare inputs that go to aten or
+//! waits and scratch holds for its kernels. `docs/ops.md` says which inputs go to aten or
 //! need a temporary copy.
 
 mod bridge;

@@ -108,7 +108,7 @@ impl fmt::Display for OpStats {
     }
 }
 
-/// Why a call went to aten. `docs/ops.md` lists the inputs behind each reason.
+/// Why a call went to aten. `docs/ops.md` has examples of each reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum DeclineReason {

@@ -13,8 +13,9 @@ constexpr size_t kFirstPlanOps = 16;
 constexpr size_t kPlanOps = 64;
 // About 100 us of the GPU's time, which is not worth holding back.
 constexpr int64_t kMaxQueuedWork = 256 << 20;
-// An op with this much keeps the GPU busy by itself, and runs at once. In a plan it would cost the
-// small ops around it their graph, as a KV cache's ops would those of a decoder's layer.
+// An op with this much runs at once. Unless it is a lookup, it keeps the GPU busy by itself. In a
+// plan it would cost the small ops around it their graph, as a KV cache's ops would those of a
+// decoder's layer.
 constexpr int64_t kMinWorkOfLargeOp = 64 << 20;
 // A loop that never waits has rounds too.
 constexpr size_t kMaxOpsInRound = 4096;

@@ -152,7 +152,7 @@ Tensor result_of(Probe probe, const Inputs& inputs, bool is_aten_alone) {
     result = probe(inputs);
   } catch (const c10::OutOfMemoryError&) {
     throw;
-  } catch (const c10::Error&) {
+  } catch (const std::exception&) {
     return {};
   }
   return result.cpu();

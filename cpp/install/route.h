@@ -48,10 +48,8 @@ class Route<Result(Args...)> {
     const Operands operands(args...);
     const Call call(entry.op, operands.all());
     if (check) {
-      if (Outcome<Tensor> ours = entry.ours(args...)) {
-        check->note(entry.number);
-        return result_of(ours, operands);
-      }
+      Outcome<Tensor> ours = check->attempt(entry.number, [&] { return entry.ours(args...); });
+      if (ours) return result_of(ours, operands);
     } else if (const Outcome<> plain = can_override(operands.all()); !plain) {
       Call::count(plain.reason());
     } else if (!SelfCheck::allows(choice, entry.number, operands.all())) {

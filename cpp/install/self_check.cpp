@@ -114,7 +114,13 @@ bool SelfCheck::has_found_difference() { return does_any_op_differ; }
 
 SelfCheck* SelfCheck::running() { return running_check; }
 
-void SelfCheck::note(size_t entry) { serving_.insert(kEntryNames[entry].op); }
+Outcome<Tensor> SelfCheck::attempt(size_t entry, c10::function_ref<Outcome<Tensor>()> ours) {
+  // Beforehand, so that an op that throws is blamed too.
+  const auto [place, is_new] = serving_.insert(kEntryNames[entry].op);
+  Outcome<Tensor> outcome = ours();
+  if (!outcome && is_new) serving_.erase(place);
+  return outcome;
+}
 
 void SelfCheck::take_gpus_for_untested() { are_all_gpus_untested = true; }
 

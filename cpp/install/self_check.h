@@ -2,10 +2,12 @@
 // once, on hard values. One that differs is left to aten on that GPU.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <set>
 #include <string>
 
-#include "cpp/runtime/tensor.h"
+#include "cpp/core/outcome.h"
 
 namespace tchk::install {
 
@@ -26,8 +28,8 @@ class SelfCheck {
   // The one under way on this thread, or null.
   static SelfCheck* running();
   bool tries(size_t entry) const { return entries_.count(entry) > 0; }
-  // Such an entry has served a call.
-  void note(size_t entry);
+  // Makes a call of such an entry, which answers for the probe unless it declines.
+  Outcome<Tensor> attempt(size_t entry, c10::function_ref<Outcome<Tensor>()> ours);
 
   // For the tests, before any op has been installed.
   static void take_gpus_for_untested();

@@ -6,8 +6,8 @@
 // vector gives a field of 16 bits, and a strip is two loads for each lane:
 //
 //                     lane 0    lane 1    lane 2    lane 3    ..  lane 16   ..  lane 31
-//   loads vectors      0, 32     1, 33     2, 34     3, 35         16, 48        31, 63
-//   needs vectors      0, 1      2, 3      4, 5      6, 7          32, 33        62, 63
+//   loads vectors     0, 32     1, 33     2, 34     3, 35         16, 48        31, 63
+//   needs vectors     0, 1      2, 3      4, 5      6, 7          32, 33        62, 63
 //   shuffles from     0, 1      2, 3      4, 5      6, 7          0, 1          30, 31
 //
 // Lanes 0 to 15 take the low field of what they shuffle, and lanes 16 to 31 the high one. Strided

@@ -95,16 +95,6 @@ class Layout {
     return sorted;
   }
 
-  // The same elements, with dimension `dim` visited right after the innermost.
-  Layout with_second(int dim) const {
-    Layout moved;
-    for (int d = 0; d < ndim_; ++d) {
-      const Dim& next = dims_[d == 1 ? dim : d > 1 && d <= dim ? d - 1 : d];
-      moved.push(next.size, next.strides);
-    }
-    return moved;
-  }
-
   // The layout with one dimension cut down to `size`.
   Layout with_size(int dim, int64_t size) const {
     Layout cut;

@@ -49,7 +49,7 @@ struct Bf16Codec {
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(number));
     return bits;
 #else
-    // To the nearest, and from a tie to the even one.
+    // As that instruction does it, since this code can run on newer GPUs too.
     const uint32_t wide = __float_as_uint(number);
     return number != number ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
 #endif

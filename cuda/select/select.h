@@ -1,5 +1,5 @@
-// target = mask ? selected : otherwise. The mask is read first, and an operand only where the
-// mask picks from it.
+// target = mask ? selected : otherwise. The mask is read first, and the operands mostly
+// only where it picks from them.
 #pragma once
 
 #include "cuda/map/map.h"

@@ -5,8 +5,7 @@
 //
 //   host rows  4 5 6 | 9        GPU rows  7 8 2 | 3
 //   direct     4 5 | 6 | 9      a copy for each range on both sides, and for each tensor
-//   staged     4 5 6 | 9        a copy for each range on the host, after a kernel has packed the
-//   rows
+//   staged     4 5 6 | 9        a copy for each range on the host, once a kernel has packed them
 #pragma once
 
 #include <optional>

@@ -8,16 +8,22 @@ namespace tchk::kernels {
 
 // All that the choice depends on.
 struct RowJob {
-  // For two ranges of one pair of tensors: makes all the rows that move into one.
-  void fold_ranges() {
-    RowTensors& tensors = stack[0];
-    tensors.move_to(RowTensors::kTarget, tensors.row_address(RowTensors::kTarget, targets->start));
-    tensors.move_to(RowTensors::kSource, tensors.row_address(RowTensors::kSource, sources->start));
-    tensors.row.push(pairs, {tensors.row_strides[0], tensors.row_strides[1]});
+  // For a copy of two ranges: has the tensors start there. If the stack is of one, it also folds
+  // all the rows that move into one.
+  void narrow_to_ranges() {
+    for (RowTensors& tensors : stack) {
+      tensors.move_to(RowTensors::kTarget,
+                      tensors.row_address(RowTensors::kTarget, targets->start));
+      tensors.move_to(RowTensors::kSource,
+                      tensors.row_address(RowTensors::kSource, sources->start));
+    }
     targets->start = sources->start = 0;
+    is_of_ranges = true;
+    if (!is_whole()) return;
+    stack[0].row.push(pairs, {stack[0].row_strides[0], stack[0].row_strides[1]});
     pairs = 1;
-    is_whole = true;
   }
+  bool is_whole() const { return is_of_ranges && stack.size() == 1; }
 
   // Empty unless a kernel can reach every tensor.
   RowStack stack;
@@ -29,8 +35,7 @@ struct RowJob {
   bool is_on_default_stream = true;
   // The GPU memory that the copy may take.
   int64_t staging_bytes = 0;
-  // Whether it has been folded.
-  bool is_whole = false;
+  bool is_of_ranges = false;
 };
 
 struct RowPlan {
@@ -39,8 +44,8 @@ struct RowPlan {
     kCpu,
     // No multiprocessor is held while the rows cross PCIe: see dma_plan.h.
     kCopyEngine,
-    // As any tensor is copied.
-    kWhole,
+    // They need no check, and so no scratch.
+    kRanges,
     // Kernels check the indices and move the rows: see rows.h.
     kRowKernels,
   };
@@ -60,13 +65,13 @@ inline bool is_quicker_on_cpu(const RowJob& job) {
   const int64_t row_length = tensors.row.numel();
   const bool is_small = row_length * tensors.width <=
                         tuning::kMaxBytesCheckedOnHost / std::max<int64_t>(job.pairs, 1);
-  if (is_small && job.targets && job.sources && !job.is_whole) return true;
+  if (is_small && job.targets && job.sources && !job.is_whole()) return true;
 
   const int host =
       tensors.host_side == HostSide::kTarget ? RowTensors::kTarget : RowTensors::kSource;
   const int64_t run = tensors.row.ordered_by(host).run_length(host);
   const bool do_rows_adjoin =
-      job.is_whole || (tensors.has_consecutive_host_rows && tensors.row_strides[host] == run);
+      job.is_whole() || (tensors.has_consecutive_host_rows && tensors.row_strides[host] == run);
   return run * tensors.width < tuning::kMinPcieRunBytes && !(run == row_length && do_rows_adjoin);
 }
 
@@ -77,10 +82,10 @@ inline std::optional<DmaPlan> find_dma_plan(const RowJob& job) {
   // CUDA takes no batch, and short copies would cost too much.
   const bool spares_others = tensors.in_background && !job.is_on_default_stream;
   // A whole copy of a block takes the copy engine anyway. Only a download has to go in bursts.
-  if (job.is_whole && !(spares_others && tensors.host_side == HostSide::kTarget))
+  if (job.is_whole() && !(spares_others && tensors.host_side == HostSide::kTarget))
     return std::nullopt;
   const DmaLimits limits = {spares_others ? tuning::kMinDmaBytes : tuning::kFullSpeedDmaBytes,
-                            tensors.in_background && !job.is_whole ? job.staging_bytes : 0};
+                            tensors.in_background && !job.is_whole() ? job.staging_bytes : 0};
   if (!DmaPlan::is_worth_finding(job.stack, job.pairs, limits)) return std::nullopt;
   return DmaPlan::find(job.stack, *job.targets, *job.sources, job.pairs, limits);
 }
@@ -89,7 +94,7 @@ inline std::optional<DmaPlan> find_dma_plan(const RowJob& job) {
 inline RowPlan plan(const RowJob& job) {
   if (job.stack.empty() || is_quicker_on_cpu(job)) return {RowPlan::kCpu};
   if (auto dma = find_dma_plan(job)) return {RowPlan::kCopyEngine, std::move(dma)};
-  return {job.is_whole ? RowPlan::kWhole : RowPlan::kRowKernels};
+  return {job.is_of_ranges ? RowPlan::kRanges : RowPlan::kRowKernels};
 }
 
 }  // namespace tchk::kernels

@@ -128,7 +128,7 @@ impl HostTensor {
 
     /// Queues `self[rows] = src[src_rows]`, as [`copy_rows_`](crate::copy_rows_) does it.
     ///
-    /// With indices on the host, long runs of rows go by the copy engines, through up to 64 MiB of
+    /// With indices on the host, long ranges of rows go by the copy engines, through up to 64 MiB of
     /// GPU staging, and leave the multiprocessors to other work. `docs/moving-data.md` says when.
     ///
     /// A bad index, or a `Padded` that has overflowed or has the wrong count, writes no row. Once

@@ -107,7 +107,7 @@ impl<'a> Rows<'a> {
 /// `dst[dst_rows] = src[src_rows]` along the first dimension, with each on any device.
 ///
 /// The kernel reads and writes [pinned](crate::pin_) tensors directly, in the order of their
-/// addresses, on a few multiprocessors. With indices on the host, runs of rows of 1 MiB or more go
+/// addresses, on a few multiprocessors. With indices on the host, ranges of rows of 1 MiB or more go
 /// by the copy engines instead. A pageable tensor passes through at most 24 MiB of pinned staging.
 /// Two ranges are a plain copy. A row that `dst_rows` repeats gets the last of its sources, whole.
 ///

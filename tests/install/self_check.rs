@@ -12,6 +12,8 @@ use crate::common::*;
 on_gpu!(
     compares_every_op_and_leaves_no_trace,
     leaves_out_an_op_that_differs,
+    #[cfg(not(libtorch_from = "2.15"))]
+    leaves_out_an_op_that_fails,
     tries_an_op_only_once_it_is_chosen,
     runs_at_the_first_op_of_many_threads,
     serves_nothing_until_it_may_wait,
@@ -87,6 +89,21 @@ fn leaves_out_an_op_that_differs() {
         assert_eq!(calls("fill_"), (0, 1), "a free function");
     };
     in_new_process(child, assert_warns_once_of_neg);
+}
+
+/// Our `zero_` is a memset, and a failed one stands for a launch that this GPU refuses. From 2.15
+/// aten's is one too.
+fn leaves_out_an_op_that_fails() {
+    let child = || {
+        tk::take_gpus_for_untested();
+        let mut t = on(GPU, &[1.0_f32]);
+        crate::verify::MEMSET_FAILS.store(true, Ordering::Relaxed);
+        tk::install_with(InstallOptions::new().only(["zero_"])).unwrap();
+        crate::verify::MEMSET_FAILS.store(false, Ordering::Relaxed);
+        assert_eq!(values::<f32>(&t.zero_()), [0.0]);
+        assert_eq!(calls("zero_"), (0, 1));
+    };
+    in_new_process(child, assert_success);
 }
 
 fn tries_an_op_only_once_it_is_chosen() {

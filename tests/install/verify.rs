@@ -1,7 +1,7 @@
 //! Verify mode. The op table's tests show that it finds no fault in sound kernels.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use tk::InstallOptions;
 
@@ -28,6 +28,7 @@ const OVERRUNS: i64 = 0x5b;
 const CRASHES: i64 = 0x5c;
 /// A fill with this byte is sound, but meanwhile someone else writes the byte at `NEIGHBOUR`.
 const HAS_NEIGHBOUR: i64 = 0x5d;
+pub static MEMSET_FAILS: AtomicBool = AtomicBool::new(false);
 static NEIGHBOUR: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
 /// Plants those faults, by standing in for CUDA's function in this test program. Our `fill_` of
@@ -42,6 +43,9 @@ extern "C" fn cudaMemsetAsync(
     type Memset = extern "C" fn(*mut c_void, c_int, usize, *mut c_void) -> c_int;
     // SAFETY: CUDA's function has this signature.
     let memset: Memset = unsafe { library_function(c"cudaMemsetAsync") };
+    if MEMSET_FAILS.load(Ordering::Relaxed) {
+        return 1; // cudaErrorInvalidValue
+    }
     match i64::from(byte) {
         STOPS_SHORT => memset(target, byte, count - 1, stream),
         OVERRUNS => memset(target, byte, count + 1, stream),

@@ -66,8 +66,10 @@ fn counts_flags_with_gaps() {
             assert_served(COUNTS, &|| mask.f_cumsum(dim, None), (mask.size(), dim));
         }
     }
-    assert_served(COUNTS, &|| gapped.f_any(), "any");
-    assert_none_served(COUNTS, &[&|| repeated.f_count_nonzero_dim_intlist([0, 1])]);
+    assert_none_served(
+        COUNTS,
+        &[&|| gapped.f_any(), &|| repeated.f_count_nonzero_dim_intlist([0, 1])],
+    );
 }
 
 /// The guard elements around the view all have the value that is looked for.

@@ -80,9 +80,7 @@ void pieces_cover_a_layout_once() {
       }
       return Status{};
     };
-    const Layout<1> ordered = layout.ordered_by(0);
-    const int second = ordered.ndim() > 1 ? static_cast<int>(1 + below(ordered.ndim() - 1)) : 0;
-    CHECK(for_each_piece(second > 0 ? ordered.with_second(second) : ordered, limits, visit).ok());
+    CHECK(for_each_piece(layout.ordered_by(0), limits, visit).ok());
     CHECK(visits == visits_of(layout));
   }
 }

@@ -229,16 +229,23 @@ void two_ranges_are_one_copy() {
   const auto ranges = [](int64_t row_bytes) {
     RowJob job = download(row_bytes, {0, 0, 0, 0});
     job.targets = range_from(3);
-    job.fold_ranges();
+    job.narrow_to_ranges();
     return job;
   };
   const RowJob job = ranges(5 << 20);
   const DmaCopies copies = plan(job).dma->direct_copies();
   CHECK(copies.sizes == std::vector<size_t>({16 << 20, 4 << 20}));
   CHECK(copies.targets[0] == address((1 << 30) + (15 << 20)));
-  CHECK(route_if(job, [](RowJob& j) { j.is_on_default_stream = true; }) == RowPlan::kWhole);
+  CHECK(route_if(job, [](RowJob& j) { j.is_on_default_stream = true; }) == RowPlan::kRanges);
   CHECK(route_if(ranges(4), [](RowJob& j) { j.stack[0].in_background = false; }) ==
-        RowPlan::kWhole);
+        RowPlan::kRanges);
+
+  RowJob stacked = download(64, {0, 0, 0, 0});
+  stacked.stack.push_back(stacked.stack[0]);
+  stacked.targets = range_from(3);
+  stacked.narrow_to_ranges();
+  CHECK(plan(stacked).route == RowPlan::kRanges && stacked.pairs == 4);
+  CHECK(stacked.stack[1].target == address((1 << 30) + 3 * 64));
 }
 
 }  // namespace

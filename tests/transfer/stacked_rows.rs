@@ -11,7 +11,7 @@ on_each_device!(
     refuses_tensors_that_differ,
     reads_indices_that_it_overwrites,
 );
-on_gpu!(swaps_while_stalled, swaps_tensors_that_adjoin);
+on_gpu!(swaps_while_stalled, swaps_tensors_that_adjoin, takes_no_scratch_for_two_ranges);
 
 fn layers(count: i64, size: &[i64], device: Device) -> Vec<Tensor> {
     (0..count).map(|_| random(size, Kind::Int16, device)).collect()
@@ -190,4 +190,13 @@ fn swaps_while_stalled() {
     swap(layers(64, &[8, 4096], GPU), false);
     swap(srcs.iter().map(Tensor::copy).collect(), true);
     assert_same_bits(&Tensor::stack(&dsts, 0), &Tensor::stack(&srcs, 0), "across two streams");
+}
+
+fn takes_no_scratch_for_two_ranges() {
+    let srcs = layers(3, &[9, 8], GPU);
+    let mut host = HostTensor::new(tk::pinned_zeros([7, 3, 8], Kind::Int16).unwrap()).unwrap();
+    let write = || host.write_rows_all(1..5, &Vec::from_iter(&srcs), 3..7).unwrap();
+    assert_eq!(extra_gpu_bytes(write).1, 0);
+    let expected = Tensor::stack(&srcs, 1).narrow(0, 3, 4);
+    assert_same_bits(&host.tensor().unwrap().narrow(0, 1, 4), &expected, "two ranges");
 }

@@ -50,6 +50,9 @@ Outcome<Tensor> try_tally(const Tensor& t, at::IntArrayRef dims, bool keeps_dims
   tally.flags = static_cast<const uint8_t*>(launch.read(t));
   const kernels::TallyPlan plan(tally, kernels::current_gpu());
   if (!plan.fits(tally)) return Decline::kLayout;
+  // Flags with gaps take narrow loads. For `any` and `all`, aten has no temporary to make up for
+  // that.
+  if (total >= Total::kAny && plan.stride > 1) return Decline::kSlower;
   Tensor out = launch.empty(shape, dtype);
   tally.totals = launch.write(out);
   runtime::check(kernels::count_flags(tally, plan, launch.stream()));

@@ -37,7 +37,7 @@ struct RowCall {
   // Set if a range leaves its tensor.
   std::optional<kernels::RowFault> range_fault() const;
   int64_t max_pairs() const { return kernels::max_pairs(targets.outline(), sources.outline()); }
-  bool is_whole() const { return targets.is_range() && sources.is_range() && later.empty(); }
+  bool is_of_ranges() const { return targets.is_range() && sources.is_range(); }
 
   // These two come once the ranges are known to be sound.
   // The rows of `t` that a range picks.

@@ -35,21 +35,25 @@ bool can_kernels_copy(const RowCall& call, c10::Device device) {
   // A few rows of a large table are not worth a copy of it all.
   const bool is_worth_a_snapshot = call.src.nbytes() <= tuning::kMaxIdleSnapshotBytes ||
                                    call.max_pairs() >= call.src.size(0) / 2;
-  return runtime::has_kernels(device) && call.max_pairs() <= kernels::RowCopy::kMaxPairs &&
+  return runtime::has_kernels(device) &&
+         (call.is_of_ranges() || call.max_pairs() <= kernels::RowCopy::kMaxPairs) &&
          sign_flip(call.dst, call.src) && is_in_reach(call.dst) &&
          (takes_snapshot(call, device) ? is_worth_a_snapshot : is_in_reach(call.src)) &&
          std::all_of(call.later.begin(), call.later.end(), can_follow);
 }
 
-// libtorch waits for the GPU and empties its cache before it fails an allocation. So once that has
-// happened, staging is asked for only when the driver has room for it.
-std::atomic<bool> was_gpu_full = false;
+// More than the program had allocated when staging last found no room, or 0 if it always has.
+// libtorch waits for the GPU and empties its cache before it fails, so staging stays under this.
+std::atomic<uint64_t>& ceiling_of(c10::Device device) {
+  static std::atomic<uint64_t> by_device[std::numeric_limits<c10::DeviceIndex>::max() + 1];
+  return by_device[device.index()];
+}
 
 int64_t room_for_staging(c10::Device device) {
-  constexpr uint64_t kWanted = tuning::kMaxGpuStagingBytes;
-  if (was_gpu_full && runtime::free_bytes(device) < 2 * kWanted) return 0;
-  was_gpu_full = false;
-  return kWanted;
+  const uint64_t ceiling = ceiling_of(device);
+  const bool has_room =
+      ceiling == 0 || runtime::allocated_bytes(device) + tuning::kMaxGpuStagingBytes < ceiling;
+  return has_room ? tuning::kMaxGpuStagingBytes : 0;
 }
 
 kernels::RowStack stack_of(Launch& launch, const RowCall& call) {
@@ -83,7 +87,7 @@ RowJob job_of(Launch& launch, RowCall& call) {
                 /*is_within_host=*/call.dst.is_cpu() && call.src.is_cpu(),
                 /*is_on_default_stream=*/launch.stream() == nullptr,
                 room_for_staging(launch.device())};
-  if (call.is_whole()) job.fold_ranges();
+  if (call.is_of_ranges()) job.narrow_to_ranges();
   return job;
 }
 
@@ -108,7 +112,7 @@ bool copy_by_dma(Launch& launch, const kernels::DmaPlan& plan) {
       list = launch.scratch(plan.count() * sizeof(int64_t));
     }
   } catch (const c10::OutOfMemoryError&) {
-    was_gpu_full = true;
+    ceiling_of(launch.device()) = runtime::allocated_bytes(launch.device()) + 1;
     return false;
   }
   if (list) {
@@ -121,6 +125,16 @@ bool copy_by_dma(Launch& launch, const kernels::DmaPlan& plan) {
   runtime::check(
       kernels::copy_rows_by_dma(plan, staging, static_cast<const int64_t*>(list), launch.stream()));
   return true;
+}
+
+void copy_ranges(Launch& launch, const RowCall& call, const RowJob& job) {
+  if (job.is_whole()) {
+    return launch_copy(launch, call.range_of(call.dst, call.targets),
+                       call.range_of(call.src, call.sources));
+  }
+  kernels::TrustedPairs pairs;
+  pairs.length = job.pairs;
+  runtime::check(kernels::move_rows(job.stack, pairs, launch.stream()));
 }
 
 Report copy_by_kernels(Launch& launch, RowCall& call, kernels::RowStack stack) {
@@ -145,12 +159,14 @@ Pending run(const RowPlan& plan, RowJob& job, RowCall& call, Launch* launch,
   }
   if (after) runtime::make_stream_wait(launch->device(), *after);
   Report report;
-  if (plan.route == RowPlan::kWhole) {
-    launch_copy(*launch, call.range_of(call.dst, call.targets),
-                call.range_of(call.src, call.sources));
-  } else if (plan.route == RowPlan::kRowKernels || !copy_by_dma(*launch, *plan.dma)) {
-    // Rows are often moved out because the GPU is full, and the kernels need no staging.
+  if (plan.route == RowPlan::kRanges) {
+    copy_ranges(*launch, call, job);
+  } else if (plan.route == RowPlan::kRowKernels) {
     report = copy_by_kernels(*launch, call, std::move(job.stack));
+  } else if (!copy_by_dma(*launch, *plan.dma)) {
+    // Rows are often moved out because the GPU is full.
+    job.staging_bytes = 0;
+    return run(kernels::plan(job), job, call, launch, after);
   }
   count_as_served();
   if (call.mode != RowMode::kBlocking) return {launch->record(), std::move(report)};

@@ -92,8 +92,8 @@ pub const COUNTS: &[Op] = &[
     count("sum", None, |x| x.mask.f_sum(None)),
     count("sum", FIRST, |x| x.mask.f_sum_dim_intlist(0, true, None)),
     count("count_nonzero", LAST, |x| x.mask.f_count_nonzero(-1)),
-    count("any", LAST, |x| x.mask.f_any_dim(-1, false)),
-    count("all", FIRST, |x| x.mask.f_all_dim(0, false)),
+    Op { must_be_served: can_test, ..count("any", LAST, |x| x.mask.f_any_dim(-1, false)) },
+    Op { must_be_served: can_test, ..count("all", FIRST, |x| x.mask.f_all_dim(0, false)) },
     count("cumsum", FIRST, |x| x.mask.f_cumsum(0, None)),
     count("cumsum", LAST, |x| x.mask.f_cumsum(-1, None)),
 ];
@@ -125,6 +125,11 @@ fn can_index(x: &Sample) -> bool {
 
 fn can_count(x: &Sample) -> bool {
     (1..=8).contains(&x.mask.dim()) && x.mask.numel() > 0
+}
+
+fn can_test(x: &Sample) -> bool {
+    can_count(x)
+        && x.mask.size().into_iter().zip(x.mask.stride()).any(|(n, stride)| n > 1 && stride == 1)
 }
 
 fn can_scatter(x: &Sample) -> bool {

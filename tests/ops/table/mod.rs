@@ -57,7 +57,7 @@ pub struct Op {
     /// It looks at where `t` is zero, so the zeros decide its time, as a mask does for others.
     pub finds_zeros: bool,
     pub has_gradient: bool,
-    /// Whether a kernel must run, on a GPU and if aten takes the call. docs/ops.md lists the rest.
+    /// Whether a kernel must run, on a GPU and if aten takes the call.
     pub must_be_served: fn(&Sample) -> bool,
     pub waits: bool,
     pub can_be_captured: bool,
