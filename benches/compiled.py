@@ -1,4 +1,4 @@
-"""Times torch.compile on some of the benchmark's map, index and select cases, and on one whole program.
+"""Times torch.compile on some map, index and select cases, and on one whole program.
 
 It is the fastest peer, though a tch program cannot use it. Each case has the group and name of a
 row of the Rust benchmarks, by which `cargo xtask benchmark-page --compiled` joins the two.
@@ -62,7 +62,9 @@ def index_cases() -> Iterator[Case]:
         ("beams, BFloat16", random(8, 32, 4095, 128)),
     ):
         inputs = [t, torch.randperm(t.size(0), device="cuda")]
-        yield Case(f"index_select of {name} {list(t.shape)}", inputs, lambda t, i: t.index_select(0, i))
+        yield Case(
+            f"index_select of {name} {list(t.shape)}", inputs, lambda t, i: t.index_select(0, i)
+        )
 
 
 def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
@@ -135,7 +137,11 @@ def milliseconds(call: Callable[[], Tensor], calls: int) -> float:
 
 
 def measure_all() -> Iterator[tuple[str, str, float]]:
-    groups = {"fill and select": select_cases(), "map, in bf16": map_cases(), "index": index_cases()}
+    groups = {
+        "fill and select": select_cases(),
+        "map, in bf16": map_cases(),
+        "index": index_cases(),
+    }
     for group, cases in groups.items():
         for case in cases:
             torch.compiler.reset()

@@ -20,8 +20,6 @@ struct Concatenation {
   const Part* parts;
   int count;
   int width;
-  // If the target is dense, it is this many rows, in each of which the parts take turns. Else 0.
-  int64_t rows;
 };
 
 TCHK_LAUNCHER(concatenate(const Concatenation& op, Stream stream));

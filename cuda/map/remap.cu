@@ -8,25 +8,6 @@ namespace {
 
 constexpr int kThreads = tuning::kRemapThreads;
 
-// A triangle's rows are cut, not shifted, so what it keeps of a vector can be read as one.
-template <class T, class Index>
-__device__ __forceinline__ Vector<T> read_triangle(const T* source, const Pattern& fill,
-                                                   const RemapPlan<Index>& plan, Index position) {
-  using Vec = Vector<T>;
-  using Signed = typename RemapPlan<Index>::Signed;
-  Vec vec = Vec::of(fill);
-  plan.template for_each_origin<1>(position, [&](int, const auto& origin) {
-    const int margin = std::clamp<Signed>(origin.margin, -Vec::kCount, +Vec::kCount);
-    const uint32_t kept =
-        plan.keeps_row_ends() ? Vec::within(margin, 2 * Vec::kCount) : Vec::within(0, margin + 1);
-    const T* first = source + origin.offset;
-    if (kept == 0) return;
-    vec.take(Vec::is_aligned(first) ? Vec::load_aligned(first) : Vec::load_strided(first, 1, kept),
-             kept);
-  });
-  return vec;
-}
-
 template <class T, class Index>
 __global__ void __launch_bounds__(kThreads)
     remap_vectors(T* target, const T* source, const Pattern fill,
@@ -34,10 +15,6 @@ __global__ void __launch_bounds__(kThreads)
   using Vec = Vector<T>;
   const Index position = (Index{blockIdx.x} * kThreads + threadIdx.x) * Vec::kCount;
   if (position >= plan.numel()) return;
-  if (Vec::kCount > 2 &&
-      __all_sync(__activemask(), plan.is_run_of_triangle(position, Vec::kCount))) {
-    return read_triangle(source, fill, plan, position).store_aligned(target + position);
-  }
   T elements[Vec::kCount];
   plan.template for_each_origin<Vec::kCount>(position, [&](int k, const auto& origin) {
     elements[k] = origin.margin >= 0 ? source[origin.offset] : from_pattern<T>(fill);

@@ -123,15 +123,6 @@ class RemapPlan {
 
   TCHK_HOST_DEVICE Index numel() const { return numel_; }
 
-  // Whether these elements are part of one row of a triangle, and consecutive in the source.
-  TCHK_HOST_DEVICE bool is_run_of_triangle(Index position, Index count) const {
-    const Dim& row = dims_[0];
-    return row.rule == Rule::kTriangle && row.stride == 1 &&
-           row.size.remainder(position) + count <= row.size.divisor();
-  }
-  // Whether margins then rise along the row.
-  TCHK_HOST_DEVICE bool keeps_row_ends() const { return dims_[0].shift == 1; }
-
   // Calls `visit(k, origin)` for `Count` positions in a row from this one. Those past the end wrap
   // around, and so have origins too.
   template <int Count, class Visit>

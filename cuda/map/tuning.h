@@ -34,19 +34,8 @@ constexpr int min_ragged_tile_row(int width) {
   return width <= 2 ? 64 : width == 4 ? 48 : 32;  // H100
 }
 
-// A concatenation interleaves its parts if the target's rows and some part's runs are this short.
-constexpr int kMaxInterleavedRunBytes = kGpuLineBytes - 1;  // H100
-constexpr int max_interleaved_row_bytes(int parts) {
-  return std::min(2 * kGpuLineBytes * parts, 2048);  // H100
-}
-// Large tiles pay only where there are enough to fill the GPU.
-constexpr int interleaved_tile_bytes(int64_t bytes) {
-  return bytes < (16 << 20) ? 4 << 10 : 16 << 10;  // H100
-}
-// From this size on, a fill and a copy pad sooner if the input is transposed and has long rows, or
-// is under a third of the result.
+// From this size on, a fill and a copy pad sooner if the input is under a third of the result.
 constexpr int64_t kMinElementsToPadInTwoPasses = 1 << 20;  // H100
-constexpr int kMinRowPaddedInTwoPasses = 64;               // H100
 constexpr int kMaxPaddingGrowth = 3;                       // H100
 // A concatenation that takes several launches has to move this much with each to hide them.
 constexpr int64_t kMinBytesInLaunch = 16 << 20;  // H100

@@ -5,7 +5,8 @@ use crate::common::*;
 on_gpu!(
     joins_along_every_dimension,
     grows_a_transposed_cache,
-    interleaves_narrow_inputs,
+    joins_narrow_inputs,
+    stacks_pairs_into_any_view,
     pairs_up_inputs_in_any_layout,
     takes_many_inputs,
     joins_short_transposed_rows,
@@ -57,7 +58,7 @@ fn grows_a_transposed_cache() {
     }
 }
 
-fn interleaves_narrow_inputs() {
+fn joins_narrow_inputs() {
     for kind in ONE_KIND_PER_WIDTH {
         for lengths in
             [&[1, 1][..], &[1, 1, 1], &[3, 1], &[4, 8, 4], &[5, 20, 1, 2], &[5; 27], &[1; 30]]
@@ -68,9 +69,23 @@ fn interleaves_narrow_inputs() {
             }
         }
     }
-    // Large enough for the larger tiles.
-    let t = random(&[2_000_003, 3], Kind::Float, GPU);
-    assert_joins(&[t.narrow(1, 2, 1), t.narrow(1, 0, 2)], 1);
+}
+
+/// Two columns are written as one of twice the width, wherever `out` has room for that.
+fn stacks_pairs_into_any_view() {
+    for kind in ONE_KIND_PER_WIDTH {
+        let t = random(&[3, 701, 64], kind, GPU);
+        let pair = [t.slice(2, 1, None, 2), t.slice(2, 0, None, 2)].map(|half| half.unsqueeze(3));
+        assert_joins(&pair, 3);
+        for (start, pitch) in [(0, 64), (1, 64), (2, 64), (2, 66), (0, 65), (0, 256)] {
+            let stack = || {
+                let room = Tensor::zeros([start + 3 * 701 * pitch], (kind, GPU));
+                let out = room.as_strided([3, 701, 32, 2], [701 * pitch, pitch, 2, 1], start);
+                Tensor::f_cat_out(&out, &pair, 3).map(|_| room)
+            };
+            assert_served(&["cat"], &stack, (kind, start, pitch));
+        }
+    }
 }
 
 fn takes_many_inputs() {

@@ -58,11 +58,8 @@ fn pads_and_cuts() {
         assert_served(&["copy_"], &|| t.f_constant_pad_nd([-1, 0]), describe(&t));
     }
     let t = random(&[1024, 1024], Kind::Uint8, GPU);
-    for (input, by) in [(t.tr(), 1), (t.narrow(0, 0, 9), 1000)] {
-        assert_served(&["copy_"], &|| input.f_constant_pad_nd([by; 4]), describe(&input));
-    }
-    let short_rows = random(&[8, 1 << 17], Kind::Float, GPU).tr();
-    assert_all_served(&["constant_pad_nd"], &[&|| short_rows.f_constant_pad_nd([1; 4])]);
+    assert_served(&["constant_pad_nd"], &|| t.tr().f_constant_pad_nd([1; 4]), "transposed");
+    assert_served(&["copy_"], &|| t.narrow(0, 0, 9).f_constant_pad_nd([1000; 4]), "mostly padding");
 }
 
 fn keeps_any_triangle() {

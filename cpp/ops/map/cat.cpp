@@ -79,10 +79,8 @@ void launch_cat(Launch& launch, const Tensor& out, const CatInputs& inputs, int6
     parts.push_back({target, launch.read(t), &layouts.back()});
     target += t.size(dim) * out.stride(dim) * width_of(out);
   }
-  const bool has_rows = out.is_non_overlapping_and_dense() && out.size(dim) > 1;
-  const int64_t rows = has_rows ? out.numel() / (out.size(dim) * out.stride(dim)) : 0;
-  runtime::check(kernels::concatenate(
-      {parts.data(), static_cast<int>(parts.size()), width_of(out), rows}, launch.stream()));
+  runtime::check(kernels::concatenate({parts.data(), static_cast<int>(parts.size()), width_of(out)},
+                                      launch.stream()));
 }
 
 }  // namespace

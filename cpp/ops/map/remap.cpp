@@ -135,11 +135,8 @@ bool pads_best_in_one_pass(const Tensor& t, c10::SymIntArrayRef padding, const a
     const double added = 1.0 * padding[2 * i].expect_int() + padding[2 * i + 1].expect_int();
     after *= 1 + added / std::max<int64_t>(t.size(-1 - static_cast<int64_t>(i)), 1);
   }
-  if (after < tuning::kMinElementsToPadInTwoPasses) return true;
-  const int64_t inner = t.suggest_memory_format() == at::MemoryFormat::Contiguous ? -1 : 1;
-  const bool is_transposed = t.size(inner) >= tuning::kMinRowPaddedInTwoPasses &&
-                             t.stride(inner) * width_of(t) >= kernels::kSectorBytes;
-  return !is_transposed && after <= tuning::kMaxPaddingGrowth * before;
+  return after < tuning::kMinElementsToPadInTwoPasses ||
+         after <= tuning::kMaxPaddingGrowth * before;
 }
 
 Outcome<Tensor> try_constant_pad_nd(const Tensor& t, c10::SymIntArrayRef padding,
