@@ -301,15 +301,16 @@ fn draws_beside_a_capture() {
     });
 }
 
-/// The capture writes what the queue reads. The op in that needs memory which no cache has.
+/// The capture writes what the queue reads. The op in that needs memory which no cache has, yet is
+/// not so large that it runs at once.
 fn is_flushed_by_a_thread_that_captures() {
     defer_on(GPU);
     let mut weight = Tensor::ones([64, 64], (Kind::Float, GPU)).g_mul_scalar_(1);
     let (shared, turns) = (weight.shallow_clone(), &Barrier::new(2));
     synchronize();
     let tile_twice = move || {
-        let first = tk::fuse(|| shared.repeat([64, 64]));
-        let second = tk::fuse(|| (shared.repeat([64, 64]), turns.wait(), turns.wait()).0);
+        let first = tk::fuse(|| shared.repeat([48, 48]));
+        let second = tk::fuse(|| (shared.repeat([48, 48]), turns.wait(), turns.wait()).0);
         [first, second].map(Result::unwrap)
     };
     let (captured, deferred, _) = counted(|| {
@@ -325,6 +326,7 @@ fn is_flushed_by_a_thread_that_captures() {
     });
     let (mut graph, (doubled, [first, second])) = captured.unwrap();
     graph.replay().unwrap();
-    assert!(deferred > 0 && first.equal(&second));
+    assert!(deferred > 0, "nothing was deferred");
+    assert_same(&second, &first, "the deferred result");
     assert_eq!([second, doubled].map(|t| t.double_value(&[0, 0])), [1.0, 2.0]);
 }
