@@ -14,14 +14,12 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tch_kernels::tch::{self, Kind};
 
 use crate::harness::{Bench, Plan, assert_equal, installed, mask, random};
-use crate::layouts::{Arrangement, View};
+use crate::layouts::{Arrangement, ONE_KIND_PER_WIDTH, View};
 use crate::report::{Row, SEARCH};
 use crate::table::{Op, Sample};
 
 /// A smaller loss on an odd layout is not worth a rule of its own.
 const TARGET: f64 = 0.75;
-const ONE_KIND_PER_WIDTH: [Kind; 5] =
-    [Kind::Uint8, Kind::BFloat16, Kind::Float, Kind::Int64, Kind::ComplexDouble];
 
 #[derive(Debug)]
 struct Draw {

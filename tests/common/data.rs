@@ -32,8 +32,6 @@ pub const KINDS: [Kind; if cfg!(libtorch_from = "2.11") { 17 } else { 12 }] = {
         Float8e4m3fnuz,
     ]
 };
-pub const ONE_KIND_PER_WIDTH: [Kind; 5] =
-    [Kind::Uint8, Kind::BFloat16, Kind::Float, Kind::Int64, Kind::ComplexDouble];
 
 pub fn width(kind: Kind) -> i64 {
     kind.elt_size_in_bytes() as i64

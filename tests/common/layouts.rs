@@ -1,7 +1,10 @@
 //! How an operand lies in memory. The benchmark's search includes this file too.
 
 use proptest::prelude::*;
-use tch_kernels::tch::Tensor;
+use tch_kernels::tch::{Kind, Tensor};
+
+pub const ONE_KIND_PER_WIDTH: [Kind; 5] =
+    [Kind::Uint8, Kind::BFloat16, Kind::Float, Kind::Int64, Kind::ComplexDouble];
 
 /// A view into a flat buffer that has guard elements around and between the view's own.
 #[derive(Clone, Debug)]

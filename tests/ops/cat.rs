@@ -78,10 +78,10 @@ fn stacks_pairs_into_any_view() {
         let pair = [t.slice(2, 1, None, 2), t.slice(2, 0, None, 2)].map(|half| half.unsqueeze(3));
         assert_joins(&pair, 3);
         for (start, pitch) in [(0, 64), (1, 64), (2, 64), (2, 66), (0, 65), (0, 256)] {
+            let out = View::new(&[3, 701, 32, 2], &[701 * pitch, pitch, 2, 1], start);
             let stack = || {
-                let room = Tensor::zeros([start + 3 * 701 * pitch], (kind, GPU));
-                let out = room.as_strided([3, 701, 32, 2], [701 * pitch, pitch, 2, 1], start);
-                Tensor::f_cat_out(&out, &pair, 3).map(|_| room)
+                let buffer = Tensor::zeros([out.buffer_length()], (kind, GPU));
+                Tensor::f_cat_out(&out.of(&buffer), &pair, 3).map(|_| buffer)
             };
             assert_served(&["cat"], &stack, (kind, start, pitch));
         }

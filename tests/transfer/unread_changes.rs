@@ -44,8 +44,7 @@ fn keeps_a_replica_right_whatever_is_dropped(device: Device) {
         let mut replicas = Vec::from_iter(bases.iter().map(Tensor::copy));
         // Laid out like the bases, so that the kernel takes its widest loads.
         let like = |t: &Tensor| {
-            let buffer = Tensor::empty([t.numel() as i64 + 3], (t.kind(), device));
-            let mut copy = buffer.narrow(0, 3, t.numel() as i64).view(&t.size()[..]);
+            let mut copy = View::contiguous(&t.size(), 3).random(t.kind(), device);
             copy.copy_(t);
             copy
         };

@@ -62,9 +62,13 @@ pub fn write(
 
 fn section((group, rows): (&str, &[Row])) -> String {
     // Up to the ratio, and then the floor and the memory where the group has a use for them.
-    let has = |test: fn(&Row) -> bool| usize::from(rows.iter().any(test));
-    let columns =
-        4 + has(|row| row.floor_ms.is_some()).max(2 * has(|row| row.memory_target.is_some()));
+    let columns = if rows.iter().any(|row| row.memory_target.is_some()) {
+        6
+    } else if rows.iter().any(|row| row.floor_ms.is_some()) {
+        5
+    } else {
+        4
+    };
     let body = match group {
         report::SEARCH | report::OTHER_SHAPES | report::FUSED_OTHER_SHAPES => summary(rows),
         report::PROGRAMS | report::FUSED_PROGRAMS => {
