@@ -1,4 +1,4 @@
-//! Speeds up [`tch`] programs on CUDA: faster ops with aten's results bit for bit, graphs, a fused
+//! Speeds up [`tch`] programs on CUDA: faster and fused ops with aten's bits, graphs, a fused
 //! optimizer, and GPU-host transfers that can be waited on.
 //!
 //! ```
@@ -26,7 +26,7 @@
 //! | move part of a tensor across PCIe | [`masked_copy_`], [`copy_rows_`], [`changes`] |
 //! | overlap copies with other work | [`to_host`], [`to_device`], [`HostTensor`], [`VarStoreSnapshot`] |
 //! | train with a fused optimizer, in mixed precision | [`Optimizer`], [`autocast`], [`set_tf32`] |
-//! | speed up a small-batch model or a training step, unchanged | [`fuse()`], [`Graphed`] |
+//! | fuse a model's ops, and replay them as graphs, unchanged | [`fuse()`], [`Graphed`], [`wait_for_kernels`] |
 //! | order, time and replay GPU work | [`Stream`], [`Event`], [`Graph`] |
 //! | see what is going on | [`profile`], [`op_stats`], [`fuse_stats`], [`diagnose`], [`set_sync_debug_mode`], [`memory`] |
 //!
@@ -59,6 +59,7 @@ mod bridge;
 mod error;
 mod file;
 mod fuse;
+mod fusion;
 mod install;
 mod ops;
 mod profile;
@@ -82,6 +83,7 @@ pub use crate::transfer::*;
 /// Compiles the examples in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/fusion.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/moving-data.md")]
 #[doc = include_str!("../docs/speeding-up.md")]

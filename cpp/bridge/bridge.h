@@ -114,6 +114,7 @@ CudaFacts cuda_facts();
 rust::String libtorch_version();
 using runtime::allow_exit;
 using runtime::delay_exit;
+using runtime::renew_exit_handler;
 using runtime::set_sync_debug_mode;
 
 // fuse.cpp
@@ -128,6 +129,10 @@ BoxedTensor copy_of(const Tensor& t);
 rust::String queued_ops();
 FuseCounts fuse_counts();
 void defer_on_cpu(bool is_on);
+
+// compiler.cpp
+size_t load_kernel(rust::Slice<const uint8_t> cubin, rust::Str name);
+rust::String libtorch_folder();
 
 // train.cpp. A negative group stands for all.
 std::unique_ptr<optim::Optimizer> new_optimizer(const ConfigArg& config, double lr, int64_t device);
@@ -147,8 +152,8 @@ void set_tf32(bool is_allowed);
 
 // install.cpp
 rust::Vec<OverrideName> override_names();
-void install(rust::Slice<const bool> is_chosen, bool verifies);
-void set_default_choice(rust::Slice<const bool> is_chosen, bool verifies);
+void install(rust::Slice<const bool> is_chosen, bool fuses, bool verifies);
+void set_default_choice(rust::Slice<const bool> is_chosen, bool fuses, bool verifies);
 void take_gpus_for_untested();
 rust::Vec<rust::String> self_checked_ops();
 void uninstall();

@@ -17,10 +17,10 @@ std::unique_ptr<deferred::Pause> pause() {
 
 std::unique_ptr<deferred::Cache> new_cache() { return std::make_unique<deferred::Cache>(); }
 
-size_t graph_count(const deferred::Cache& cache) { return cache.graphs.graph_count(); }
+size_t graph_count(const deferred::Cache& cache) { return cache.plans.graph_count(); }
 
 void set_max_graphs(deferred::Cache& cache, size_t max_graphs) {
-  cache.graphs.set_max_graphs(max_graphs);
+  cache.plans.set_max_graphs(max_graphs);
 }
 
 void keep_inputs(TensorsArg inputs) {
@@ -43,8 +43,9 @@ rust::String queued_ops() {
 
 FuseCounts fuse_counts() {
   const deferred::Counts counts = deferred::Queue::totals();
-  const auto [captures, failed_captures] = deferred::GraphCache::totals();
-  FuseCounts all = {counts.deferred, counts.replayed, captures, failed_captures, {}, {}};
+  const auto [captures, failed_captures] = deferred::PlanCache::totals();
+  FuseCounts all = {
+      counts.deferred, counts.fused, counts.replayed, captures, failed_captures, {}, {}};
   for (size_t reason = 0; reason < deferred::kReasons; ++reason) {
     const uint64_t ops = counts.ran_at_once[reason];
     if (ops > 0) all.ran_at_once.push_back({"", static_cast<deferred::Reason>(reason), ops});

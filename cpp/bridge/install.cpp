@@ -12,12 +12,14 @@ rust::Vec<OverrideName> override_names() {
   return names;
 }
 
-void install(rust::Slice<const bool> is_chosen, bool verifies) {
-  tchk::install::switch_on(c10::ArrayRef<bool>(is_chosen.data(), is_chosen.size()), verifies);
+void install(rust::Slice<const bool> is_chosen, bool fuses, bool verifies) {
+  tchk::install::switch_on(c10::ArrayRef<bool>(is_chosen.data(), is_chosen.size()), fuses,
+                           verifies);
 }
 
-void set_default_choice(rust::Slice<const bool> is_chosen, bool verifies) {
-  tchk::install::set_default(c10::ArrayRef<bool>(is_chosen.data(), is_chosen.size()), verifies);
+void set_default_choice(rust::Slice<const bool> is_chosen, bool fuses, bool verifies) {
+  tchk::install::set_default(c10::ArrayRef<bool>(is_chosen.data(), is_chosen.size()), fuses,
+                             verifies);
 }
 
 void take_gpus_for_untested() { tchk::install::SelfCheck::take_gpus_for_untested(); }

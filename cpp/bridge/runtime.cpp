@@ -95,7 +95,7 @@ void reset_peak(int64_t device) { runtime::reset_peak(accounted(device)); }
 
 void empty_cache() {
   deferred::Queue::flush_all({Reason::kOwnFunction, "memory::empty_cache"});
-  deferred::GraphCache::clear_all();
+  deferred::PlanCache::clear_all();
   forget_dropped_bases();
   runtime::empty_cache();
 }

@@ -5,18 +5,16 @@
 #include <typeinfo>
 
 #include "cpp/compat.h"
+#include "cpp/runtime/tensor.h"
 
 namespace tchk::deferred {
 namespace {
-
-// Aligned like real memory, and not null, which libtorch refuses before it reaches the trap.
-void* const kNoMemory = reinterpret_cast<void*>(512);
 
 #if TCHK_STORAGE_HAS_MATERIALIZER
 
 void* new_trap_context() { return nullptr; }
 
-c10::DataPtr bait(void*, c10::Device device) { return {kNoMemory, device}; }
+c10::DataPtr bait(void*, c10::Device device) { return {kNoMemoryYet, device}; }
 
 #else
 
@@ -28,7 +26,7 @@ void* new_trap_context() { return new COWDeleterContext({nullptr, c10::detail::d
 
 c10::DataPtr bait(void* context, c10::Device device) {
   static_cast<COWDeleterContext*>(context)->increment_refcount();
-  return {kNoMemory, context, c10::impl::cow::cow_deleter, device};
+  return {kNoMemoryYet, context, c10::impl::cow::cow_deleter, device};
 }
 
 #endif

@@ -33,6 +33,8 @@ class PendingStorage final : public c10::StorageImpl {
   static constexpr const char* kLost =
       "the tensor has no values, because an op failed that `fuse` had put off";
 
+  static constexpr uint32_t kParked = UINT32_MAX;
+
   PendingStorage(size_t bytes, c10::Device device, Producer& producer, uint32_t buffer);
 
   // Null unless `storage` is one, or was one before it got its memory.
@@ -40,8 +42,9 @@ class PendingStorage final : public c10::StorageImpl {
 
   // Null once the producer is done with it.
   Producer* producer() const { return producer_.load(std::memory_order_acquire); }
-  // Its number in the producer's plan.
+  // Its number in the producer's plan, or kParked. These two need the producer's lock.
   uint32_t buffer() const { return buffer_; }
+  void set_buffer(uint32_t buffer) { buffer_ = buffer; }
   // Only for when it has no producer.
   bool is_lost() const { return watch_ != nullptr; }
 

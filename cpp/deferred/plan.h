@@ -8,6 +8,7 @@
 #include "cpp/deferred/pending.h"
 #include "cpp/deferred/settings.h"
 #include "cpp/deferred/signature.h"
+#include "cuda/device/memory.h"
 
 namespace tchk::deferred {
 
@@ -22,11 +23,23 @@ struct Extent {
   int64_t begin = 0, end = 0;
 };
 
+// Who wants a buffer once its plan has been launched. `Demand` in src/fusion/plan.rs describes
+// each.
+enum class Demand : uint8_t { kNone, kHeld, kHeldAgain, kNeeded };
+
 // An input is a storage that was there before the plan. A result is made by one of its nodes.
 struct Buffer {
   bool is_input() const { return !pending; }
   // Where an input's `touched` bytes start.
   char* address() const { return const_cast<char*>(base) + touched.begin; }
+  // The last of its bytes up to there that is aligned for vectors. Fused kernels count from it.
+  int64_t origin() const {
+    return touched.begin - reinterpret_cast<uintptr_t>(address()) % kernels::kVectorBytes;
+  }
+  // Of its whole storage.
+  int64_t bytes() const { return is_input() ? storage.nbytes() : touched.bytes(); }
+  // Tells a result's storage where it is.
+  void renumber(uint32_t number) const;
 
   // An input's, held so that it is not freed under the plan. After `Plan::seal` also a result's, if
   // the program still has it.
@@ -39,8 +52,11 @@ struct Buffer {
   // Whether the plan has to write it where it lies. Writing a copy back would undo what others
   // write meanwhile: in the gaps that the plan leaves, or to a tensor that threads share.
   bool must_stay = false;
-  // The last node that uses it.
-  uint32_t last_use = 0;
+  // Whether an op that runs at once is about to read it, or a backward pass may.
+  bool is_needed = false;
+  bool was_parked = false;
+  // After `Plan::seal`.
+  Demand demand = Demand::kNeeded;
 };
 
 // Its type is in the signature of its node.
@@ -54,23 +70,32 @@ struct Node {
   const Signature* signature;
   // Its operands are the plan's views from here on, and what it makes are its buffers from here on.
   uint32_t first_operand, first_made;
+  bool may_fuse;
 };
+
+// It hears of each use of an input, and whether that writes it.
+using OnInput = c10::function_ref<void(const c10::StorageImpl*, bool)>;
 
 class Plan {
  public:
   // Libraries choose their kernels by alignment, up to this many bytes.
   static constexpr uintptr_t kAlignment = 256;
 
-  // Adds a node, and returns the op's results. `on_input(storage, is_written)` hears of each use of
-  // an input.
-  c10::SmallVector<c10::IValue, 4> append(
-      const Signature& signature, c10::ArrayRef<Operand> operands, Producer& producer,
-      c10::function_ref<void(const c10::StorageImpl*, bool)> on_input);
+  // Adds a node, and returns the op's results.
+  c10::SmallVector<c10::IValue, 4> append(const Signature& signature, bool may_fuse,
+                                          c10::ArrayRef<Operand> operands, Producer& producer,
+                                          OnInput on_input);
+  // Adds some nodes of another plan. What they use and do not make has to have a storage there.
+  void adopt(const Plan& from, c10::ArrayRef<uint32_t> chosen, OnInput on_input);
   // Null unless `storage` is an input.
   const Buffer* find_input(const c10::StorageImpl* storage) const;
+  // The same, or a result.
+  Buffer* find(c10::StorageImpl& storage, const Producer& producer);
 
   // Ends the recording: finds the inputs' addresses, and holds the results that are still wanted.
-  void seal();
+  void seal(bool may_park);
+  // Has a result that the program has dropped be delivered all the same.
+  void revive(uint32_t buffer, Producer& producer);
   // Equal for two sealed plans only if they launch the same kernels, but for the inputs' addresses.
   Key key() const;
   // A line for each input and each node.
@@ -84,11 +109,17 @@ class Plan {
   std::vector<Node> nodes;
   std::vector<View> views;
   std::vector<Buffer> buffers;
-  // That of all nodes.
-  int64_t work = 0;
+  // That of all nodes, and of those that may be fused.
+  int64_t work = 0, fusible_work = 0;
+  bool has_large_op = false, has_unfusible_op = false;
+  // Whether it has an op that came before the program's last wait, and was parked.
+  bool is_overdue = false;
 
  private:
-  uint32_t buffer_of(const c10::Storage& storage, const Producer& producer);
+  uint32_t input_for(const c10::Storage& storage);
+  // A node's operands come first, and then the node. Its results are the next buffers.
+  void add_operand(View view, const Signature& signature, size_t operand, OnInput on_input);
+  void add_node(const Signature& signature, bool may_fuse);
 
   ska::flat_hash_map<const c10::StorageImpl*, uint32_t> inputs_;
 };

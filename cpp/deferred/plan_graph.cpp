@@ -17,17 +17,17 @@ char* start_of(const c10::Storage& storage) { return static_cast<char*>(storage.
 
 }  // namespace
 
-std::unique_ptr<PlanGraph> PlanGraph::capture(const Plan& plan, const std::vector<bool>& moves,
-                                              ReplayPool& pool,
+std::unique_ptr<PlanGraph> PlanGraph::capture(const Plan& plan, const Steps& steps,
+                                              const std::vector<bool>& moves, ReplayPool& pool,
                                               c10::function_ref<void()> drop_outgrown) {
   auto made = std::make_unique<PlanGraph>();
   // Neither the profiler nor a user's observer is to see ops that do not run.
   const at::DisableRecordFunctionGuard unobserved;
-  made->graph_ = pool.capture([&] { made->record(plan, moves); }, drop_outgrown);
+  made->graph_ = pool.capture([&] { made->record(plan, steps, moves); }, drop_outgrown);
   return made->graph_ ? std::move(made) : nullptr;
 }
 
-void PlanGraph::record(const Plan& plan, const std::vector<bool>& moves) {
+void PlanGraph::record(const Plan& plan, const Steps& steps, const std::vector<bool>& moves) {
   inputs_.clear();
   results_.clear();
   Launcher launcher(plan);
@@ -38,27 +38,21 @@ void PlanGraph::record(const Plan& plan, const std::vector<bool>& moves) {
       launcher.memory[b].storage = buffer.storage;
       continue;
     }
-    // The copy is aligned as the input is, and so takes the same path through a kernel.
-    const auto lead =
-        static_cast<int64_t>(reinterpret_cast<uintptr_t>(buffer.address()) % Plan::kAlignment);
-    const c10::Storage copy(c10::Storage::use_byte_size_t(), lead + buffer.touched.bytes(),
-                            c10::GetAllocator(at::kCUDA), /*resizable=*/true);
-    launcher.memory[b] = {copy, buffer.touched.begin - lead};
-    inputs_.push_back({b, start_of(copy) + lead});
+    const auto& [copy, origin] = launcher.memory_of(b);
+    inputs_.push_back({b, start_of(copy) + (buffer.touched.begin - origin)});
   }
 
   const auto is_copied_out = [&](uint32_t b) {
     const Buffer& buffer = plan.buffers[b];
     return buffer.is_input() ? !buffer.written.is_empty() : static_cast<bool>(buffer.storage);
   };
-  for (uint32_t node = 0; node < plan.nodes.size(); ++node) {
-    launcher.launch(node, [&](uint32_t b) {
-      if (!is_copied_out(b)) launcher.memory[b] = {};
-    });
-  }
+  size_t done = 0;
+  launcher.launch(steps, done, [&](uint32_t b) {
+    if (!is_copied_out(b)) launcher.memory[b] = {};
+  });
   for (uint32_t b = 0; b < plan.buffers.size(); ++b) {
     if (plan.buffers[b].is_input() || !is_copied_out(b)) continue;
-    results_.push_back({b, start_of(launcher.memory[b].storage)});
+    results_.push_back({b, start_of(launcher.memory_of(b).storage)});
   }
 }
 

@@ -7,7 +7,7 @@
 // So no tensor of the program ever lies in the pool, and all graphs can share it.
 #pragma once
 
-#include "cpp/deferred/plan.h"
+#include "cpp/deferred/compiler.h"
 #include "cpp/runtime/replay.h"
 
 namespace tchk::deferred {
@@ -16,8 +16,8 @@ class PlanGraph {
  public:
   // `moves` has a flag for each buffer of the sealed plan. As ReplayPool::capture, it may be null
   // or throw. It changes no tensor.
-  static std::unique_ptr<PlanGraph> capture(const Plan& plan, const std::vector<bool>& moves,
-                                            ReplayPool& pool,
+  static std::unique_ptr<PlanGraph> capture(const Plan& plan, const Steps& steps,
+                                            const std::vector<bool>& moves, ReplayPool& pool,
                                             c10::function_ref<void()> drop_outgrown);
 
   // Has the effect of `launch_one_by_one`, for a plan with the same key and fixed inputs. False,
@@ -32,7 +32,7 @@ class PlanGraph {
     char* address;
   };
 
-  void record(const Plan& plan, const std::vector<bool>& moves);
+  void record(const Plan& plan, const Steps& steps, const std::vector<bool>& moves);
 
   std::unique_ptr<Replay> graph_;
   std::vector<Place> inputs_, results_;

@@ -5,6 +5,8 @@
 #include "cpp/deferred/describe.h"
 #include "cpp/deferred/hook.h"
 #include "cpp/deferred/unseen_work.h"
+#include "cpp/install/install.h"
+#include "cpp/install/verify.h"
 #include "cpp/runtime/capture.h"
 #include "cpp/runtime/obstacle.h"
 #include "cpp/runtime/stream.h"
@@ -32,7 +34,7 @@ std::optional<Reason> objection_to(const Invocation& call) {
 
 }  // namespace
 
-Recorder::Recorder(Cache& cache) : cache_(cache), queue_(Queue::acquire(cache.graphs)) {
+Recorder::Recorder(Cache& cache) : cache_(cache), queue_(Queue::acquire(cache.plans)) {
   begin_round();
 }
 
@@ -60,7 +62,7 @@ void Recorder::record(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const OpTraits& traits = traits_of(op);
   const Invocation call(traits, torch::jit::last(stack, traits.arity), deferred_device_type);
   if (has_inner_wait_) {
-    *has_inner_wait_ |= call.waits();
+    *has_inner_wait_ |= call.waits() && !install::is_comparing();
     return op.redispatchBoxed(keys, &stack);
   }
   if (call.device()) {
@@ -71,9 +73,9 @@ void Recorder::record(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     }
     const std::optional<Reason> reason = try_to_defer(call, keys, stack);
     if (!reason) return;
-    queue_.make_way({*reason, traits.name});
+    queue_.make_way({*reason, traits.name}, call);
     if (call.waits()) {
-      settle_stream(*call.device());
+      settle_stream(*call.device(), &queue_);
       begin_round();
     }
   }
@@ -107,20 +109,30 @@ std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::Dispat
   const Settings settings = current_settings();
   if (has_other_modes() || !make_key(call, *stream, settings)) return Reason::kUnsupported;
 
-  const Signature* signature = cache_.signatures.find(key_);
+  Signature* signature = cache_.signatures.find(key_);
   ++lookups_;
   if (signature == nullptr) {
-    queue_.make_way({Reason::kNew, call.op.name});
+    // A capture explains its failures by the obstacles that learning would take.
+    if (queue_.is_captured()) return Reason::kNew;
+    if (cache_.signatures.would_evict(key_)) queue_.flush({Reason::kNew, call.op.name});
+    queue_.make_way({Reason::kNew, call.op.name}, call);
     run_and_learn(call, keys, stack);
     return std::nullopt;
   }
-  if (!cache_.signatures.is_from_earlier_round(*signature)) return Reason::kNew;
+  const auto is_fusible = [&] {
+    const Lowered& op = lowered(*signature, stream->device());
+    return op.is_fusible && install::may_fuse(op.entries);
+  };
+  const bool pays_at_once =
+      signature->is_deferrable && signature->work >= limits::kMinWorkToFuseAtOnce && is_fusible();
+  if (!pays_at_once && !cache_.signatures.is_from_earlier_round(*signature)) return Reason::kNew;
   ++repeats_;
-  if (cache_.payoff.is_low()) return Reason::kNew;
+  if (!pays_at_once && cache_.payoff.is_low()) return Reason::kNew;
   if (!signature->is_deferrable || !signature->fits(call.operands())) return Reason::kUnsupported;
-  if (signature->work >= limits::kMinWorkOfLargeOp) return Reason::kFull;
+  const bool may_fuse = is_fusible();
+  if (!may_fuse && signature->work >= limits::kMinWorkOfLargeOp) return Reason::kFull;
 
-  auto results = queue_.push(*signature, call.operands(), *stream, settings,
+  auto results = queue_.push(*signature, may_fuse, call.operands(), *stream, settings,
                              [&](const Plan& plan) { return is_full(plan); });
   torch::jit::drop(stack, call.op.arity);
   for (c10::IValue& result : results) stack.push_back(std::move(result));
@@ -161,19 +173,22 @@ void Recorder::run_and_learn(const Invocation& call, c10::DispatchKeySet keys,
 }
 
 // A loop that never waits has to be cut at the same ops in each pass, or no plan would repeat. So a
-// plan that is long enough ends at the next op that ranks with the lowest of those before.
+// plan that is long enough ends at the next op that ranks with the lowest of those before. An op
+// that may be fused has no rank, because the next one might join it.
 bool Recorder::is_full(const Plan& plan) {
-  const Signature& last = *plan.nodes.back().signature;
+  const bool is_boundary = !plan.nodes.back().may_fuse;
+  const uint64_t rank = is_boundary ? plan.nodes.back().signature->hash : UINT64_MAX;
   const size_t ops = plan.nodes.size();
-  if (ops <= plan_ops_) least_hash_ = ops == 1 ? last.hash : std::min(least_hash_, last.hash);
-  const bool is_long = ops >= plan_ops_ && (last.hash <= least_hash_ || ops >= 2 * plan_ops_);
+  if (ops <= plan_ops_) least_hash_ = ops == 1 ? rank : std::min(least_hash_, rank);
+  const size_t most = 2 * (is_boundary ? plan_ops_ : limits::kPlanOps);
+  const bool is_long = ops >= most || (is_boundary && ops >= plan_ops_ && rank <= least_hash_);
   if (is_long) plan_ops_ = std::min(2 * plan_ops_, limits::kPlanOps);
 
   const auto writes_input = [&] {
     const auto is_written = [](const Buffer& buffer) { return !buffer.written.is_empty(); };
     return std::any_of(plan.buffers.begin(), plan.buffers.end(), is_written);
   };
-  return is_long || plan.work >= limits::kMaxQueuedWork ||
+  return is_long || (is_boundary && plan.work >= limits::kMaxQueuedWork) ||
          (may_scripts_be_fused() && writes_input());
 }
 

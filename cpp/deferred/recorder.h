@@ -12,14 +12,14 @@ namespace tchk::deferred {
 struct Cache {
   void clear() {
     signatures.clear();
-    graphs.clear();
+    plans.clear();
     payoff = {};
   }
 
   // Spares each op a lock.
   ska::flat_hash_map<c10::OperatorHandle, const OpTraits*> traits;
   Signatures signatures;
-  GraphCache graphs;
+  PlanCache plans;
   Payoff payoff;
 };
 

@@ -1,7 +1,6 @@
 #include "cpp/deferred/scope.h"
 
 #include "cpp/deferred/hook.h"
-#include "cpp/runtime/capture.h"
 #include "cpp/runtime/devices.h"
 #include "cpp/runtime/observer.h"
 #include "cpp/runtime/stream.h"
@@ -25,8 +24,7 @@ Cache* threads_cache() {
 
 Scope::Scope(Cache* cache) {
   const bool has_device = deferred_device_type == at::kCPU || runtime::is_available();
-  // A capture has to see each op, and pays for its launch only once.
-  if (!has_device || Recorder::current() || runtime::is_thread_capturing()) return;
+  if (!has_device || Recorder::current()) return;
   if (cache == nullptr) cache = threads_cache();
   if (cache == nullptr || !cache->payoff.records_next_call()) return;
   register_hook();

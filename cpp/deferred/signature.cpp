@@ -130,6 +130,10 @@ Signature* Signatures::find(const Key& key) {
   return found->second.get();
 }
 
+bool Signatures::would_evict(const Key& key) const {
+  return by_hash_.size() >= limits::kMaxSignatures || by_hash_.count(hash_of(key)) > 0;
+}
+
 void Signatures::add(std::unique_ptr<Signature> signature) {
   if (by_hash_.size() >= limits::kMaxSignatures) evict_older_half(by_hash_);
   signature->first_round = round_;

@@ -35,6 +35,8 @@ struct ThreadModes {
   at::ScalarType autocast_dtype;
 };
 
+struct Lowered;
+
 struct Signature {
   struct Parameter {
     TensorType type;
@@ -85,6 +87,8 @@ struct Signature {
   std::vector<Result> results;
   // About how many bytes it moves, which stands for its time on the GPU.
   int64_t work = 0;
+  // Null until it is first deferred: see fusion.h.
+  std::shared_ptr<const Lowered> lowered;
 
   // For the cache that holds it.
   uint64_t first_round = 0;
@@ -95,7 +99,8 @@ struct Signature {
 class Signatures {
  public:
   Signature* find(const Key& key);
-  // No queue may refer to any signature of this cache.
+  // Whether adding one with this key would forget others. No queue may refer to any of them then.
+  bool would_evict(const Key& key) const;
   void add(std::unique_ptr<Signature> signature);
   void clear() { by_hash_.clear(); }
 

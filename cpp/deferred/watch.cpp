@@ -80,10 +80,10 @@ void settle(const Invocation& call, const Queue* own) {
   }
 }
 
-void settle_stream(c10::Device device) {
+void settle_stream(c10::Device device, const Queue* own) {
   if (!has_second_stream || !device.is_cuda()) return;
   if (const auto stream = current_stream_of(device))
-    Queue::flush_all({Reason::kOtherThread}, stream);
+    Queue::flush_all({Reason::kOtherThread}, stream, own);
 }
 
 void note_second_stream() {

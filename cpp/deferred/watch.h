@@ -35,7 +35,7 @@ void settle(const Invocation& call, const Queue* own);
 // Comes before a wait for the device's current stream, which proves that other threads' earlier ops
 // on it are done too. Only work on a second stream could tell, so until `note_second_stream` this
 // spares threads that share the default one.
-void settle_stream(c10::Device device);
+void settle_stream(c10::Device device, const Queue* own = nullptr);
 void note_second_stream();
 
 }  // namespace tchk::deferred

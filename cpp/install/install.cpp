@@ -53,13 +53,14 @@ namespace {
 
 thread_local bool is_thread_served = false;
 
-void choose(Choice& choice, c10::ArrayRef<bool> is_chosen, bool verifies) {
+void choose(Choice& choice, c10::ArrayRef<bool> is_chosen, bool fuses, bool verifies) {
   // Two threads' choices must not mix.
   static std::mutex choosing;
   const std::lock_guard lock(choosing);
   for (size_t entry = 0; entry < kEntryCount; ++entry) {
     choice.is_chosen[entry].store(is_chosen.at(entry), std::memory_order_relaxed);
   }
+  choice.fuses = fuses;
   choice.verifies = verifies;
 }
 
@@ -67,14 +68,25 @@ void choose(Choice& choice, c10::ArrayRef<bool> is_chosen, bool verifies) {
 
 c10::ArrayRef<EntryName> entry_names() { return kEntryNames; }
 
-void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies) {
-  choose(switches.installed, is_chosen, verifies);
+void switch_on(c10::ArrayRef<bool> is_chosen, bool fuses, bool verifies) {
+  choose(switches.installed, is_chosen, fuses, verifies);
   switches.is_on = true;
   SelfCheck::run_for_gpus_in_use(switches.installed);
 }
 
-void set_default(c10::ArrayRef<bool> is_chosen, bool verifies) {
-  choose(switches.by_default, is_chosen, verifies);
+void set_default(c10::ArrayRef<bool> is_chosen, bool fuses, bool verifies) {
+  choose(switches.by_default, is_chosen, fuses, verifies);
+}
+
+bool may_fuse(c10::ArrayRef<size_t> entries) {
+  const Choice* choice = switches.choice();
+  const auto is_chosen = [&](size_t entry) { return choice->is_chosen[entry].load(); };
+  return choice && choice->fuses && std::all_of(entries.begin(), entries.end(), is_chosen);
+}
+
+bool verifies() {
+  const Choice* choice = switches.choice();
+  return choice && choice->verifies;
 }
 
 Serving::Serving() : was_on_(std::exchange(is_thread_served, true)) {}

@@ -14,7 +14,7 @@ struct EntryName {
 c10::ArrayRef<EntryName> entry_names();
 
 // `is_chosen` has a flag for each entry.
-void switch_on(c10::ArrayRef<bool> is_chosen, bool verifies);
+void switch_on(c10::ArrayRef<bool> is_chosen, bool fuses, bool verifies);
 void switch_off();
 bool is_on();
 
@@ -32,6 +32,11 @@ class Serving {
  private:
   bool was_on_;
 };
-void set_default(c10::ArrayRef<bool> is_chosen, bool verifies);
+void set_default(c10::ArrayRef<bool> is_chosen, bool fuses, bool verifies);
+
+// These are about the choice that serves this thread. `entries` are those that serve an op, which
+// fused kernels leave out if the choice does.
+bool may_fuse(c10::ArrayRef<size_t> entries);
+bool verifies();
 
 }  // namespace tchk::install

@@ -8,7 +8,7 @@
 namespace tchk::install {
 
 struct Choice {
-  std::atomic<bool> verifies = false;
+  std::atomic<bool> fuses = false, verifies = false;
   std::array<std::atomic<bool>, kEntryCount> is_chosen = {};
 };
 

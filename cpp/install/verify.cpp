@@ -2,6 +2,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/ScopeExit.h>
 
 #include <iomanip>
 #include <iostream>
@@ -15,6 +16,8 @@
 
 namespace tchk::install {
 namespace {
+
+thread_local bool is_thread_comparing = false;
 
 std::string first_line(const std::exception& failure) {
   const std::string text = failure.what();
@@ -66,10 +69,18 @@ Tensor bytes_of(const Tensor& t) {
                  dense.storage_offset() * dense.element_size());
 }
 
+// In a tensor of bools any byte but 0 is true, and aten keeps some and turns others into 1.
+Tensor as_read(const Tensor& bytes, const Tensor& of) {
+  return of.scalar_type() == at::kBool ? bytes.ne(0).view(at::kByte) : bytes;
+}
+
 // Where two runs of bytes first differ, and how. `origin` is the number of the result's first byte.
 std::optional<std::string> compare_bytes(const Tensor& ours, const Tensor& aten, int64_t origin,
                                          int64_t width) {
-  if (ours.equal(aten)) return std::nullopt;
+  // aten takes a byte of scratch for each element.
+  const bool are_words = ((ours.numel() | ours.storage_offset() | aten.storage_offset()) & 7) == 0;
+  const at::ScalarType unit = are_words && ours.numel() > 0 ? at::kLong : at::kByte;
+  if (ours.view(unit).equal(aten.view(unit))) return std::nullopt;
   const auto first = ours.ne(aten).view(at::kByte).argmax().item<int64_t>() / width * width;
   const auto hex = [&](const Tensor& bytes) {
     const Tensor element = bytes.slice(0, first, first + width).cpu();
@@ -92,17 +103,11 @@ std::optional<std::string> find_difference(const Trial& ours, const Trial& aten,
   if (describe(found) != describe(expected)) {
     return c10::str("the result is ", describe(found), ", but aten's is ", describe(expected));
   }
-  const int64_t width = found.element_size();
-  // Any byte but 0 is true, and aten keeps some and turns others into 1.
-  const auto as_read = [&](const Tensor& bytes) {
-    return found.scalar_type() == at::kBool ? bytes.ne(0).view(at::kByte) : bytes;
-  };
   // A resize leaves memory around the result that nobody has written.
-  if (target && target->sizes() == found.sizes()) {
-    return compare_bytes(as_read(ours.shadow.bytes()), as_read(aten.shadow.bytes()),
-                         found.storage_offset() * width, width);
-  }
-  return compare_bytes(as_read(bytes_of(found)), as_read(bytes_of(expected)), 0, width);
+  if (!target || target->sizes() != found.sizes()) return compare_bits(found, expected);
+  const int64_t width = found.element_size();
+  return compare_bytes(as_read(ours.shadow.bytes(), found), as_read(aten.shadow.bytes(), found),
+                       found.storage_offset() * width, width);
 }
 
 kernels::Status wait_for_stream(const Operands& operands) {
@@ -141,17 +146,26 @@ std::string report(const CallRecord& call, const std::string& difference) {
 
 }  // namespace
 
+std::optional<std::string> compare_bits(const Tensor& ours, const Tensor& aten) {
+  return compare_bytes(as_read(bytes_of(ours), ours), as_read(bytes_of(aten), aten), 0,
+                       ours.element_size());
+}
+
 bool can_verify(const Operands& operands) {
   return std::all_of(operands.all().begin(), operands.all().end(), [](const Tensor* t) {
     return !t->is_cuda() || runtime::may_wait(t->device());
   });
 }
 
+bool is_comparing() { return is_thread_comparing; }
+
 Outcome<bool> compare_trials(const Operands& operands,
                              c10::function_ref<Outcome<Tensor>(Shadow&)> ours,
                              c10::function_ref<Tensor(Shadow&)> aten,
                              c10::function_ref<bool()> races,
                              c10::function_ref<CallRecord()> record) {
+  is_thread_comparing = true;
+  const auto end = c10::make_scope_exit([] { is_thread_comparing = false; });
   // The program's own call gives the warnings, once.
   const SilencedWarnings silenced;
   const Shadow our_memory(operands), aten_memory = our_memory.clone();

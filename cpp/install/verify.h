@@ -18,8 +18,14 @@ struct CallRecord {
   std::vector<c10::IValue> arguments;
 };
 
+// Where two tensors of one type first differ, and how. It waits for the GPU.
+std::optional<std::string> compare_bits(const Tensor& ours, const Tensor& aten);
+
 // Comparing waits for the GPU, which a capture or the sync debug mode may forbid.
 bool can_verify(const Operands& operands);
+
+// Whether this thread is in `compare_trials`, whose waits are not the op's own.
+bool is_comparing();
 
 // Runs each on a Shadow of its own, and throws a report if they differ. Declines if `ours` does.
 // The operands are left as they were. The result is false if the two differ, but `races` says that

@@ -40,7 +40,8 @@ constexpr std::string_view kDeferrableOps[] = {
     "floor_divide", "gelu", "gelu_backward", "glu", "glu_backward", "hardsigmoid",
     "hardsigmoid_backward", "hardswish", "hardswish_backward", "hardtanh", "hardtanh_backward",
     "leaky_relu", "leaky_relu_backward", "log_sigmoid_backward", "log_sigmoid_forward", "mish",
-    "mish_backward", "polar", "silu", "silu_backward", "softplus", "softplus_backward", "threshold",
+    "mish_backward", "polar", "rsub", "silu", "silu_backward", "softplus", "softplus_backward",
+    "threshold",
     // Reductions, scans and sorts
     "all", "amax", "amin", "aminmax", "any", "argmax", "argmin", "count_nonzero", "cumprod",
     "cumsum", "linalg_vector_norm", "logsumexp", "max", "mean", "min", "nansum", "norm", "prod",

@@ -14,6 +14,10 @@ inline c10::SmallVector<const Tensor*, 16> pointers_to(c10::ArrayRef<Tensor> ten
   return pointers;
 }
 
+// The address of a storage whose op `fuse` has put off. It is aligned like real memory, and not
+// null, which libtorch would refuse before it asked us for the memory.
+inline void* const kNoMemoryYet = reinterpret_cast<void*>(512);
+
 // While one of these lives, nothing else gets the address of what it refers to.
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;

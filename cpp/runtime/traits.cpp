@@ -13,13 +13,6 @@ namespace {
 
 using Kind = OpTraits::Kind;
 
-// "add" for "aten::add_". Empty for another library's op.
-std::string_view stem_of(std::string_view name) {
-  constexpr std::string_view kAten = "aten::";
-  if (!compat::starts_with(name, kAten)) return {};
-  return name.substr(kAten.size(), name.size() - kAten.size() - (name.back() == '_'));
-}
-
 template <class Names>
 bool is_among(const Names& names, std::string_view name) {
   return std::find(std::begin(names), std::end(names), name) != std::end(names);
@@ -36,7 +29,7 @@ bool has_out(const c10::OperatorHandle& op) {
 }
 
 Kind kind_of(const c10::OperatorHandle& op) {
-  const std::string_view stem = stem_of(op.schema().name());
+  const std::string_view stem = OpTraits::stem_of(op.schema().name());
   if (OpTraits::is_view(op.schema().name())) return Kind::kView;
   if (is_composite(op)) return Kind::kComposite;
   // Some of these resize an `out` tensor and then resize it back.
@@ -65,6 +58,12 @@ const OpTraits* OpTraits::of(const at::RecordFunction& record) {
   const auto name = record.operator_name();
   const auto op = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
   return op ? &of(*op) : nullptr;
+}
+
+std::string_view OpTraits::stem_of(std::string_view name) {
+  constexpr std::string_view kAten = "aten::";
+  if (!compat::starts_with(name, kAten)) return {};
+  return name.substr(kAten.size(), name.size() - kAten.size() - (name.back() == '_'));
 }
 
 bool OpTraits::is_view(std::string_view name) { return is_among(kViews, stem_of(name)); }

@@ -31,6 +31,8 @@ class OpTraits {
   static const OpTraits* of(const at::RecordFunction& record);
   // `name` is like "aten::view".
   static bool is_view(std::string_view name);
+  // "add" for "aten::add_". Empty for another library's op.
+  static std::string_view stem_of(std::string_view name);
 
   explicit OpTraits(const c10::OperatorHandle& op);
 

@@ -54,6 +54,16 @@ struct Bf16Codec {
     return number != number ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
 #endif
   }
+  // Encodes and decodes. The instruction for a pair does both, given a zero for the lower half.
+  static __device__ __forceinline__ float round(float number) {
+#if __CUDA_ARCH__ >= 800
+    uint32_t bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(bits) : "f"(number));
+    return __uint_as_float(bits);
+#else
+    return decode(encode(number));
+#endif
+  }
 };
 
 struct F32Codec {

@@ -58,19 +58,29 @@ struct Vector {
   static __device__ __forceinline__ Vector load_shifted_vectors(const T* first) {
     const int skew = address_of(first) % kVectorBytes;
     const auto* start = reinterpret_cast<const char*>(first) - skew;
-    auto wide =
+    const auto wide =
         Vector<uint32_t, kWords + 4>::load_aligned(reinterpret_cast<const uint32_t*>(start));
+    return shifted<4>(wide.words, wide.words + kWords, skew);
+  }
+
+  // What lies `skew` bytes into the kWords words of `low`, which the `More` of `high` follow.
+  template <int More = kWords>
+  static __device__ __forceinline__ Vector shifted(const uint32_t* low, const uint32_t* high,
+                                                   int skew) {
+    uint32_t wide[kWords + More];
 #pragma unroll
-    for (int words = 2; words > 0; --words) {
+    for (int i = 0; i < kWords + More; ++i) wide[i] = i < kWords ? low[i] : high[i - kWords];
+#pragma unroll
+    for (int words = More / 2; words > 0; --words) {
 #pragma unroll
       for (int i = 0; i < kWords + words; ++i) {
-        wide.words[i] = skew & 4 * words ? wide.words[i + words] : wide.words[i];
+        wide[i] = skew & 4 * words ? wide[i + words] : wide[i];
       }
     }
     Vector vec;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      vec.words[i] = __funnelshift_r(wide.words[i], wide.words[i + 1], kWidth < 4 ? 8 * skew : 0);
+      vec.words[i] = __funnelshift_r(wide[i], wide[i + 1], kWidth < 4 ? 8 * skew : 0);
     }
     return vec;
   }

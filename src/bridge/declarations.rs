@@ -1,4 +1,6 @@
-//! What Rust calls in C++, and the types that cross. cpp/bridge/bridge.h is its other half.
+//! What Rust and C++ call in each other, and the types that cross. cpp/bridge/bridge.h is its other half.
+
+use crate::fuse::compiler::{KernelHandle, Lowered, lower, schedule};
 
 #[cxx::bridge(namespace = "tchk::bridge")]
 pub(crate) mod ffi {
@@ -84,12 +86,133 @@ pub(crate) mod ffi {
 
     struct FuseCounts {
         deferred: u64,
+        fused: u64,
         replayed: u64,
         captures: u64,
         failed_captures: u64,
         /// These name no op.
         ran_at_once: Vec<ReasonCount>,
         flushes: Vec<ReasonCount>,
+    }
+
+    // From here to `ScheduleArg`, src/fusion/ and cpp/deferred/compiler.h describe the fields.
+
+    struct LayoutArg {
+        kind: i32,
+        sizes: Vec<i64>,
+        strides: Vec<i64>,
+    }
+
+    enum ArgumentKind {
+        Operands,
+        Number,
+        HostTensor,
+        Integers,
+        Text,
+        Other,
+    }
+
+    /// Only the fields that `kind` calls for are read. Operands are in `integers`.
+    struct ArgumentArg {
+        name: String,
+        kind: ArgumentKind,
+        number: ScalarArg,
+        integers: Vec<i64>,
+        text: String,
+    }
+
+    struct CallArg {
+        name: String,
+        arguments: Vec<ArgumentArg>,
+        operands: Vec<LayoutArg>,
+        /// -1 for none.
+        target: i64,
+        result: LayoutArg,
+    }
+
+    struct LoweredFacts {
+        is_fusible: bool,
+        may_hide_fault: bool,
+        indices: usize,
+        index_count: i64,
+    }
+
+    struct ViewArg {
+        buffer: u32,
+        begin: i64,
+        end: i64,
+        is_written: bool,
+    }
+
+    struct NodeArg<'a> {
+        lowered: &'a Lowered,
+        may_fuse: bool,
+        operands: Vec<ViewArg>,
+        made: Vec<ViewArg>,
+    }
+
+    #[namespace = "tchk::deferred"]
+    #[repr(u8)]
+    enum Demand {
+        #[cxx_name = "kNone"]
+        None,
+        #[cxx_name = "kHeld"]
+        Held,
+        #[cxx_name = "kHeldAgain"]
+        HeldAgain,
+        #[cxx_name = "kNeeded"]
+        Needed,
+    }
+
+    struct BufferArg {
+        bytes: i64,
+        demand: Demand,
+    }
+
+    struct GpuArg {
+        index: i32,
+        /// Such as 90, or 0 for the CPU.
+        architecture: u32,
+    }
+
+    #[namespace = "tchk::deferred"]
+    #[repr(u8)]
+    enum KernelState {
+        #[cxx_name = "kCompiling"]
+        Compiling,
+        #[cxx_name = "kUnchecked"]
+        Unchecked,
+        #[cxx_name = "kTrusted"]
+        Trusted,
+        #[cxx_name = "kRefused"]
+        Refused,
+    }
+
+    struct GroupArg {
+        kernel: Box<KernelHandle>,
+        label: String,
+        nodes: Vec<u32>,
+        stored: Vec<u32>,
+        buffers: Vec<u32>,
+        words: Vec<u32>,
+        blocks: u32,
+        threads: u32,
+        elements: i64,
+        work: i64,
+    }
+
+    struct Nodes {
+        nodes: Vec<u32>,
+    }
+
+    struct ScheduleArg {
+        /// A node, or -1 for the next of the groups.
+        steps: Vec<i32>,
+        groups: Vec<GroupArg>,
+        unfused: Vec<u32>,
+        parked: Vec<Nodes>,
+        /// Empty unless plans are to be printed.
+        listing: String,
     }
 
     #[derive(Debug)]
@@ -205,6 +328,21 @@ pub(crate) mod ffi {
         driver_version: i32,
         failure: String,
         gpus: Vec<GpuFacts>,
+    }
+
+    extern "Rust" {
+        type Lowered;
+        fn lower(call: CallArg) -> Box<Lowered>;
+        fn facts(self: &Lowered) -> LoweredFacts;
+        fn schedule(nodes: &[NodeArg], buffers: &[BufferArg], gpu: GpuArg) -> ScheduleArg;
+
+        type KernelHandle;
+        fn share(self: &KernelHandle) -> Box<KernelHandle>;
+        fn state(self: &KernelHandle) -> KernelState;
+        fn note_pass(self: &KernelHandle);
+        fn note_fault(self: &KernelHandle, fault: String);
+        fn note_launch(self: &KernelHandle);
+        fn function(self: &KernelHandle) -> Result<usize>;
     }
 
     unsafe extern "C++" {
@@ -410,13 +548,15 @@ pub(crate) mod ffi {
         fn peak_bytes(device: i64) -> Result<u64>;
         fn reset_peak(device: i64) -> Result<()>;
         fn cuda_facts() -> Result<CudaFacts>;
-        fn install(is_chosen: &[bool], verifies: bool) -> Result<()>;
+        fn install(is_chosen: &[bool], fuses: bool, verifies: bool) -> Result<()>;
         fn self_checked_ops() -> Result<Vec<String>>;
 
         #[namespace = "tchk"]
         type Profiler;
         fn start_profiler() -> Result<UniquePtr<Profiler>>;
         fn save_profile(profiler: Pin<&mut Profiler>, path: &[u8]) -> Result<()>;
+
+        fn load_kernel(cubin: &[u8], name: &str) -> Result<usize>;
 
         // Has cxx check that the two sides number the variants alike.
         #[namespace = "tchk"]
@@ -429,18 +569,24 @@ pub(crate) mod ffi {
         type Setting;
         #[namespace = "tchk::deferred"]
         type Reason;
+        #[namespace = "tchk::deferred"]
+        type Demand;
+        #[namespace = "tchk::deferred"]
+        type KernelState;
 
         // These cannot throw.
         fn prepare_to_drop(host: &Tensor, last: &SharedPtr<Event>);
         fn delay_exit() -> bool;
         fn allow_exit();
+        fn renew_exit_handler();
+        fn libtorch_folder() -> String;
         fn empty_cache();
         fn set_sync_debug_mode(mode: u8);
         fn set_tf32(is_allowed: bool);
         fn identity(t: &Tensor) -> usize;
         fn kind_code(t: &Tensor) -> i32;
         fn override_names() -> Vec<OverrideName>;
-        fn set_default_choice(is_chosen: &[bool], verifies: bool);
+        fn set_default_choice(is_chosen: &[bool], fuses: bool, verifies: bool);
         fn queued_ops() -> String;
         fn fuse_counts() -> FuseCounts;
         fn defer_on_cpu(is_on: bool);

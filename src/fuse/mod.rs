@@ -1,11 +1,17 @@
-//! Running a function with its GPU work deferred. cpp/deferred/ is the engine.
+//! Running a function with its GPU work deferred. cpp/deferred/ is the engine, and src/fusion/ the compiler.
 
+pub(crate) mod compiler;
 mod graphed;
+pub(crate) mod kernels;
+pub(crate) mod nvrtc;
 mod stats;
+#[doc(hidden)]
+pub mod testing;
 
 use cxx::UniquePtr;
 
 pub use self::graphed::Graphed;
+pub use self::kernels::wait_for_kernels;
 pub use self::stats::{FlushReason, FuseStats, fuse_stats};
 use crate::bridge::ffi;
 use crate::error::{InOp, Result};
@@ -27,12 +33,13 @@ use crate::install;
 /// ```
 ///
 /// `f` may be any code, and cannot tell but by the clock. Its ops are queued, and launched when a
-/// value is needed or enough have gathered. A sequence that keeps coming back, and is too small to
+/// value is needed or enough have gathered. Pointwise ops and moves are fused into kernels that have
+/// aten's bits. Those [compile in the background](wait_for_kernels). A sequence that keeps coming back, and is too small to
 /// keep the GPU busy, is replayed as a CUDA graph. The ops that [`install`](crate::install) covers
 /// run on our kernels, installed or not. With no GPU, `f` is simply called.
 ///
 /// Calls may nest. Each thread keeps its own graphs, until it ends or
-/// [`memory::empty_cache`](crate::memory::empty_cache) frees them. `docs/graphs.md` has the details,
+/// [`memory::empty_cache`](crate::memory::empty_cache) frees them. `docs/graphs.md` and `docs/fusion.md` have the details,
 /// and [`fuse_stats`] shows what became of the ops.
 ///
 /// If `f` panics, the ops that it has called still run, and grad mode and autocast are put back.
@@ -71,11 +78,4 @@ fn within<R>(
 /// `%1` is a tensor's memory, and `%1.1` is the same after its first change in place.
 pub fn queued_ops() -> String {
     ffi::queued_ops()
-}
-
-/// Has [`fuse`] defer ops on the CPU in place of the GPUs, which gains nothing. It lets the tests run
-/// the engine with no GPU. No thread may be in a `fuse` meanwhile.
-#[doc(hidden)]
-pub fn defer_on_cpu(is_on: bool) {
-    ffi::defer_on_cpu(is_on);
 }

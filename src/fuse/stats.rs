@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::kernels;
 use crate::bridge::ffi;
 
 /// What [`fuse`](crate::fuse()) and [`Graphed`](crate::Graphed) have done so far, on all threads. Print
@@ -14,8 +16,25 @@ use crate::bridge::ffi;
 pub fn fuse_stats() -> FuseStats {
     let counts = ffi::fuse_counts();
     let reason = FlushReason::from_bridge;
+    let kernels = kernels::all();
+    let mut groups = BTreeMap::new();
+    for kernel in kernels.iter().filter(|kernel| kernel.launches.load(Relaxed) > 0) {
+        *groups.entry(kernel.label.clone()).or_default() += kernel.launches.load(Relaxed);
+    }
+    let count = |has_compiled| {
+        kernels.iter().filter(|it| it.has_compiled() == Some(has_compiled)).count() as u64
+    };
+    let dropped =
+        kernels.iter().filter_map(|it| Some(format!("{}: {}", it.label, it.fault.get()?)));
+    let mut dropped_kernels = Vec::from_iter(dropped);
+    dropped_kernels.sort_unstable();
     FuseStats {
+        groups,
+        kernels: count(true),
+        failed_kernels: count(false),
+        dropped_kernels,
         deferred: counts.deferred,
+        fused: counts.fused,
         replayed: counts.replayed,
         captures: counts.captures,
         failed_captures: counts.failed_captures,
@@ -30,8 +49,19 @@ pub fn fuse_stats() -> FuseStats {
 pub struct FuseStats {
     /// Ops that were queued.
     pub deferred: u64,
-    /// Those among them that ran in a graph.
+    /// Those among them that ran in a fused kernel.
+    pub fused: u64,
+    /// Those among them that ran in a graph, fused or not.
     pub replayed: u64,
+    /// How often each group of ops was launched as one kernel, by a name like `fused(mul, add)`.
+    pub groups: BTreeMap<String, u64>,
+    /// Fused kernels that have been compiled.
+    pub kernels: u64,
+    /// Those that could not be. Their ops run unfused, and [`diagnose`](crate::diagnose) says why.
+    pub failed_kernels: u64,
+    /// The groups whose kernels gave other bits than aten's ops in their check, each with what
+    /// differed. They run unfused.
+    pub dropped_kernels: Vec<String>,
     /// Graphs that were captured.
     pub captures: u64,
     /// Captures that failed. Their ops were launched one by one.
@@ -45,8 +75,11 @@ pub struct FuseStats {
 
 impl fmt::Display for FuseStats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { deferred, replayed, captures, failed_captures, .. } = self;
-        writeln!(f, "{deferred} ops deferred, and {replayed} of them replayed")?;
+        let Self { deferred, fused, replayed, captures, failed_captures, .. } = self;
+        let (kernels, failed, dropped) =
+            (self.kernels, self.failed_kernels, self.dropped_kernels.len());
+        writeln!(f, "{deferred} ops deferred, {fused} of them fused, and {replayed} replayed")?;
+        writeln!(f, "{kernels} kernels compiled, {failed} failed to, and {dropped} were dropped")?;
         writeln!(f, "{captures} graphs captured, and {failed_captures} captures failed")?;
         for (reason, ops) in &self.ran_at_once {
             writeln!(f, "{ops} ops ran at once: {reason}")?;
@@ -55,7 +88,11 @@ impl fmt::Display for FuseStats {
         for ((op, reason), flushes) in &self.flushes {
             write!(f, "\n{flushes:10}  {reason:12}  {op}")?;
         }
-        Ok(())
+        write!(f, "\n  launches  group")?;
+        for (group, launches) in &self.groups {
+            write!(f, "\n{launches:10}  {group}")?;
+        }
+        self.dropped_kernels.iter().try_for_each(|group| write!(f, "\n   dropped  {group}"))
     }
 }
 

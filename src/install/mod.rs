@@ -5,6 +5,7 @@ mod options;
 use std::sync::LazyLock;
 
 pub use self::options::InstallOptions;
+pub(crate) use self::options::prints_plans;
 use crate::bridge::ffi;
 use crate::error::{Error, InOp, Result};
 
@@ -60,17 +61,20 @@ pub fn install_with(options: InstallOptions) -> Result<()> {
 
 fn switch_on(op: &'static str, options: &InstallOptions) -> Result<()> {
     let choice = options.resolve().map_err(|message| Error::invalid(op, message))?;
-    ffi::install(&choice.is_chosen, choice.verifies).in_op(op)
+    ffi::install(&choice.is_chosen, choice.fuses, choice.verifies).in_op(op)
 }
 
 /// Chooses the ops that [`fuse`](crate::fuse()) serves while none are installed.
 pub(crate) fn choose_defaults(op: &'static str) -> Result<()> {
-    static CHOSEN: LazyLock<Result<(), String>> = LazyLock::new(|| {
-        let choice = InstallOptions::new().resolve()?;
-        ffi::set_default_choice(&choice.is_chosen, choice.verifies);
-        Ok(())
-    });
+    static CHOSEN: LazyLock<Result<(), String>> =
+        LazyLock::new(|| set_defaults(&InstallOptions::new()));
     CHOSEN.clone().map_err(|message| Error::invalid(op, message))
+}
+
+pub(crate) fn set_defaults(options: &InstallOptions) -> Result<(), String> {
+    let choice = options.resolve()?;
+    ffi::set_default_choice(&choice.is_chosen, choice.fuses, choice.verifies);
+    Ok(())
 }
 
 /// Sends stock calls to aten's own kernels again. This crate's functions are not affected.

@@ -8,14 +8,19 @@ use crate::bridge::ffi::{self, OverrideName};
 
 const EXCEPT: &str = "TCH_KERNELS_EXCEPT";
 const VERIFY: &str = "TCH_KERNELS_VERIFY";
+const PRINT: &str = "TCH_KERNELS_PRINT_PLANS";
+/// The name that stands for all of `fuse`'s fused kernels.
+const FUSION: &str = "fusion";
 
 static OVERRIDES: LazyLock<Vec<OverrideName>> = LazyLock::new(ffi::override_names);
+static ENVIRONMENT: LazyLock<Result<Environment, String>> = LazyLock::new(Environment::read);
 
 /// What [`install_with`](crate::install_with) installs. The default is every op, unverified.
 ///
 /// A name is an aten op's, such as `"masked_fill_"`, or a family's, such as `"select"`.
 /// [`ops`](Self::ops) lists them. A name that is both stands for both. Case does not matter,
-/// and `"aten::add.Tensor"` is `"add"`.
+/// and `"aten::add.Tensor"` is `"add"`. `"fusion"` stands for the kernels that [`fuse`](crate::fuse())
+/// compiles. Those also leave out any op that is left out here.
 ///
 /// Two environment variables add to any options, with no rebuild. They are read once, by the first
 /// call that installs.
@@ -36,7 +41,17 @@ pub struct InstallOptions {
 pub(super) struct Choice {
     /// A flag for each entry.
     pub is_chosen: Vec<bool>,
+    pub fuses: bool,
     pub verifies: bool,
+}
+
+struct Environment {
+    options: InstallOptions,
+    prints_plans: bool,
+}
+
+pub(crate) fn prints_plans() -> bool {
+    ENVIRONMENT.as_ref().is_ok_and(|environment| environment.prints_plans)
 }
 
 impl InstallOptions {
@@ -84,35 +99,39 @@ impl InstallOptions {
     }
 
     pub(super) fn resolve(&self) -> Result<Choice, String> {
-        static ENVIRONMENT: LazyLock<Result<InstallOptions, String>> =
-            LazyLock::new(InstallOptions::from_environment);
-        let environment = ENVIRONMENT.as_ref()?;
+        let environment = &ENVIRONMENT.as_ref()?.options;
         require_known("`only`", self.only.as_deref().unwrap_or_default())?;
         require_known("`except`", &self.except)?;
-        let is_chosen =
-            OVERRIDES.iter().map(|entry| self.admits(entry) && environment.admits(entry));
-        Ok(Choice { is_chosen: is_chosen.collect(), verifies: self.verify || environment.verify })
+        let admits = |names: &[&str]| self.admits(names) && environment.admits(names);
+        Ok(Choice {
+            is_chosen: OVERRIDES.iter().map(|entry| admits(&[&entry.op, &entry.family])).collect(),
+            fuses: admits(&[FUSION]),
+            verifies: self.verify || environment.verify,
+        })
     }
 
-    fn admits(&self, entry: &OverrideName) -> bool {
-        let is_in = |names: &Vec<String>| names.iter().any(|name| is_name_of(entry, name));
+    /// Whether it admits a thing that has these names.
+    fn admits(&self, names: &[&str]) -> bool {
+        let is_in = |list: &Vec<String>| list.iter().any(|name| names.contains(&&*bare(name)));
         self.only.as_ref().is_none_or(is_in) && !is_in(&self.except)
     }
+}
 
-    fn from_environment() -> Result<Self, String> {
+impl Environment {
+    fn read() -> Result<Self, String> {
         let read = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
         // Files of settings leave quotes and line ends in a value.
         let is_filler = |c: char| c.is_whitespace() || "\"',;".contains(c);
-        let verify = match read(VERIFY).trim_matches(is_filler).to_lowercase().as_str() {
-            "" | "0" | "false" | "no" | "off" => false,
-            "1" | "true" | "yes" | "on" => true,
-            other => return Err(format!("{VERIFY} must be 0 or 1, but is {other:?}")),
+        let is_on = |name| match read(name).trim_matches(is_filler).to_lowercase().as_str() {
+            "" | "0" | "false" | "no" | "off" => Ok(false),
+            "1" | "true" | "yes" | "on" => Ok(true),
+            other => Err(format!("{name} must be 0 or 1, but is {other:?}")),
         };
         let except = read(EXCEPT);
         let names = except.split(is_filler).filter(|name| !name.is_empty());
-        let options = Self::new().except(names).verify(verify);
+        let options = InstallOptions::new().except(names).verify(is_on(VERIFY)?);
         require_known(EXCEPT, &options.except)?;
-        Ok(options)
+        Ok(Self { options, prints_plans: is_on(PRINT)? })
     }
 }
 
@@ -120,15 +139,18 @@ fn owned(names: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item
     names.into_iter().map(|name| name.as_ref().to_owned())
 }
 
-fn is_name_of(entry: &OverrideName, name: &str) -> bool {
+/// `add` for `aten::Add.Tensor`.
+fn bare(name: &str) -> String {
     let name = name.to_lowercase();
-    let bare = name.trim_start_matches("aten::").split('.').next().unwrap_or_default();
-    entry.op == bare || entry.family == bare
+    name.trim_start_matches("aten::").split('.').next().unwrap_or_default().to_owned()
 }
 
 /// `source` says where the names came from.
 fn require_known(source: &str, names: &[String]) -> Result<(), String> {
-    let is_known = |name: &&String| OVERRIDES.iter().any(|entry| is_name_of(entry, name));
+    let is_known = |name: &&String| {
+        let name = bare(name);
+        name == FUSION || OVERRIDES.iter().any(|entry| entry.op == name || entry.family == name)
+    };
     let Some(unknown) = names.iter().find(|name| !is_known(name)) else { return Ok(()) };
     let ops: Vec<_> = InstallOptions::ops().collect();
     let families = ops.chunk_by(|a, b| a.0 == b.0).map(|entries| {
@@ -136,5 +158,7 @@ fn require_known(source: &str, names: &[String]) -> Result<(), String> {
         format!("{} ({})", entries[0].0, ops.join(", "))
     });
     let known = families.collect::<Vec<_>>().join(", ");
-    Err(format!("{source} must name families or ops, but has {unknown:?}; they are {known}"))
+    Err(format!(
+        "{source} must name families or ops, but has {unknown:?}; they are {known}, and {FUSION}"
+    ))
 }

@@ -120,8 +120,8 @@ impl Calls {
             name if name == record.name => {}
             name => {
                 record.cpu_time = record.cpu_time.saturating_sub(op.time());
-                // A deferred op has been counted where the program called it.
-                let calls = u64::from(record.name != FLUSH);
+                // A deferred op has been counted where the program called it, and a group has not.
+                let calls = u64::from(record.name != FLUSH || name.starts_with("fused("));
                 let call = self.add(name, op.time());
                 self.records[call].calls = calls;
                 return call;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::bridge::ffi::{self, CudaFacts, GpuFacts};
 use crate::error::InOp;
+use crate::fuse::{kernels, nvrtc};
 
 /// The versions, the GPUs and the compiled architectures, and why CUDA is off if it is. Print it,
 /// or ask it.
@@ -12,6 +13,8 @@ pub struct Diagnosis {
     libtorch: String,
     cuda: CudaFacts,
     gpus: Vec<Gpu>,
+    nvrtc: Result<(i32, i32), String>,
+    compile_failure: Option<String>,
 }
 
 /// A GPU in a [`Diagnosis`].
@@ -48,7 +51,9 @@ pub fn diagnose() -> Diagnosis {
             && ARCHITECTURES.is_some_and(|built| has_code_for(built, (major, minor))),
     };
     let gpus = cuda.gpus.iter().map(describe).collect();
-    Diagnosis { libtorch: ffi::libtorch_version(), cuda, gpus }
+    let (nvrtc, compile_failure) =
+        (nvrtc::nvrtc().map(nvrtc::Nvrtc::version), kernels::first_failure());
+    Diagnosis { libtorch: ffi::libtorch_version(), cuda, gpus, nvrtc, compile_failure }
 }
 
 impl Diagnosis {
@@ -83,6 +88,11 @@ impl Diagnosis {
             Some(reason) => Some(format!("{reason}, so no kernels were built")),
             None => self.gpus.is_empty().then(|| self.why_no_gpu()),
         }
+    }
+
+    /// Why [`fuse`](crate::fuse()) cannot compile its kernels, or why one has failed to compile.
+    pub fn why_ops_are_unfused(&self) -> Option<String> {
+        self.nvrtc.clone().err().or_else(|| self.compile_failure.clone())
     }
 
     fn why_no_gpu(&self) -> String {
@@ -127,6 +137,12 @@ impl fmt::Display for Diagnosis {
                 .map(|version| version.map_or("none".to_owned(), |(a, b)| format!("{a}.{b}")));
             write!(f, "\nkernels: {architectures}, built by nvcc {nvcc}")?;
             write!(f, "\nCUDA runtime {runtime}, driver {driver}")?;
+            if let Ok((major, minor)) = self.nvrtc {
+                write!(f, ", NVRTC {major}.{minor}")?;
+            }
+            if let Some(reason) = self.why_ops_are_unfused() {
+                write!(f, "\nops run unfused: {reason}")?;
+            }
         }
         if let Some(reason) = self.why_cuda_is_off() {
             write!(f, "\nCUDA is off: {reason}")?;

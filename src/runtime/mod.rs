@@ -2,7 +2,7 @@
 
 mod diagnose;
 mod event;
-mod exit;
+pub(crate) mod exit;
 pub(crate) mod graph;
 pub mod memory;
 mod pending;

@@ -1,5 +1,5 @@
 //! `fuse` and `Graphed` against eager code. The `cpu` tests defer ops on the CPU, and so run all of
-//! the engine but its graphs.
+//! the engine but its graphs. They need a C++ compiler, for the fused kernels.
 
 #[macro_use]
 #[path = "../common/mod.rs"]
@@ -8,6 +8,7 @@ mod common;
 mod caches;
 mod changes;
 mod failures;
+mod fusion;
 mod graphed;
 mod inputs;
 mod models;

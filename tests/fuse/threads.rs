@@ -141,8 +141,10 @@ fn allows_install_on_another_thread(device: Device) {
             |x| {
                 let copy = slow_copy(x);
                 installs = !installs;
-                let switch =
-                    move || if installs { tk::install().unwrap() } else { tk::uninstall() };
+                let unfused = tk::InstallOptions::new().except(["fusion"]);
+                let switch = move || {
+                    if installs { tk::install_with(unfused).unwrap() } else { tk::uninstall() }
+                };
                 thread::spawn(switch).join().unwrap();
                 vec![copy * 3_i64]
             },

@@ -1,6 +1,7 @@
 //! Runs one program eagerly, under `fuse` and under `Graphed`.
 
 use crate::common::*;
+use crate::fusion::fuse_on;
 
 /// Enough for a plan to be deferred, captured and replayed.
 pub const CALLS: i64 = 10;
@@ -17,14 +18,15 @@ pub type Function<'f> = Box<dyn FnMut(&[&Tensor]) -> Vec<Tensor> + 'f>;
 impl Way {
     pub fn wrap<'f>(self, mut f: impl FnMut(&[Tensor]) -> Vec<Tensor> + 'f) -> Function<'f> {
         let handles = |ts: &[&Tensor]| Vec::from_iter(ts.iter().map(|t| t.shallow_clone()));
-        match self {
+        let mut call: Function = match self {
             Way::Eager => Box::new(move |inputs| f(&handles(inputs))),
             Way::Fuse => Box::new(move |inputs| tk::fuse(|| f(&handles(inputs))).unwrap()),
             Way::Graphed => {
                 let mut graphed = Graphed::new(move |inputs| anyhow::Ok(f(inputs)));
                 Box::new(move |inputs| graphed.call(inputs).unwrap())
             }
-        }
+        };
+        Box::new(move |inputs| (call(inputs), tk::wait_for_kernels()).0)
     }
 
     /// The results of `CALLS` calls of `f`, each on the input that `input` makes for its number.
@@ -38,9 +40,11 @@ impl Way {
     }
 }
 
-/// Has `fuse` defer the ops on `device`, with no graphs left from other tests.
+/// Has `fuse` defer the ops on `device`, with no graphs left from other tests. It fuses none, so that
+/// a few ops are worth a graph.
 pub fn defer_on(device: Device) {
-    tk::defer_on_cpu(device == CPU);
+    tk::testing::defer_on_cpu(device == CPU);
+    tk::testing::set_defaults(&tk::InstallOptions::new().except(["fusion"])).unwrap();
     tk::memory::empty_cache();
 }
 
@@ -53,7 +57,7 @@ pub fn counted<R>(work: impl FnOnce() -> R) -> (R, u64, u64) {
     (result, after.deferred - before.deferred, after.replayed - before.replayed)
 }
 
-/// Asserts that the program gives the same bits in each way, and that ops were deferred, and on a
+/// Asserts that the program gives the same bits in each way, unfused and fused, and that ops were deferred, and on a
 /// GPU replayed. Returns its eager results.
 #[track_caller]
 pub fn assert_alike(device: Device, program: impl Fn(Way) -> Vec<Tensor>) -> Vec<Tensor> {
@@ -74,15 +78,23 @@ fn compare(device: Device, replays: bool, program: impl Fn(Way) -> Vec<Tensor>) 
         program(way)
     };
     let expected = run(Way::Eager);
-    for way in [Way::Graphed, Way::Fuse] {
+    for (way, fuses) in [(Way::Graphed, false), (Way::Fuse, false), (Way::Fuse, true)] {
+        if fuses {
+            fuse_on(device);
+        }
         let (results, deferred, replayed) = counted(|| run(way));
         assert_eq!(results.len(), expected.len(), "{way:?}");
         for (at, (ours, eager)) in results.iter().zip(&expected).enumerate() {
-            assert_same_bits(&ours.detach(), &eager.detach(), (way, at));
+            assert_same_bits(&ours.detach(), &eager.detach(), (way, fuses, at));
         }
         assert!(deferred > 0, "{way:?} deferred nothing: {}", tk::fuse_stats());
-        assert!(replayed > 0 || !replays, "{way:?} replayed nothing: {}", tk::fuse_stats());
+        assert!(
+            replayed > 0 || !replays || fuses,
+            "{way:?} replayed nothing: {}",
+            tk::fuse_stats()
+        );
     }
+    defer_on(device);
     expected
 }
 

@@ -85,7 +85,7 @@ fn with_graphed_calls_in_flight_when_stalled() {
             })
         });
         let mut call = || both.iter_mut().for_each(|graphed| drop(graphed.call(&[&t]).unwrap()));
-        (0..8).for_each(|_| call());
+        (0..8).for_each(|_| (call(), tk::wait_for_kernels()).0);
         assert_does_not_wait(call);
         let [kept, _dropped] = both;
         KEPT.set(Some(kept));

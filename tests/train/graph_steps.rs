@@ -45,7 +45,7 @@ fn assert_graphed_alike(
 ) {
     let [eager, replayed] = [false, true].map(|is_graphed| {
         let (model, before) = (make(), tk::fuse_stats().deferred);
-        tk::defer_on_cpu(model.0.device() == CPU);
+        tk::testing::defer_on_cpu(model.0.device() == CPU);
         let optimizer = config.ours(&model);
         let mut graphed = Graphed::new(|inputs| {
             inside(&model, &optimizer, &inputs[0])?;
@@ -59,7 +59,7 @@ fn assert_graphed_alike(
             assert_same_bits(&norm, &optimizer.grad_norm().unwrap(), "the norm after the call");
             history.extend([norm.to(CPU).view([-1]), model.all_weights()]);
         }
-        tk::defer_on_cpu(false);
+        tk::testing::defer_on_cpu(false);
         assert_eq!(tk::fuse_stats().deferred > before, is_graphed, "{config:?}");
         Tensor::cat(&history, 0)
     });

@@ -19,6 +19,8 @@ const LAYERS: [&str; 11] = [
     "cuda/",
 ];
 
+const FOR_NVRTC: [&str; 2] = ["cuda/device/", "cuda/fused/"];
+
 /// Why `path` may not include `header`, if so.
 fn objection(path: &str, header: &str) -> Option<&'static str> {
     let depth = |path: &str| LAYERS.iter().position(|layer| path.starts_with(layer));
@@ -27,7 +29,10 @@ fn objection(path: &str, header: &str) -> Option<&'static str> {
         Some("that is in a higher layer")
     } else if is_from(&["rust/", "tch-kernels/"]) && !path.starts_with("cpp/bridge/") {
         Some("only cpp/bridge/ knows of Rust")
-    } else if path.starts_with("cuda/device/") && !is_from(&["cuda/device/", "cstdint"]) {
+    } else if FOR_NVRTC.iter().any(|folder| path.starts_with(folder))
+        && !is_from(&FOR_NVRTC)
+        && !is_from(&["cstdint"])
+    {
         Some("NVRTC has no other headers")
     } else if is_from(&["ATen/", "c10/", "torch/"]) && path.starts_with("cuda/") {
         Some("kernels do not use libtorch")

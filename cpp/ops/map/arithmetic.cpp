@@ -37,11 +37,11 @@ Outcome<> set_constant(Formula& formula, Binary op, const Tensor& scalar, at::Sc
   formula.constant = value_as<float>(scalar);
   if (op == Binary::kDiv) {
     formula.op = Operator::kMul;
-    const auto reciprocal = static_cast<float>(1 / value_as<double>(scalar));
-    if (!compat::kReciprocalIsInF64 && reciprocal != 1 / formula.constant) {
-      return Decline::kArgument;
-    }
-    formula.constant = reciprocal;
+    const bool is_integer = scalar.scalar_type() == at::kLong;
+    const auto reciprocal = reciprocal_of(is_integer ? at::Scalar(value_as<int64_t>(scalar))
+                                                     : value_as<double>(scalar));
+    if (!reciprocal) return Decline::kArgument;
+    formula.constant = *reciprocal;
   } else if (compares(op) && common == at::kHalf) {
     formula.constant = value_as<at::Half>(scalar);
   } else if (compares(op) && common == at::kBFloat16) {
@@ -92,6 +92,15 @@ Outcome<Tensor> run_formula(Formula formula, Tensor out, TensorPtrs inputs, at::
 }
 
 }  // namespace
+
+std::optional<float> reciprocal_of(const at::Scalar& divisor) {
+  if (divisor.isComplex() || divisor.type() == at::kUInt64) return std::nullopt;
+  const auto reciprocal = static_cast<float>(1 / divisor.toDouble());
+  const float narrow = divisor.isFloatingPoint() ? static_cast<float>(divisor.toDouble())
+                                                 : static_cast<float>(divisor.toLong());
+  return compat::kReciprocalIsInF64 || reciprocal == 1 / narrow ? std::optional(reciprocal)
+                                                                : std::nullopt;
+}
 
 Outcome<Tensor> try_binary(Binary op, const Tensor& out, const Tensor& t, const Tensor& other,
                            const at::Scalar& alpha) {

@@ -8,6 +8,9 @@ namespace tchk {
 // arithmetic.cpp relies on this order.
 enum class Binary { kAdd, kSub, kMul, kDiv, kEq, kNe, kLt, kLe, kGt, kGe };
 
+// What aten multiplies by to divide by a number. Empty if we cannot be sure of its bits.
+std::optional<float> reciprocal_of(const at::Scalar& divisor);
+
 // `out` is undefined for a new result. Only kAdd and kSub use `alpha`.
 Outcome<Tensor> try_binary(Binary op, const Tensor& out, const Tensor& t, const Tensor& other,
                            const at::Scalar& alpha = 1);

@@ -1,6 +1,8 @@
 #include "cpp/runtime/cuda/exit.h"
 
 #include <c10/cuda/CUDAFunctions.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -25,7 +27,20 @@ void wait_for_exit_delays() {
   }
 }
 
+// NVRTC registers exit handlers while it compiles, and those run before any of ours. But the
+// exiting thread's own variables go first of all.
+[[maybe_unused]] const bool does_main_thread_wait = [] {
+  struct Waiter {
+    ~Waiter() { wait_for_exit_delays(); }
+  };
+  if (syscall(SYS_gettid) != getpid()) return false;
+  thread_local const Waiter waiter;
+  return true;
+}();
+
 }  // namespace
+
+void runtime::renew_exit_handler() { std::atexit(wait_for_exit_delays); }
 
 bool runtime::delay_exit() {
   if (own_exit_delays++ > 0) return true;

@@ -7,6 +7,7 @@
 
 #include "cpp/compat.h"
 #include "cpp/runtime/capture.h"
+#include "cpp/runtime/compiled.h"
 #include "cpp/runtime/devices.h"
 #include "cpp/runtime/error.h"
 #include "cpp/runtime/exit.h"
@@ -51,6 +52,8 @@ void note_stock_copy(const Tensor&, c10::Device) {}
 void empty_cache() {}
 bool delay_exit() { return true; }
 void allow_exit() {}
+void renew_exit_handler() {}
+std::string libtorch_folder() { return {}; }
 
 // libtorch may have a GPU all the same. This build sees none of its copies, and so waits for all.
 EventPtr after_stock_copies(const Tensor& host, const EventPtr& last) {
@@ -76,6 +79,9 @@ EventPtr record(c10::Device) { needs_cuda(); }
 void make_stream_wait(c10::Device, const Event&) { needs_cuda(); }
 kernels::Status synchronize(kernels::Stream) { needs_cuda(); }
 int64_t await_word(const int64_t*, kernels::Stream) { needs_cuda(); }
+uint32_t architecture_of(c10::Device) { needs_cuda(); }
+void* load_kernel(const void*, const std::string&) { needs_cuda(); }
+void launch_kernel(void*, const void*, uint32_t, uint32_t, c10::Device) { needs_cuda(); }
 void pin(const Tensor&) { needs_cuda(); }
 uint64_t allocated_bytes(c10::Device) { needs_cuda(); }
 uint64_t reserved_bytes(c10::Device) { needs_cuda(); }

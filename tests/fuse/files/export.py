@@ -42,6 +42,26 @@ class Patches(torch.nn.Module):
         return mixed.transpose(1, 2).reshape(batch, length, width) @ x.transpose(1, 2)
 
 
+class Scaled(torch.nn.Module):
+    """Has the ops whose factor tch cannot pass."""
+
+    @torch.jit.export
+    def add(self, a: torch.Tensor, b: torch.Tensor, _c: torch.Tensor) -> torch.Tensor:
+        return torch.add(a, b, alpha=0.3)
+
+    @torch.jit.export
+    def sub(self, a: torch.Tensor, b: torch.Tensor, _c: torch.Tensor) -> torch.Tensor:
+        return torch.sub(a, b, alpha=0.3)
+
+    @torch.jit.export
+    def addcmul(self, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> torch.Tensor:
+        return torch.addcmul(a, b, c, value=0.3)
+
+    @torch.jit.export
+    def addcdiv(self, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> torch.Tensor:
+        return torch.addcdiv(a, b, c, value=0.3)
+
+
 def save(module: torch.jit.ScriptModule, name: str) -> None:
     """Leaves out the debug records, which hold this file's path."""
     whole = io.BytesIO()
@@ -55,3 +75,4 @@ def save(module: torch.jit.ScriptModule, name: str) -> None:
 torch.manual_seed(0)
 save(torch.jit.script(Forking()), "forking.pt")
 save(torch.jit.trace(Patches().eval(), torch.randn(2, 1, 8, 8)), "patches.pt")
+save(torch.jit.script(Scaled()), "scaled.pt")

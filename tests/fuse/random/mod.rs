@@ -8,11 +8,14 @@ mod statements;
 use self::machine::Machine;
 use self::statements::Statement;
 use crate::common::*;
+use crate::fusion::{fuse_on, groups_of};
 use crate::ways::*;
 
 on_each_device!(agree_with_eager_code);
+// The CPU's functions have other bits than its fused kernels would.
+on_gpu!(agree_with_eager_code_when_fused);
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
@@ -31,6 +34,7 @@ fn run(device: Device, seed: u64, fuses: bool) -> Vec<machine::Sight> {
         } else {
             function()
         }
+        tk::wait_for_kernels();
         machine.look()
     });
     sights.collect()
@@ -38,8 +42,17 @@ fn run(device: Device, seed: u64, fuses: bool) -> Vec<machine::Sight> {
 
 fn agree_with_eager_code(device: Device) {
     defer_on(device);
+    compare(device, 300);
+}
+
+fn agree_with_eager_code_when_fused() {
+    fuse_on(GPU);
+    assert!(!groups_of(|| compare(GPU, 40)).1.is_empty());
+}
+
+fn compare(device: Device, usual_programs: u64) {
     let first = setting("TCH_KERNELS_RANDOM_SEED", 0);
-    let programs = setting("TCH_KERNELS_RANDOM_PROGRAMS", 300);
+    let programs = setting("TCH_KERNELS_RANDOM_PROGRAMS", usual_programs);
     let ((), deferred, replayed) = counted(|| {
         for seed in first..first + programs {
             let sights = run(device, seed, true).into_iter().zip(run(device, seed, false));

@@ -118,8 +118,9 @@ void Footprint::settle(const std::function<bool(const void*)>& is_in_pool) {
   for (Buffer& buffer : buffers_) {
     const auto storage = buffer.storage.lock();
     if (!storage) continue;
-    // An empty `out` tensor gets its first buffer during the op.
-    if (buffer.address == nullptr) buffer.address = storage->data();
+    // An empty `out` tensor gets its first buffer during the op, and a deferred result after it.
+    if (buffer.address == nullptr || buffer.address == kNoMemoryYet)
+      buffer.address = storage->data();
     buffer.is_output = buffer.is_on_gpu && is_in_pool(buffer.address);
     if (!buffer.is_output) owned_.emplace_back(storage);
   }

@@ -1,10 +1,12 @@
-// The plans that have come before, and the graphs of those that are worth one.
+// The plans that have come before, with their schedules, and the graphs of those that are worth
+// one.
 #pragma once
 
 #include <mutex>
 #include <unordered_map>
 
 #include "cpp/deferred/binding.h"
+#include "cpp/deferred/fusion.h"
 #include "cpp/deferred/limits.h"
 #include "cpp/deferred/plan_graph.h"
 
@@ -12,15 +14,21 @@ namespace tchk::deferred {
 
 // Only one thread ever replays from it, since the graphs use that thread's cuBLAS workspace. Any
 // may clear it.
-class GraphCache {
+class PlanCache {
  public:
-  GraphCache();
-  ~GraphCache();
-  GraphCache(const GraphCache&) = delete;
-  GraphCache& operator=(const GraphCache&) = delete;
+  PlanCache();
+  ~PlanCache();
+  PlanCache(const PlanCache&) = delete;
+  PlanCache& operator=(const PlanCache&) = delete;
 
-  // Replays a sealed plan if it has a graph, or has earned one now. If not, it only takes note.
-  bool replay(Plan& plan);
+  struct Launched {
+    size_t fused_nodes = 0;
+    bool is_replay = false;
+  };
+  // Launches a sealed plan in the best way that it has earned so far. `park` first gets the sets of
+  // nodes that are left out. Into a user's graph, the steps go one by one.
+  Launched launch(Plan& plan, bool is_captured,
+                  c10::function_ref<void(const std::vector<std::vector<uint32_t>>&)> park);
 
   size_t graph_count() const;
   void set_max_graphs(size_t max_graphs);
@@ -44,13 +52,16 @@ class GraphCache {
   };
   struct Entry {
     Key key;
-    std::vector<Candidate> candidates;
+    Fusion fusion = {};
+    std::vector<Candidate> candidates = {};
     uint64_t last_use = 0;
   };
 
   Entry& entry_for(const Plan& plan);
-  Candidate& candidate_for(const Plan& plan);
-  void capture(const Plan& plan, Candidate& candidate);
+  // If it has no graph and has not earned one now, this only takes note.
+  bool replay(Plan& plan, Entry& entry);
+  Candidate& candidate_for(const Plan& plan, std::vector<Candidate>& candidates);
+  void capture(const Plan& plan, const Steps& steps, Candidate& candidate);
   void drop_outgrown();
   // Evicts the least recent graph if there are too many, unless it is in use since `since`.
   bool make_room(uint64_t since);

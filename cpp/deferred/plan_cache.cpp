@@ -1,7 +1,9 @@
-#include "cpp/deferred/graph_cache.h"
+#include "cpp/deferred/plan_cache.h"
 
 #include <unordered_set>
 
+#include "cpp/deferred/launcher.h"
+#include "cpp/install/install.h"
 #include "cpp/runtime/replay.h"
 
 namespace tchk::deferred {
@@ -15,14 +17,14 @@ struct AllCaches {
   }
 
   std::mutex mutex;
-  std::unordered_set<GraphCache*> caches;
+  std::unordered_set<PlanCache*> caches;
   std::atomic<uint64_t> captures = 0, failed_captures = 0;
 };
 
-// Whether the GPU would be done with this much before the CPU had launched the plan's ops.
-bool is_bound_by_launches(const Plan& plan, int64_t work) {
-  return plan.nodes.size() >= limits::kMinOpsInGraph &&
-         work <= limits::kMaxWorkPerOp * static_cast<int64_t>(plan.nodes.size());
+// Whether the GPU would be done with this much before the CPU had launched the steps.
+bool is_bound_by_launches(const Steps& steps, int64_t work) {
+  return steps.all.size() >= limits::kMinStepsInGraph &&
+         work <= limits::kMaxWorkPerStep * static_cast<int64_t>(steps.all.size());
 }
 
 template <class Candidate>
@@ -32,40 +34,64 @@ bool is_less_recent(const Candidate& a, const Candidate& b) {
 
 }  // namespace
 
-GraphCache::GraphCache() {
+PlanCache::PlanCache() {
   const std::lock_guard lock(AllCaches::get().mutex);
   AllCaches::get().caches.insert(this);
 }
 
-GraphCache::~GraphCache() {
+PlanCache::~PlanCache() {
   const std::lock_guard lock(AllCaches::get().mutex);
   AllCaches::get().caches.erase(this);
 }
 
-bool GraphCache::replay(Plan& plan) {
-  if (!plan.stream.device().is_cuda() || !is_bound_by_launches(plan, plan.work)) return false;
+PlanCache::Launched PlanCache::launch(
+    Plan& plan, bool is_captured,
+    c10::function_ref<void(const std::vector<std::vector<uint32_t>>&)> park) {
   const std::lock_guard lock(mutex_);
-  Candidate& candidate = candidate_for(plan);
+  Entry& entry = entry_for(plan);
+  if (entry.fusion.advance(plan, is_captured)) {
+    // Each has earned its graph once, or is still earning it.
+    for (Candidate& candidate : entry.candidates) {
+      if (std::exchange(candidate.graph, nullptr)) candidate.sightings = candidate.needed;
+    }
+  }
+  park(entry.fusion.parked());
+  const Steps& steps = entry.fusion.steps();
+  const bool is_replay = !is_captured && replay(plan, entry);
+  if (!is_replay) launch_one_by_one(plan, steps);
+  for (const Step& step : steps.all) {
+    if (step.group) step.group->kernel->note_launch();
+  }
+  return {steps.fused_nodes, is_replay};
+}
+
+bool PlanCache::replay(Plan& plan, Entry& entry) {
+  const Steps& steps = entry.fusion.steps();
+  // Verify mode cannot see into a replay.
+  if (!plan.stream.device().is_cuda() || install::verifies() ||
+      !is_bound_by_launches(steps, steps.work))
+    return false;
+  Candidate& candidate = candidate_for(plan, entry.candidates);
   candidate.last_use = ++uses_;
   if (!candidate.graph) {
     if (candidate.sightings++ == 0) candidate.first_use = uses_;
-    if (candidate.sightings >= candidate.needed) capture(plan, candidate);
+    if (candidate.sightings >= candidate.needed) capture(plan, steps, candidate);
   }
   return candidate.graph && candidate.graph->replay(plan);
 }
 
-GraphCache::Entry& GraphCache::entry_for(const Plan& plan) {
+PlanCache::Entry& PlanCache::entry_for(const Plan& plan) {
   Key key = plan.key();
   const uint64_t hash = hash_of(key);
   if (by_hash_.size() >= limits::kMaxPlans && by_hash_.count(hash) == 0) evict_older_half(by_hash_);
   std::unique_ptr<Entry>& entry = by_hash_[hash];
-  if (!entry || entry->key != key) entry = std::make_unique<Entry>(Entry{std::move(key), {}});
+  if (!entry || entry->key != key) entry = std::make_unique<Entry>(Entry{std::move(key)});
   entry->last_use = ++uses_;
   return *entry;
 }
 
-GraphCache::Candidate& GraphCache::candidate_for(const Plan& plan) {
-  std::vector<Candidate>& candidates = entry_for(plan).candidates;
+PlanCache::Candidate& PlanCache::candidate_for(const Plan& plan,
+                                               std::vector<Candidate>& candidates) {
   for (Candidate& candidate : candidates) {
     if (candidate.graph && candidate.binding.holds_for(plan)) return candidate;
   }
@@ -89,9 +115,9 @@ GraphCache::Candidate& GraphCache::candidate_for(const Plan& plan) {
   return candidates.emplace_back(Candidate{Binding(plan)});
 }
 
-void GraphCache::capture(const Plan& plan, Candidate& candidate) {
-  const int64_t work = plan.work + 2 * candidate.binding.copied_bytes(plan);
-  if (!is_bound_by_launches(plan, work) || !make_room(candidate.first_use)) {
+void PlanCache::capture(const Plan& plan, const Steps& steps, Candidate& candidate) {
+  const int64_t work = steps.work + 2 * candidate.binding.copied_bytes(plan);
+  if (!is_bound_by_launches(steps, work) || !make_room(candidate.first_use)) {
     candidate.sightings = 0;
     return;
   }
@@ -100,7 +126,7 @@ void GraphCache::capture(const Plan& plan, Candidate& candidate) {
     if (!pool) pool = runtime::new_replay_pool(plan.stream);
     if (!pool) return;
     candidate.graph =
-        PlanGraph::capture(plan, candidate.binding.moves(), *pool, [&] { drop_outgrown(); });
+        PlanGraph::capture(plan, steps, candidate.binding.moves(), *pool, [&] { drop_outgrown(); });
   } catch (const std::exception&) {
     // It may have been a passing thing, such as a full GPU. If not, tries soon become rare.
     ++AllCaches::get().failed_captures;
@@ -112,7 +138,7 @@ void GraphCache::capture(const Plan& plan, Candidate& candidate) {
   candidate.sightings = 0;
 }
 
-void GraphCache::drop_outgrown() {
+void PlanCache::drop_outgrown() {
   for (Candidate* other : with_graphs()) {
     if (!other->graph->is_outgrown()) continue;
     other->graph.reset();
@@ -121,7 +147,7 @@ void GraphCache::drop_outgrown() {
   }
 }
 
-bool GraphCache::make_room(uint64_t since) {
+bool PlanCache::make_room(uint64_t since) {
   const std::vector<Candidate*> held = with_graphs();
   if (held.size() < max_graphs_) return true;
   const auto oldest = std::min_element(held.begin(), held.end(),
@@ -132,7 +158,7 @@ bool GraphCache::make_room(uint64_t since) {
   return true;
 }
 
-std::vector<GraphCache::Candidate*> GraphCache::with_graphs() const {
+std::vector<PlanCache::Candidate*> PlanCache::with_graphs() const {
   std::vector<Candidate*> found;
   for (const auto& entry : by_hash_) {
     for (Candidate& candidate : entry.second->candidates) {
@@ -142,28 +168,28 @@ std::vector<GraphCache::Candidate*> GraphCache::with_graphs() const {
   return found;
 }
 
-size_t GraphCache::graph_count() const {
+size_t PlanCache::graph_count() const {
   const std::lock_guard lock(mutex_);
   return with_graphs().size();
 }
 
-void GraphCache::set_max_graphs(size_t max_graphs) {
+void PlanCache::set_max_graphs(size_t max_graphs) {
   if (graph_count() > max_graphs) clear();
   max_graphs_ = max_graphs;
 }
 
-void GraphCache::clear() {
+void PlanCache::clear() {
   const std::lock_guard lock(mutex_);
   by_hash_.clear();
   pools_.clear();
 }
 
-void GraphCache::clear_all() {
+void PlanCache::clear_all() {
   const std::lock_guard lock(AllCaches::get().mutex);
-  for (GraphCache* cache : AllCaches::get().caches) cache->clear();
+  for (PlanCache* cache : AllCaches::get().caches) cache->clear();
 }
 
-GraphCache::Totals GraphCache::totals() {
+PlanCache::Totals PlanCache::totals() {
   return {AllCaches::get().captures, AllCaches::get().failed_captures};
 }
 

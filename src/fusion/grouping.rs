@@ -1,0 +1,145 @@
+//! Puts the stored nodes in steps, each of which is one launch.
+//!
+//! A group runs at the place of its last node. So its earlier nodes load and store later than they
+//! would in eager code, which is allowed only if no step between could tell.
+
+use super::body::{Access, Body, Builder};
+use super::index::Linear;
+use super::plan::Plan;
+use super::shape::USUAL_LANES;
+
+pub enum Step<'a> {
+    Aten(usize),
+    /// With the stored nodes that it is for. One with none only checks a gather's indices.
+    Group(Vec<usize>, Body<'a>),
+}
+
+impl Step<'_> {
+    /// Each buffer that it writes, with the node that does.
+    fn writes(&self, plan: &Plan) -> Vec<(usize, usize)> {
+        let nodes = match self {
+            Self::Aten(node) => std::slice::from_ref(node),
+            Self::Group(roots, _) => roots,
+        };
+        let of = |&node: &usize| plan.nodes[node].written().map(move |view| (view.buffer, node));
+        nodes.iter().flat_map(of).collect()
+    }
+
+    fn uses(&self, plan: &Plan, buffer: usize) -> bool {
+        match self {
+            Self::Aten(node) => plan.nodes[*node].operands.iter().any(|view| view.buffer == buffer),
+            Self::Group(_, body) => body.accesses().any(|access| access.buffer == buffer),
+        }
+    }
+}
+
+/// The error is a node at which a group has to be cut.
+pub fn steps<'a>(builder: Builder<'_, 'a>) -> Result<Vec<Step<'a>>, usize> {
+    let Builder { plan, limits, storing } = builder;
+    let mut steps = Vec::new();
+    for node in 0..plan.nodes.len() {
+        if !limits.is_fusible[node] {
+            steps.push(Step::Aten(node));
+        } else if storing.is_stored[node] {
+            add_group(builder, &mut steps, node)?;
+        } else {
+            steps.extend(builder.checking(node, USUAL_LANES).map(|it| Step::Group(Vec::new(), it)));
+        }
+    }
+    drop_needless_checks(plan, &mut steps);
+    Ok(steps)
+}
+
+/// Adds a group for `node`, and merges into it the earlier ones that share its memory.
+fn add_group<'a>(
+    builder: Builder<'_, 'a>,
+    steps: &mut Vec<Step<'a>>,
+    node: usize,
+) -> Result<(), usize> {
+    let plan = builder.plan;
+    let (mut roots, mut body) = (vec![node], builder.storing(&[node], USUAL_LANES)?);
+    find_conflict(plan, &roots, &body, steps.iter()).map_or(Ok(()), Err)?;
+    for at in (0..steps.len()).rev() {
+        let Step::Group(earlier_roots, earlier) = &steps[at] else { continue };
+        let later = &steps[at + 1..];
+        let can_wait = || {
+            let mut targets = earlier.stores.iter().map(|store| store.access.buffer);
+            targets.all(|buffer| !later.iter().any(|step| step.uses(plan, buffer)))
+        };
+        if earlier_roots.is_empty() || !share_memory(earlier, &body) || !can_wait() {
+            continue;
+        }
+        let mut all = [earlier_roots.as_slice(), &roots].concat();
+        all.sort_unstable();
+        let Ok(merged) = builder.storing(&all, USUAL_LANES) else { continue };
+        if find_conflict(plan, &all, &merged, steps[..at].iter().chain(later)).is_none() {
+            (roots, body) = (all, merged);
+            steps.remove(at);
+        }
+    }
+    steps.push(Step::Group(roots, body));
+    Ok(())
+}
+
+/// Whether both go through the same tensor in the same order, so that one kernel saves a pass.
+fn share_memory(a: &Body, b: &Body) -> bool {
+    let is_plain =
+        |access: &&Access| Linear { constant: 0, ..access.offset.clone() } == a.position();
+    a.elements == b.elements
+        && a.accesses().filter(is_plain).any(|it| b.accesses().any(|other| other == it))
+}
+
+/// A node that would load or store wrongly if the group ran after the `others`.
+pub fn find_conflict<'s, 'a: 's>(
+    plan: &Plan,
+    roots: &[usize],
+    body: &Body,
+    others: impl Iterator<Item = &'s Step<'a>>,
+) -> Option<usize> {
+    let writes = Vec::from_iter(others.flat_map(|step| step.writes(plan)));
+    // Threads run in any order, so each may only load what it stores itself.
+    let meets_store = |access: &Access| {
+        body.stores.iter().map(|store| &store.access).any(|store| {
+            store.buffer == access.buffer
+                && (store.offset != access.offset || store.dtype.width() != access.dtype.width())
+        })
+    };
+    let is_wrong = |(node, load): &&(usize, Access)| {
+        let is_too_late =
+            writes.iter().any(|&(buffer, writer)| buffer == load.buffer && writer > *node);
+        let is_too_early = roots
+            .iter()
+            .any(|&root| root < *node && plan.nodes[root].target().buffer == load.buffer);
+        is_too_late || is_too_early || meets_store(load)
+    };
+    let store = body.stores.iter().find(|store| meets_store(&store.access));
+    body.loads.iter().find(is_wrong).map(|load| load.0).or(store.map(|store| store.node))
+}
+
+fn drop_needless_checks(plan: &Plan, steps: &mut Vec<Step>) {
+    let is_covered = |gather: usize| {
+        let elements = plan.op(gather).result.elements();
+        steps
+            .iter()
+            .any(|step| matches!(step, Step::Group(_, body) if body.computes_all(gather, elements)))
+    };
+    let is_needed = |step: &Step| match step {
+        Step::Group(roots, body) if roots.is_empty() => !body.nodes().into_iter().all(is_covered),
+        _ => true,
+    };
+    let mut needs = Vec::from_iter(steps.iter().map(is_needed)).into_iter();
+    steps.retain(|_| needs.next() == Some(true));
+}
+
+/// Drops the stores whose readers have all joined their group. `is_kept` tells the buffers that
+/// outlive the plan.
+pub fn drop_needless_stores(plan: &Plan, steps: &mut [Step], is_kept: impl Fn(usize) -> bool) {
+    for at in 0..steps.len() {
+        let (earlier, later) = steps.split_at_mut(at + 1);
+        let Step::Group(_, body) = &mut earlier[at] else { continue };
+        body.stores.retain(|store| {
+            is_kept(store.access.buffer)
+                || later.iter().any(|step| step.uses(plan, store.access.buffer))
+        });
+    }
+}

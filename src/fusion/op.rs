@@ -1,0 +1,166 @@
+//! An op that can be fused, as a rule for each element of its result.
+
+use super::call::{Call, Layout};
+use super::dtype::{Constant, Dtype};
+use super::table::Doubt;
+use super::{formula, moves};
+
+#[derive(Debug)]
+pub struct Op {
+    pub name: String,
+    pub dtype: Dtype,
+    pub result: Layout,
+    /// As [`Call::target`].
+    pub target: Option<usize>,
+    pub rule: Rule,
+}
+
+#[derive(Debug)]
+pub enum Rule {
+    Formula(Formula),
+    /// An element comes from the first piece that holds it, or else is `rest`. With no `rest`, the
+    /// pieces hold all.
+    Move {
+        pieces: Vec<Piece>,
+        rest: Option<Constant>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Formula {
+    /// CUDA's expression of the inputs.
+    pub text: &'static str,
+    pub inputs: Vec<(&'static str, Input)>,
+    /// What `T` stands for in the text.
+    pub common: Dtype,
+    /// What the text's value is rounded to.
+    pub dtype: Dtype,
+    pub doubt: Doubt,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    /// With the dtype that it is cast to.
+    Tensor(Read, Dtype),
+    Constant(Constant),
+}
+
+/// A sum of the coordinates of a result's element, each times the weight of its dimension.
+pub type Weights = Vec<i64>;
+
+/// Which element of an operand is read for each element of the result.
+#[derive(Clone, Debug)]
+pub struct Read {
+    pub operand: usize,
+    pub dtype: Dtype,
+    /// The offset from the operand's first element is this, the `strides` and the `detours` together.
+    pub start: i64,
+    pub strides: Weights,
+    pub detours: Vec<Detour>,
+}
+
+/// A coordinate of the operand that no weights can give, with its stride there.
+#[derive(Clone, Debug)]
+pub enum Detour {
+    /// The result's coordinate in `dim`, plus `shift`, and wrapped around.
+    Roll { dim: usize, shift: i64, stride: i64 },
+    /// An element of another operand. It has to be under `count`.
+    Lookup { indices: Read, count: i64, stride: i64 },
+}
+
+#[derive(Debug)]
+pub struct Piece {
+    /// It holds the elements that are within all of these.
+    pub bounds: Vec<Bound>,
+    pub read: Read,
+}
+
+#[derive(Debug)]
+pub struct Bound {
+    pub weights: Weights,
+    pub start: i64,
+    pub length: i64,
+}
+
+impl Op {
+    /// `None` unless the call can be fused.
+    pub fn of(call: Call) -> Option<Self> {
+        let is_plain = match call.target {
+            Some(_) => call.result.span_unless_overlapping().is_some(),
+            None => call.result.is_dense(),
+        };
+        if !is_plain || call.result.elements() == 0 {
+            return None;
+        }
+        let dtype = call.result.dtype?;
+        let rule = formula::find(&call).map(Rule::Formula).or_else(|| moves::find(&call))?;
+        Some(Self { name: call.name, dtype, result: call.result, target: call.target, rule })
+    }
+
+    pub fn bytes(&self) -> i64 {
+        self.result.elements() * self.dtype.width()
+    }
+
+    pub fn doubt(&self) -> Doubt {
+        let Rule::Formula(formula) = &self.rule else { return Doubt::None };
+        formula.doubt
+    }
+
+    /// Those of its elements. The reads of indices are inside them.
+    pub fn reads(&self) -> Vec<&Read> {
+        match &self.rule {
+            Rule::Formula(formula) => Vec::from_iter(formula.inputs.iter().filter_map(|input| {
+                let (_, Input::Tensor(read, _)) = input else { return None };
+                Some(read)
+            })),
+            Rule::Move { pieces, .. } => pieces.iter().map(|piece| &piece.read).collect(),
+        }
+    }
+
+    /// Whether one of a formula's reads gives an element to several of the result's.
+    pub fn broadcasts(&self, read: &Read) -> bool {
+        matches!(self.rule, Rule::Formula(_))
+            && self.result.order().into_iter().any(|dim| read.strides[dim] == 0)
+    }
+
+    /// For a gather, the read of its indices and the count that they have to be under.
+    pub fn lookup(&self) -> Option<(&Read, i64)> {
+        self.reads().into_iter().find_map(Read::lookup)
+    }
+}
+
+impl Read {
+    /// With the operand's dimensions lined up with the result's last ones, and broadcast.
+    pub fn broadcast(call: &Call, operand: usize) -> Option<Self> {
+        let added = call.result.sizes.len().checked_sub(call.operands[operand].sizes.len())?;
+        Self::placed(call, operand, |dim| Some(added + dim))
+    }
+
+    /// With each of the operand's dimensions at `place(dim)` among the result's, or left out.
+    pub fn placed(
+        call: &Call,
+        operand: usize,
+        place: impl Fn(usize) -> Option<usize>,
+    ) -> Option<Self> {
+        let Layout { dtype, sizes, strides } = &call.operands[operand];
+        let mut weights = vec![0; call.result.sizes.len()];
+        for dim in (0..sizes.len()).filter(|&dim| sizes[dim] > 1) {
+            if let Some(place) = place(dim) {
+                *weights.get_mut(place)? = strides[dim];
+            }
+        }
+        Some(Self { operand, dtype: (*dtype)?, start: 0, strides: weights, detours: Vec::new() })
+    }
+
+    pub fn lookup(&self) -> Option<(&Read, i64)> {
+        self.detours.iter().find_map(|detour| match detour {
+            Detour::Lookup { indices, count, .. } => Some((indices, *count)),
+            Detour::Roll { .. } => None,
+        })
+    }
+}
+
+/// The weights that give the coordinate in `dim`.
+pub fn coordinate(dims: usize, dim: usize) -> Weights {
+    (0..dims).map(|each| (each == dim).into()).collect()
+}

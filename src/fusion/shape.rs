@@ -1,0 +1,133 @@
+//! Which loop of cuda/fused/pointwise.cuh a kernel has, and with how many lanes and threads. The
+//! numbers were chosen by timing on an H200.
+
+use super::body::{Access, Body, Lanes, Statement};
+
+const VECTOR_BYTES: i64 = 16;
+const WARP: i64 = 32;
+const THREADS: i64 = 128;
+/// What a tile takes of each row.
+const VECTORS_IN_ROW: i64 = 4;
+/// The cache holds a smaller input in any order.
+const MIN_ELEMENTS_TO_TILE: i64 = 1 << 16;
+/// With fewer, a kernel's time is mostly that of its launch.
+const MIN_ELEMENTS_TO_WEIGH: i64 = 1 << 20;
+const MAX_LOADS_TO_DOUBLE: usize = 4;
+/// A block takes two tiles only once there are enough blocks to fill a GPU twice.
+const BLOCKS_TO_FILL: i64 = 4096;
+
+/// For finding groups, which any choice would do for.
+pub const USUAL_LANES: Lanes = Lanes { count: 8, apart: 1 };
+
+/// A loop, with the grid that it needs.
+pub struct Shape {
+    /// With its template arguments.
+    pub type_name: String,
+    pub fields: Vec<i64>,
+    pub tiles_in_block: i64,
+    pub blocks: i64,
+    pub threads: i64,
+}
+
+impl Access {
+    /// How many elements one instruction moves, if they are consecutive.
+    pub fn in_part(&self, lanes: Lanes) -> i64 {
+        lanes.count.min(VECTOR_BYTES / self.dtype.width())
+    }
+
+    pub fn is_aligned(&self, lanes: Lanes) -> bool {
+        self.offset.is_consecutive() && self.offset.is_multiple_of(self.in_part(lanes))
+    }
+
+    /// About how many elements it touches.
+    pub fn elements(&self, body: &Body) -> i64 {
+        let (least, most) = self.offset.range(body.lanes.count);
+        body.elements.min(most - least + 1)
+    }
+}
+
+/// Those that the kernel's time depends on.
+fn large_accesses<'b>(body: &'b Body) -> impl Iterator<Item = &'b Access> {
+    body.accesses().filter(|access| 4 * access.elements(body) >= body.elements)
+}
+
+/// Builds a body again, with the lanes that suit its accesses.
+pub fn with_best_lanes<'a>(usual: Body<'a>, build: impl Fn(Lanes) -> Option<Body<'a>>) -> Body<'a> {
+    let widths = Vec::from_iter(large_accesses(&usual).map(|access| access.dtype.width()));
+    // A store of two vectors would write half of each sector at a time.
+    let is_wide = usual.stores.iter().any(|store| store.access.dtype.width() > 2)
+        || (!widths.contains(&2) && widths.iter().any(|&width| width > 2));
+    let body = is_wide.then(|| build(Lanes { count: 4, apart: 1 })).flatten().unwrap_or(usual);
+    let is_aligned =
+        body.elements == 1 || body.stores.iter().all(|store| store.access.is_aligned(body.lanes));
+    (!is_aligned).then(|| build(Lanes { apart: THREADS, ..body.lanes })).flatten().unwrap_or(body)
+}
+
+/// How many positions apart a transposed input has its consecutive elements.
+fn row_length(body: &Body) -> Option<i64> {
+    let crossing = large_accesses(body)
+        .filter(|access| !access.offset.is_consecutive() && !access.offset.is_same_in_all_lanes());
+    let length = crossing.filter_map(|access| access.offset.period(1)).max()?;
+    // With shorter rows, a warp takes several as it is.
+    let is_long = length > VECTORS_IN_ROW * body.lanes.count;
+    (is_long && length < body.elements && body.elements >= MIN_ELEMENTS_TO_TILE).then_some(length)
+}
+
+fn ceil_div(n: i64, divisor: i64) -> i64 {
+    (n + divisor - 1) / divisor
+}
+
+/// The statements that a thread runs for each of its lanes, where the others take one for all.
+fn per_lane_statements(body: &Body) -> i64 {
+    let is_scattered = |statement: &Statement| match statement {
+        Statement::Load(Access { offset, .. }) => {
+            !offset.is_consecutive() && !offset.is_same_in_all_lanes()
+        }
+        _ => false,
+    };
+    let is_per_lane = |statement: &&Statement| match statement {
+        Statement::Divide { dividend, .. } => !dividend.is_same_in_all_lanes(),
+        Statement::Guard { number, length, .. } => {
+            number.shared_grain(*length, body.lanes.count).is_none()
+        }
+        Statement::Load(_) => is_scattered(statement),
+        Statement::Index { load, .. } => is_scattered(&body.statements[*load]),
+    };
+    body.statements.iter().filter(is_per_lane).count() as i64
+}
+
+/// Whether the kernel would take longer than its ops do one by one, which move `bytes` for each element.
+/// A statement for each lane costs about as much as a byte does.
+pub fn is_slower_than(body: &Body, bytes: i64) -> bool {
+    body.elements >= MIN_ELEMENTS_TO_WEIGH && per_lane_statements(body) >= bytes
+}
+
+/// A thread with few loads starts those of two tiles, so that enough are under way while it computes.
+fn tiles_in_block(body: &Body) -> i64 {
+    let loads = body.accesses().count() - body.stores.len();
+    if loads <= MAX_LOADS_TO_DOUBLE && per_lane_statements(body) == 0 { 2 } else { 1 }
+}
+
+impl Shape {
+    pub fn of(body: &Body) -> Self {
+        let (elements, Lanes { count: lanes, apart }) = (body.elements, body.lanes);
+        let tiles_in_block = tiles_in_block(body);
+        let shape = |type_name, fields, tiles, threads| {
+            let blocks = ceil_div(tiles, tiles_in_block).max(tiles.min(BLOCKS_TO_FILL));
+            Self { type_name, fields, tiles_in_block, blocks, threads }
+        };
+        let Some(length) = row_length(body).filter(|_| apart == 1) else {
+            let name = if apart == 1 { "InOrder" } else { "Interleaved" };
+            return shape(
+                format!("{name}<{lanes}>"),
+                vec![elements],
+                ceil_div(elements, THREADS * lanes),
+                THREADS,
+            );
+        };
+        let (rows, across) = (ceil_div(elements, length), ceil_div(length, VECTORS_IN_ROW * lanes));
+        let name = format!("AcrossRows<{lanes}, {VECTORS_IN_ROW}>");
+        let tiles = across * ceil_div(rows, lanes * WARP / VECTORS_IN_ROW);
+        shape(name, vec![elements, length, rows, across], tiles, lanes * WARP)
+    }
+}

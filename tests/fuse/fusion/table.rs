@@ -1,0 +1,254 @@
+//! Each row of the table of scalar ops, against aten.
+
+use std::sync::Mutex;
+
+use Kind::{BFloat16, Bool, Float, Half, Int, Int8, Int16, Int64, Uint8};
+
+use super::*;
+
+on_gpu!(has_the_bits_of_aten, promotes_and_casts_like_aten);
+
+/// It takes three tensors of one dtype, and a mask.
+type Op = fn(&Tensor, &Tensor, &Tensor, &Tensor) -> Tensor;
+
+/// Some dtypes, and the ops to try in them, each with its text.
+type Records = (Vec<Kind>, Vec<(&'static str, Op)>);
+
+const FLOATS: &[Kind] = &[Float, Half, BFloat16];
+const INTEGERS: &[Kind] = &[Int64, Int, Int16, Int8, Uint8];
+const BOOL: &[Kind] = &[Bool];
+const ONE_INTEGER: &[Kind] = &[Int];
+
+macro_rules! records {
+    ($a:ident $b:ident $c:ident $mask:ident; $($($kinds:ident)+: [$($op:expr),+ $(,)?])+) => {{
+        #[allow(unused_variables, reason = "each op takes what it needs")]
+        let all: Vec<Records> =
+            vec![$(([$($kinds),+].concat(), vec![$((stringify!($op), |$a, $b, $c, $mask| $op)),+])),+];
+        all
+    }};
+}
+
+fn records() -> Vec<Records> {
+    records! { a b c mask;
+        FLOATS INTEGERS BOOL: [
+            a + b, a * b, a.eq_tensor(b), a.lt_tensor(b), a.sign(), a.maximum(b), a.where_self(mask, b),
+            a.masked_fill(mask, 1), a.logical_xor(b), a.copy(), a.full_like(1).maximum(a),
+        ]
+        FLOATS INTEGERS: [a - b, -a, a.abs(), a * 3, a.relu(), a.clamp(2, 100), a.pow_tensor_scalar(2)]
+        FLOATS ONE_INTEGER: [
+            a + 0.3, a.rsub_scalar(7), a.rsub(b), a / b, a / 0.3, a.minimum(b), a.ne(0.3), a.le_tensor(b),
+            a.gt(3), a.ge(0.3), a.isnan(), a.logical_not(), a.logical_and(b), a.logical_or(b), a.clamp_min(0),
+            a.clamp_max(0), a.clamp_tensor(Some(b), Some(c)), a.clamp_min_tensor(b), a.clamp_max_tensor(b),
+            a.pow_tensor_scalar(0) * a, a.pow_tensor_scalar(1), a.zeros_like() + a, a.ones_like() + a,
+            a.copy().fill_(3) * a, a * Tensor::scalar_tensor(3, (a.kind(), a.device())), a.sqrt(), a.exp(),
+        ]
+        INTEGERS BOOL: [a.bitwise_not(), a.bitwise_and_tensor(b).bitwise_or_tensor(c).bitwise_xor_tensor(a)]
+        ONE_INTEGER: [a.bitwise_and(5)]
+        FLOATS: [
+            a.addcmul(b, c), a.addcdiv(b, c), a.lerp(b, 0.1), a.lerp_tensor(b, c), a.clamp(-0.3, 0.3),
+            a.pow_tensor_scalar(3), a.pow_tensor_scalar(0.5), a.pow_tensor_scalar(-0.5), a.pow_tensor_scalar(-1),
+            a.pow_tensor_scalar(-2), a.pow_tensor_scalar(1.7), a.pow(b), Tensor::pow_scalar(1.7, a),
+            a.reciprocal(), a.rsqrt(), a.exp2(), a.expm1(), a.log(), a.log2(), a.log10(), a.log1p(), a.sin(),
+            a.cos(), a.tan(), a.atan(), a.erf(), a.floor(), a.ceil(), a.trunc(), a.round(),
+            a.threshold(0.3, -0.7), a.threshold_backward(b, 0.3), a.hardtanh(), a.relu6(), a.hardtanh_backward(b, -0.3, 0.3),
+            a.leaky_relu(), a.leaky_relu_backward(b, 0.3, false), a.elu(), a.selu(),
+            Tensor::elu_backward(b, 1.7, 1.1, 0.3, true, a), Tensor::elu_backward(b, 1.7, 1.1, 0.3, false, a),
+            a.tanh(), Tensor::tanh_backward(b, a), a.sigmoid(), Tensor::sigmoid_backward(b, a), a.silu(),
+            a.silu_backward(b), a.gelu("none"), a.gelu("tanh"), a.gelu_backward(b, "none"), a.gelu_backward(b, "tanh"),
+            a.softplus(), a.softplus_backward(b, 1.7, 20.0), a.mish(), a.mish_backward(b), a.hardsigmoid(),
+            a.hardsigmoid_backward(b), a.hardswish(), a.hardswish_backward(b),
+            Tensor::native_dropout_backward(a, mask, 1.1), scaled("addcmul", a, b, c), scaled("addcdiv", a, b, c),
+            scaled("add", a, b, c), scaled("sub", a, b, c), native_batch_norm(a, b),
+        ]
+        FLOATS: [batch_norm(a.view([-1, 256, 2, 4]), b), batch_norm(a.view([-1, 2, 4, 256]).permute([0, 3, 1, 2]), b)]
+    }
+}
+
+/// tch has no way to pass `alpha` or `value`, as scripts and backward passes do.
+fn scaled(op: &str, a: &Tensor, b: &Tensor, c: &Tensor) -> Tensor {
+    thread_local!(static SCRIPT: tch::CModule = tch::CModule::load_data(&mut &include_bytes!("../files/scaled.pt")[..]).unwrap());
+    // Once any script has been optimized, `fuse` defers less for the rest of the process.
+    tch::jit::set_graph_executor_optimize(false);
+    SCRIPT.with(|script| script.method_ts(op, &[a, b, c]).unwrap())
+}
+
+/// The weights, the biases, the means and the variances of 256 channels.
+fn statistics(values: &Tensor, kind: Kind) -> [Option<Tensor>; 4] {
+    // No op that could be fused makes them.
+    let all = values.narrow(0, 0, 4 * 256).view([4, 256, 1]).cumsum(2, kind);
+    [0, 1, 2, 3].map(|at| Some(all.get(at).view([256])))
+}
+
+fn native_batch_norm(x: &Tensor, values: &Tensor) -> Tensor {
+    let [weight, bias, mean, variance] = statistics(values, x.kind());
+    x.view([-1, 256, 8]).native_batch_norm(weight, bias, mean, variance, false, 0.1, 1e-5).0
+}
+
+/// With statistics in f32, cuDNN takes it where it can.
+fn batch_norm(x: Tensor, values: &Tensor) -> Tensor {
+    let [weight, bias, mean, variance] = statistics(values, Float);
+    x.batch_norm(weight, bias, mean, variance, false, 0.1, 1e-5, true)
+}
+
+/// Every value of a narrow dtype, many times. Of a wide one, random bits and ordinary numbers. Both
+/// have the special ones too, and come in a random order.
+fn values_of(kind: Kind, count: i64, device: Device) -> Tensor {
+    let special = [
+        0.0,
+        -0.0,
+        1.0,
+        -1.0,
+        0.3,
+        3.0,
+        -3.0,
+        0.5,
+        1e-40,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        f64::NAN,
+    ];
+    let special = on(device, &special).to_kind(kind).repeat([count / 64]);
+    let ordinary = (normal(&[count / 4], Float, device) * 3.0).to_kind(kind);
+    let any = match width(kind) {
+        _ if kind == Bool => random_mask(&[count], 0.5, device),
+        1 => Tensor::arange(count, (Int64, device)).to_kind(Uint8).view_dtype(kind),
+        2 => Tensor::arange(count, (Int64, device)).to_kind(Int16).view_dtype(kind),
+        _ => random(&[count], kind, device),
+    };
+    let all = Tensor::cat(&[special, ordinary, any], 0).narrow(0, 0, count);
+    all.index_select(0, &Tensor::randperm(count, (Int64, device)))
+}
+
+static SOURCES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// The source of the kernels that `work` asks for. They are compiled if `edit` leaves them whole.
+fn sources_of(edit: tk::testing::Edit, work: impl FnOnce()) -> Vec<String> {
+    // SAFETY: both edits leave a kernel as it is, or leave none.
+    unsafe { tk::testing::set_edit(Some(edit)) };
+    work();
+    // SAFETY: nothing is changed.
+    unsafe { tk::testing::set_edit(None) };
+    let mut sources = std::mem::take(&mut *SOURCES.lock().unwrap());
+    sources.sort_unstable();
+    sources.dedup();
+    sources
+}
+
+fn keep(source: &str) -> String {
+    SOURCES.lock().unwrap().push(source.to_owned());
+    source.to_owned()
+}
+
+fn rows_missing_from(sources: &[String]) -> Vec<&'static str> {
+    let is_used =
+        |formula| sources.iter().any(|source| source.contains(&format!("::of({formula}); }}")));
+    tk::testing::formulas().filter(|formula| !is_used(*formula)).collect()
+}
+
+/// Asserts that each function is fused whole, and has aten's bits. It tries all before it fails.
+fn assert_all_fused(functions: &[(String, impl Fn() -> Vec<Tensor>)]) {
+    let before = tk::fuse_stats();
+    for (_, function) in functions {
+        (1..WARM_UP_CALLS).for_each(|_| drop(tk::fuse(function).unwrap()));
+    }
+    tk::wait_for_kernels();
+    let is_same = |(ours, aten): (&Tensor, Tensor)| {
+        ours.kind() == aten.kind() && bits(ours).equal(&bits(&aten))
+    };
+    let faults = Vec::from_iter(functions.iter().filter_map(|(name, function)| {
+        let fused = tk::fuse_stats().fused;
+        let results = tk::fuse(function).unwrap();
+        let is_fused = tk::fuse_stats().fused >= fused + 2 * results.len() as u64;
+        let is_right = results.iter().zip(function()).all(is_same);
+        (!is_fused || !is_right)
+            .then(|| format!("{name}: is fused {is_fused}, is right {is_right}"))
+    }));
+    let after = tk::fuse_stats();
+    assert!(faults.is_empty(), "{faults:#?}\n{:#?}\n{}", after.dropped_kernels, tk::diagnose());
+    assert_eq!(
+        (after.dropped_kernels, after.failed_kernels),
+        (before.dropped_kernels, before.failed_kernels)
+    );
+}
+
+/// Each record in those of its dtypes that `tries` admits, on `count` elements.
+fn functions(
+    device: Device,
+    tries: fn(Kind) -> bool,
+    count: i64,
+) -> Vec<(String, impl Fn() -> Vec<Tensor>)> {
+    let mask = random_mask(&[count], 0.5, device);
+    let mut functions = Vec::new();
+    for (kinds, ops) in records() {
+        for kind in kinds.into_iter().filter(|&kind| tries(kind)) {
+            let inputs = [(); 3].map(|()| values_of(kind, count, device));
+            for &(name, op) in &ops {
+                let ([a, b, c], mask) =
+                    (inputs.each_ref().map(Tensor::shallow_clone), mask.shallow_clone());
+                functions.push((format!("{name} in {kind:?}"), move || {
+                    vec![copied(&op(&a, &b, &c, &mask))]
+                }));
+            }
+        }
+    }
+    functions
+}
+
+fn has_the_bits_of_aten() {
+    fuse_on(GPU);
+    let sources = sources_of(keep, || assert_all_fused(&functions(GPU, |_| true, 1 << 21)));
+    assert_eq!(rows_missing_from(&sources), [""; 0]);
+}
+
+fn promotes_and_casts_like_aten() {
+    fuse_on(GPU);
+    let kinds = [FLOATS, INTEGERS, BOOL].concat();
+    let all = Vec::from_iter(kinds.iter().map(|&kind| values_of(kind, 1 << 18, GPU)));
+    type Pair = fn(&Tensor, &Tensor) -> Tensor;
+    let pairs: [(&str, Pair); 5] = [
+        ("cast", |a, b| a.to_dtype(b.kind(), false, true)),
+        ("add", |a, b| a + b),
+        ("compare", |a, b| a.lt_tensor(b)),
+        ("multiply by a 0-dim tensor", |a, b| a * b.get(5)),
+        ("multiply into", |a, b| a.mul_out(&a.to_dtype(BFloat16, false, true), b)),
+    ];
+    let all = &all;
+    // All the results for one `a` are one kernel's.
+    let functions = all.iter().flat_map(|a| {
+        pairs.map(|(name, op)| {
+            (format!("{name} {:?}", a.kind()), move || {
+                all.iter().map(|b| copied(&op(a, b))).collect()
+            })
+        })
+    });
+    assert_all_fused(&Vec::from_iter(functions));
+}
+
+#[test]
+#[cfg(with_kernels)]
+fn compiles_for_the_oldest_and_the_newest_gpu() {
+    let _turn = take_turn();
+    fuse_on(CPU);
+    let only_keep = |source: &str| (keep(source), String::new()).1;
+    let sources = sources_of(only_keep, || {
+        for (_, function) in functions(CPU, |kind| [Float, Int, Bool].contains(&kind), 1 << 11) {
+            (1..WARM_UP_CALLS).for_each(|_| drop(tk::fuse(&function).unwrap()));
+        }
+    });
+    let missing = rows_missing_from(&sources);
+    assert!(
+        missing.iter().all(|formula| formula.contains("epsilon")),
+        "only cuDNN's are not the CPU's: {missing:?}"
+    );
+    let newest = if tk::diagnose().cuda_runtime_version() >= Some((12, 9)) { 121 } else { 90 };
+    std::thread::scope(|scope| {
+        for architecture in [75, newest] {
+            let compile =
+                move |source: &String| tk::testing::compile_for_gpu(source, architecture).unwrap();
+            let sources = &sources;
+            scope.spawn(move || {
+                assert!(sources.iter().map(compile).all(|cubin| cubin.starts_with(b"\x7fELF")))
+            });
+        }
+    });
+}
