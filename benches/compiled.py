@@ -158,7 +158,7 @@ def measure_all() -> Iterator[tuple[str, str, float]]:
     if not torch.dist(found, expected) < 0.2 * torch.linalg.vector_norm(expected):
         raise ValueError("the compiled model's logits are wrong")
     name = "Llama prefill, 1B weights, bf16, 8 x 1024 tokens"
-    yield "programs", name, milliseconds(partial(run, layer), calls=1)
+    yield "programs under fuse", name, milliseconds(partial(run, layer), calls=1)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 mod beside;
 mod compaction;
+mod fused;
 mod harness;
 mod index;
 #[allow(dead_code, reason = "only the tests use some functions")]
@@ -46,6 +47,7 @@ struct Arguments {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let mut bench = Bench::new(arguments.filters)?;
+    fused::run(&mut bench);
     transfer::run(&mut bench);
     offload::run(&mut bench);
     beside::run(&mut bench);

@@ -14,6 +14,8 @@ pub const FUSED_OTHER_SHAPES: &str = "other shapes under fuse";
 // Those that it both lists and sums up.
 pub const PROGRAMS: &str = "programs";
 pub const FUSED_PROGRAMS: &str = "programs under fuse";
+/// The label of stock tch, beside a baseline that is `install`.
+pub const STOCK: &str = "stock";
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Timing {
@@ -69,6 +71,11 @@ fn percent(share: f64) -> String {
 impl Row {
     pub fn ratio(&self) -> f64 {
         self.baseline.ms / self.ours.ms
+    }
+
+    /// For a row that has it beside its baseline.
+    pub fn ratio_to_stock(&self) -> Option<f64> {
+        self.others.iter().find(|side| side.label == STOCK).map(|stock| stock.ms / self.ours.ms)
     }
 
     fn share_of_floor(&self) -> Option<f64> {
@@ -143,12 +150,17 @@ fn slowest_first(rows: &[Row]) -> Vec<&Row> {
 pub fn summary(rows: &[Row]) -> String {
     let sorted = slowest_first(rows);
     let [least, most] = [0, rows.len() - 1].map(|at| times(sorted[at].ratio()));
-    let mean = (rows.iter().map(|row| row.ratio().ln()).sum::<f64>() / rows.len() as f64).exp();
+    let mean = |ratios: Vec<f64>| {
+        times((ratios.iter().map(|it| it.ln()).sum::<f64>() / rows.len() as f64).exp())
+    };
+    let to_stock: Option<_> = rows.iter().map(Row::ratio_to_stock).collect();
+    let to_stock =
+        to_stock.map(|all| format!(", and {} against stock", mean(all))).unwrap_or_default();
     let misses = rows.iter().filter(|row| row.misses_target()).count();
     format!(
-        "{} cases, from {least} to {most}, with a geometric mean of {}. Missed targets: {misses}.",
+        "{} cases, from {least} to {most}, with a geometric mean of {}{to_stock}. Missed targets: {misses}.",
         rows.len(),
-        times(mean)
+        mean(rows.iter().map(Row::ratio).collect())
     )
 }
 

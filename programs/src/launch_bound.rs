@@ -1,11 +1,12 @@
 //! Small batches under `fuse` and `Graphed`: their speed, what they cost where they cannot gain, and
 //! their memory.
 
+use std::cell::LazyCell;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tch_kernels::tch::{Cuda, Device, Kind, Tensor};
-use tch_kernels::{Graph, Graphed, fuse, memory};
+use tch_kernels::{Graph, Graphed, fuse, memory, wait_for_kernels};
 
 use crate::harness::{Bench, GPU, Plan, assert_equal};
 use crate::report::Row;
@@ -15,12 +16,18 @@ const GROUP: &str = "launch-bound work";
 const BUDGET: Duration = Duration::from_secs(1);
 
 pub fn run(bench: &mut Bench) {
+    // Only the process's first calls have to compile, so both cases share them.
+    let first = LazyCell::new(|| first_calls().map_err(|error| error.to_string()));
+    let report = |case: Plan, figure: fn(&[[f64; 2]]) -> f64| {
+        let [ours, eager] = first.as_ref().map_err(|error| anyhow!("{error}"))?;
+        Ok(case.measured(vec![figure(ours)], "eager", vec![figure(eager)]))
+    };
     bench.case(GROUP, "the slowest of BERT's first calls", |case| {
         let case = case.target(0.67).allowance(Duration::from_millis(50));
-        first_calls(case, |times| times.iter().copied().fold(0.0, f64::max))
+        report(case, |times| times.iter().map(|time| time[0]).fold(0.0, f64::max))
     });
-    bench.case(GROUP, "all its calls until full speed", |case| {
-        first_calls(case, |times| times.iter().sum())
+    bench.case(GROUP, "all its calls until full speed, compiling included", |case| {
+        report(case, |times| times.iter().map(|time| time[1]).sum())
     });
     bench.case(GROUP, "BERT-base, f16, 1 x 64 tokens, fuse", |case| small_batch(case, false));
     bench.case(GROUP, "BERT-base, f16, 1 x 64 tokens, Graphed", |case| small_batch(case, true));
@@ -44,23 +51,25 @@ pub fn run(bench: &mut Bench) {
     }
 }
 
-/// `figure` is what to report of the calls' times.
-fn first_calls(case: Plan, figure: impl Fn(&[f64]) -> f64) -> Result<Row> {
+/// Ours and eager code's. Each has its own time, and that with the wait for its kernels.
+fn first_calls() -> Result<[Vec<[f64; 2]>; 2]> {
     let (model, inputs) = (bert::model(64), bert::inputs(1, 64));
     let times = |call: &mut dyn FnMut() -> Result<Vec<Tensor>>| {
         let timed = |_| {
             let start = Instant::now();
             call()?;
             Cuda::synchronize(0);
-            Ok(1e3 * start.elapsed().as_secs_f64())
+            let called = 1e3 * start.elapsed().as_secs_f64();
+            wait_for_kernels();
+            Ok([called, 1e3 * start.elapsed().as_secs_f64()])
         };
-        anyhow::Ok(vec![figure(&(0..SETTLING_CALLS).map(timed).collect::<Result<Vec<_>>>()?)])
+        (0..SETTLING_CALLS).map(timed).collect::<Result<Vec<_>>>()
     };
     // Whichever side came first would pay for starting the libraries.
     model(&inputs)?;
     let mut graphed = Graphed::new(&model);
     let ours = times(&mut || Ok(graphed.call(&inputs.each_ref())?))?;
-    Ok(case.measured(ours, "eager", times(&mut || model(&inputs))?))
+    Ok([ours, times(&mut || model(&inputs))?])
 }
 
 fn small_batch(case: Plan, is_graphed: bool) -> Result<Row> {
@@ -77,6 +86,7 @@ fn small_batch(case: Plan, is_graphed: bool) -> Result<Row> {
     for _ in 0..SETTLING_CALLS {
         let results = ours(&fresh())?;
         results.iter().zip(&expected).try_for_each(|(ours, eager)| assert_equal(ours, eager))?;
+        wait_for_kernels();
     }
     let mut buffers = fresh();
     let (mut graph, _outputs) = Graph::capture(GPU, || Ok(model(&buffers)))?;
@@ -114,6 +124,7 @@ fn frequent_waits(case: Plan, ops: usize) -> Result<Row> {
     };
     let program = || Ok((0..100).try_fold(x.copy(), step)?);
     assert_equal(&fuse(program)??, &program()?)?;
+    wait_for_kernels();
     let case = case.target(0.95).ours(|| fuse(program)?);
     case.baseline("install", program).installed().run()
 }
@@ -146,7 +157,8 @@ fn memory_of_shapes(case: Plan, lengths: &[i64]) -> Result<Row> {
     let expected = stock()?;
     let stock_bytes = bytes_taken(|| stock().map(drop))?;
     let our_bytes = bytes_taken(|| {
-        each_often().try_for_each(|p| Ok(graphed.call(&p.each_ref()).map(drop)?))
+        each_often()
+            .try_for_each(|p| Ok(graphed.call(&p.each_ref()).map(|_| wait_for_kernels())?))
     })?;
     let mut ours = || -> Result<Vec<_>> {
         prompts.iter().map(|prompt| Ok(graphed.call(&prompt.each_ref())?)).collect()

@@ -19,21 +19,21 @@ mod t5;
 mod training;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 use tch_kernels::tch::{Kind, Tensor};
-use tch_kernels::{InstallOptions, fuse, memory};
+use tch_kernels::{InstallOptions, fuse, memory, wait_for_kernels};
 
 use crate::harness::{Bench, GPU, Plan, installed};
-use crate::report::Row;
+use crate::report::{Row, Timing};
 
 #[derive(Parser)]
 struct Arguments {
     /// Run only the programs whose names contain one of these.
     filters: Vec<String>,
-    /// Also print where each program's time goes, without `install` and with it.
+    /// Also print where each program's time goes, on aten alone, installed and fused.
     #[arg(long)]
     profile: bool,
     /// Where to write the results.
@@ -47,8 +47,8 @@ type Step = Box<dyn Fn() -> Result<Vec<Tensor>>>;
 /// A function of inputs, whose weights are made.
 type Model = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>>;
 
-/// Enough for every plan to be captured and replayed.
-const SETTLING_CALLS: usize = 7;
+/// Enough for every plan to be fused, captured and replayed, if each call waits for its kernels.
+const SETTLING_CALLS: usize = 8;
 
 struct Program {
     name: &'static str,
@@ -132,21 +132,29 @@ impl Program {
     fn measure_fused(&self, case: Plan, step: &Step, weights: u64) -> Result<Row> {
         let (expected, fused) = (step()?, || fuse(step)?);
         // From an empty cache, so that the graphs' memory counts.
-        let peak_of = |calls, call: &dyn Fn() -> Result<Vec<Tensor>>| {
+        let settle = |label: &str, calls, call: &dyn Fn() -> Result<Vec<Tensor>>| {
             memory::empty_cache();
-            let (before, mut peak) = (memory::allocated(GPU)?, 0);
+            let (before, start, mut peak) = (memory::allocated(GPU)?, Instant::now(), 0);
             for _ in 0..calls {
                 memory::reset_peak(GPU)?;
                 let outputs = call()?;
                 peak = memory::peak(GPU)?.max(peak);
                 self.require_same(&outputs, &expected)?;
+                wait_for_kernels();
             }
-            anyhow::Ok(weights + peak - before)
+            let timing = Plan::timing(label, vec![1e3 * start.elapsed().as_secs_f64()]);
+            anyhow::Ok(Timing { extra_gpu_bytes: weights + peak - before, ..timing })
         };
-        let bytes = (peak_of(1, &|| installed(step))?, peak_of(SETTLING_CALLS, &fused)?);
+        // Only these calls check the kernels, which takes memory of its own.
+        let warm_up = settle("all first calls", SETTLING_CALLS, &fused)?;
+        let [theirs, ours] =
+            [settle("", 1, &|| installed(step))?, settle("", SETTLING_CALLS, &fused)?];
         let case = case.target(0.95).target_of_memory(1.1).budget(Duration::from_secs(1));
-        let mut row = case.ours(fused).baseline("install", step).installed().run()?;
-        (row.baseline.extra_gpu_bytes, row.ours.extra_gpu_bytes) = bytes;
+        let case = case.ours(fused).baseline("install", step).installed();
+        let mut row = case.also(report::STOCK, step).run()?;
+        (row.baseline.extra_gpu_bytes, row.ours.extra_gpu_bytes) =
+            (theirs.extra_gpu_bytes, ours.extra_gpu_bytes);
+        row.others.push(warm_up);
         Ok(row)
     }
 }
@@ -188,7 +196,11 @@ fn main() -> Result<()> {
         let Some((step, _)) = slot else { continue };
         println!("{name}, on aten alone\n{}\n", tch_kernels::profile(step)?.1);
         println!("{name}, installed\n{}\n", installed(|| tch_kernels::profile(step))?.1);
+        (0..SETTLING_CALLS).try_for_each(|_| fuse(step)?.map(drop))?;
+        println!("{name}, fused\n{}\n", tch_kernels::profile(|| fuse(step))?.1);
     }
     println!("{}\n\n{}\n", tch_kernels::op_stats(), tch_kernels::fuse_stats());
-    bench.finish(&arguments.json)
+    bench.finish(&arguments.json)?;
+    ensure!(tch_kernels::fuse_stats().dropped_kernels.is_empty(), "a kernel has failed its check");
+    Ok(())
 }

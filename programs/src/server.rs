@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use tch_kernels::tch::{Cuda, Device, Kind, Tensor};
-use tch_kernels::{Graph, Stream, fuse};
+use tch_kernels::{Graph, Stream, fuse, wait_for_kernels};
 
 use crate::harness::{Bench, GPU, Plan, assert_equal};
 use crate::report::Row;
@@ -89,6 +89,7 @@ impl Worker<'_> {
         let expected = self.embed(Way::Eager, &request)?;
         for _ in 0..2 * SETTLING_CALLS {
             assert_equal(&self.embed(Way::Fuse, &request)?, &expected)?;
+            wait_for_kernels();
         }
         let (graph, results) = Graph::capture(GPU, || Ok(self.model.0(&request)))?;
         self.graphs.insert(request[0].size(), (graph, request, results?.remove(1)));

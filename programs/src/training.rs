@@ -8,11 +8,11 @@ use anyhow::{Result, ensure};
 use rust_bert::bert::{BertConfig, BertForSequenceClassification};
 use tch_kernels::tch::nn::{self, OptimizerConfig};
 use tch_kernels::tch::{self, Kind, Tensor};
-use tch_kernels::{Graph, Graphed, Optimizer};
+use tch_kernels::{Graph, Graphed, Optimizer, fuse, wait_for_kernels};
 
 use crate::bert;
 use crate::fused_adamw::FusedAdamW;
-use crate::harness::{Bench, GPU, Plan, bytes, installed};
+use crate::harness::{Bench, GPU, Plan, bytes};
 use crate::report::Row;
 
 const GROUP: &str = "training";
@@ -189,17 +189,22 @@ fn whole_step(case: Plan, way: Way, batch: i64, length: i64) -> Result<Row> {
     };
     let mut graphed = Graphed::new(|inputs| train(&replayed, &replayed_optimizer, inputs));
     let mut graph = None::<(Graph, Vec<Tensor>)>;
+    // By then its kernels are compiled and checked.
+    let mut steps_to_capture = 6;
     let mut replayed_step = || match (way, &mut graph) {
         (Way::Graphed, _) => Ok(graphed.call(&inputs.each_ref())?.remove(0)),
         (Way::Graph, Some((graph, loss))) => {
             Ok(graph.replay().map(|()| loss[0].detach().copy())?)
         }
         (Way::Graph, None) => {
-            let step = || train(&replayed, &replayed_optimizer, &inputs);
-            let first = step()?.remove(0);
-            let as_ours = |error: anyhow::Error| tch_kernels::Error::Function(error.into());
-            graph = Some(installed(|| Graph::capture(GPU, || step().map_err(as_ours)))?);
-            Ok(first)
+            let step = || fuse(|| train(&replayed, &replayed_optimizer, &inputs))?;
+            let loss = step()?.remove(0);
+            steps_to_capture -= 1;
+            if steps_to_capture == 0 {
+                let as_ours = |error: anyhow::Error| tch_kernels::Error::Function(error.into());
+                graph = Some(Graph::capture(GPU, || step().map_err(as_ours))?);
+            }
+            Ok(loss)
         }
     };
     let eager_step = || Ok(train(&eager, &optimizer, &inputs)?.remove(0));
@@ -211,7 +216,10 @@ fn whole_step(case: Plan, way: Way, batch: i64, length: i64) -> Result<Row> {
 
     let losses = |step: &mut dyn FnMut() -> Result<Tensor>| {
         tch::manual_seed(2);
-        anyhow::Ok(Tensor::stack(&(0..8).map(|_| step()).collect::<Result<Vec<_>>>()?, 0))
+        anyhow::Ok(Tensor::stack(
+            &(0..8).map(|_| (step(), wait_for_kernels()).0).collect::<Result<Vec<_>>>()?,
+            0,
+        ))
     };
     let expected = losses(&mut stock_step)?;
     for ours in [losses(&mut replayed_step)?, losses(&mut { eager_step })?] {

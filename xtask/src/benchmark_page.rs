@@ -43,7 +43,7 @@ pub fn write(
         charts_dir.join(file).with_extension("svg")
     };
     if let Some(programs) = programs {
-        const TITLE: &str = "Stock tch programs after install()";
+        const TITLE: &str = "Stock tch programs under fuse";
         report.rows.splice(..0, read::<Report>(shell, programs)?.rows);
         charts::draw_programs(&report, &place("programs", TITLE), TITLE)?;
     }

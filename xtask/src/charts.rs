@@ -5,13 +5,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use plotters::prelude::*;
 
-use crate::report::{PROGRAMS, Report, times};
+use crate::report::{FUSED_PROGRAMS, Report, times};
 
 /// A bar for each whole program.
 pub fn draw_programs(report: &Report, path: &Path, title: &str) -> Result<()> {
-    let mut rows: Vec<_> = report.rows.iter().filter(|row| row.group == PROGRAMS).collect();
-    rows.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
-    let longest = rows.last().with_context(|| format!("no results for {title}"))?.ratio();
+    let rows = report.rows.iter().filter(|row| row.group == FUSED_PROGRAMS);
+    let mut rows = Vec::from_iter(rows.filter_map(|row| Some((row, row.ratio_to_stock()?))));
+    rows.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let longest = rows.last().with_context(|| format!("no results for {title}"))?.1;
     let canvas = SVGBackend::new(path, (860, 300)).into_drawing_area();
     canvas.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&canvas)
@@ -26,8 +27,8 @@ pub fn draw_programs(report: &Report, path: &Path, title: &str) -> Result<()> {
         .x_desc("times as fast as stock")
         .x_label_formatter(&|ratio| format!("{}x", *ratio as f32))
         .draw()?;
-    for (at, row) in rows.iter().enumerate() {
-        let (y, ratio) = (at as f64, row.ratio());
+    for (at, &(row, ratio)) in rows.iter().enumerate() {
+        let y = at as f64;
         let bar = |from, to, color: RGBColor| {
             Rectangle::new([(from, y + 0.15), (to, y + 0.85)], color.filled())
         };
