@@ -39,6 +39,11 @@ impl Access {
         self.offset.is_consecutive() && self.offset.is_multiple_of(self.in_part(lanes))
     }
 
+    /// Whether each lane needs an instruction of its own.
+    fn is_scattered(&self) -> bool {
+        !self.offset.is_consecutive() && !self.offset.is_same_in_all_lanes()
+    }
+
     /// About how many elements it touches.
     pub fn elements(&self, body: &Body) -> i64 {
         let (least, most) = self.offset.range(body.lanes.count);
@@ -65,8 +70,7 @@ pub fn with_best_lanes<'a>(usual: Body<'a>, build: impl Fn(Lanes) -> Option<Body
 
 /// How many positions apart a transposed input has its consecutive elements.
 fn row_length(body: &Body) -> Option<i64> {
-    let crossing = large_accesses(body)
-        .filter(|access| !access.offset.is_consecutive() && !access.offset.is_same_in_all_lanes());
+    let crossing = large_accesses(body).filter(|access| access.is_scattered());
     let length = crossing.filter_map(|access| access.offset.period(1)).max()?;
     // With shorter rows, a warp takes several as it is.
     let is_long = length > VECTORS_IN_ROW * body.lanes.count;
@@ -79,12 +83,7 @@ fn ceil_div(n: i64, divisor: i64) -> i64 {
 
 /// The statements that a thread runs for each of its lanes, where the others take one for all.
 fn per_lane_statements(body: &Body) -> i64 {
-    let is_scattered = |statement: &Statement| match statement {
-        Statement::Load(Access { offset, .. }) => {
-            !offset.is_consecutive() && !offset.is_same_in_all_lanes()
-        }
-        _ => false,
-    };
+    let is_scattered = |load: &Statement| matches!(load, Statement::Load(it) if it.is_scattered());
     let is_per_lane = |statement: &&Statement| match statement {
         Statement::Divide { dividend, .. } => !dividend.is_same_in_all_lanes(),
         Statement::Guard { number, length, .. } => {

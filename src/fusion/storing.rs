@@ -71,7 +71,8 @@ impl Storing {
     pub fn new(plan: &Plan, limits: &Limits) -> Self {
         let count = plan.nodes.len();
         let mut is_stored = Vec::from_iter(limits.is_fusible.iter().map(|is_fusible| !is_fusible));
-        // A live node is stored, or may yet be computed. A gather has to check its indices, even if nobody wants its result.
+        // A live node is stored, or may yet be computed. A gather has to check its indices, even if
+        // nobody wants its result.
         let mut is_live =
             Vec::from_iter(plan.nodes.iter().map(|node| node.op?.lookup()).map(|it| it.is_some()));
         let mut was_parked = vec![false; count];
