@@ -8,6 +8,7 @@ use crate::harness::{Bench, GPU, Plan, assert_equal, bytes};
 use crate::report::Row;
 
 const GROUP: &str = "fused groups, in bf16";
+const ROWS: &str = "fused rows";
 const KIND: Kind = Kind::BFloat16;
 
 type Chain = fn(&[Tensor]) -> Tensor;
@@ -91,6 +92,56 @@ pub fn run(bench: &mut Bench) {
     });
     gather("the same, transposed", None, cache, |t| {
         Tensor::cat(&[t[0].index_select(0, &t[2]).transpose(2, 3), t[1].transpose(2, 3)], 3)
+    });
+    rows(bench);
+}
+
+fn rows(bench: &mut Bench) {
+    let mut case = |name: &str, share: Option<f64>, kind: Kind, shapes: &[&[i64]], chain: Chain| {
+        bench.case(ROWS, name, |case| {
+            let inputs =
+                Vec::from_iter(shapes.iter().map(|&size| Tensor::randn(size, (kind, GPU))));
+            measure(case, share, &inputs, chain)
+        })
+    };
+    let weights: Chain = |t| (&t[0] / 8.0 + &t[1]).softmax(-1, Kind::Float).to_kind(KIND);
+    for (share, [batch, heads, length]) in
+        [(Some(0.6), [8, 32, 1024]), (None, [24, 32, 383]), (None, [4096, 12, 49])]
+    {
+        let name =
+            format!("scale, mask, softmax and a cast, bf16 [{batch},{heads},{length},{length}]");
+        case(&name, share, KIND, &[&[batch, heads, length, length], &[length, length]], weights);
+    }
+    case(
+        "log_softmax of a vocabulary, bf16 [4096,50257] to f32",
+        None,
+        KIND,
+        &[&[4096, 50257]],
+        |t| t[0].log_softmax(-1, Kind::Float),
+    );
+    case(
+        "RMS norm in seven ops, bf16 [8192,2048]",
+        Some(0.7),
+        KIND,
+        &[&[8192, 2048], &[2048]],
+        |t| {
+            let x = t[0].to_kind(Kind::Float);
+            &t[1] * (&x * (x.square().mean_dim(-1, true, None) + 1e-5).rsqrt()).to_kind(KIND)
+        },
+    );
+    for (share, x) in
+        [(Some(0.85), [65_536, 768]), (Some(0.55), [802_816, 96]), (None, [65_536, 767])]
+    {
+        let name = format!("a residual and layer_norm, f16 [{},{}]", x[0], x[1]);
+        case(&name, share, Kind::Half, &[&x, &x, &x[1..], &x[1..]], |t| {
+            (&t[0] + &t[1]).layer_norm(t[2].size(), Some(&t[2]), Some(&t[3]), 1e-5, true)
+        });
+    }
+    case("softmax alone, f16 [32,12,512,512]", None, Kind::Half, &[&[32, 12, 512, 512]], |t| {
+        t[0].softmax(-1, None)
+    });
+    case("dot products, f32 [262144,256]", None, Kind::Float, &[&[1 << 18, 256][..]; 2], |t| {
+        (&t[0] * &t[1]).sum_dim_intlist(-1, false, None)
     });
 }
 

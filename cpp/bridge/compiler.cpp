@@ -100,6 +100,8 @@ struct RustLowered final : deferred::Lowered {
     const LoweredFacts facts = op->facts();
     is_fusible = facts.is_fusible;
     may_hide_fault = facts.may_hide_fault;
+    reduces = facts.reduces;
+    scatters = facts.scatters;
     indices = facts.indices;
     index_count = facts.index_count;
   }

@@ -16,7 +16,10 @@ struct Lowered {
   bool is_fusible = false;
   // Whether its rounding to 16 bits would hide a fault from all but a large check.
   bool may_hide_fault = false;
-  // For a gather, the operand that has its indices, and what they have to be under. Otherwise 0.
+  // Whether it reduces rows, and whether it adds to its target by atomics.
+  bool reduces = false, scatters = false;
+  // For a gather or a scatter, the operand that has its indices, and what they have to be under.
+  // Otherwise 0.
   size_t indices = 0;
   int64_t index_count = 0;
   // Those of the override table that serve the same op.

@@ -2,6 +2,7 @@
 
 #include <c10/util/accumulate.h>
 
+#include "cpp/compat.h"
 #include "cpp/deferred/check.h"
 #include "cpp/deferred/limits.h"
 #include "cpp/install/install.h"
@@ -33,6 +34,17 @@ void check(const Plan& plan, const Group& group) {
       "tch-kernels has dropped its kernel for ", group.label, ", because in its check ", *fault,
       ". The ops run unfused, and results are not affected. fuse_stats() lists any others. ",
       "Please report this with the output of tch_kernels::diagnose().");
+}
+
+// Whether the check would be enough to show that a kernel does what aten's op does.
+bool is_safe_to_fuse(const Lowered& op, const Signature& signature, c10::Device device) {
+  if (op.scatters) return !at::globalContext().deterministicAlgorithms();
+  if (device.is_cpu() || runtime::is_tested(device)) return true;
+  // The orders of src/fusion/order.rs change from one libtorch to the next, but not with the GPU.
+  if (op.reduces && TCHK_LIBTORCH != 211) return false;
+  if (!op.may_hide_fault) return true;
+  const int64_t elements = c10::multiply_integers(signature.parameters.front().type.sizes);
+  return elements * limits::kMaxTrials >= limits::kElementsInLargeCheck;
 }
 
 }  // namespace
@@ -69,7 +81,7 @@ KernelState Fusion::check_kernels(const Plan& plan) {
   KernelState least = KernelState::kTrusted;
   for (const auto& group : schedule_->groups) {
     if (group->kernel->state() == KernelState::kUnchecked && launches_ >= next_check_ &&
-        (device.is_cpu() || runtime::may_wait(device))) {
+        runtime::may_wait(device)) {
       try {
         check(plan, *group);
       } catch (const c10::OutOfMemoryError&) {
@@ -85,10 +97,7 @@ KernelState Fusion::check_kernels(const Plan& plan) {
 const Lowered& lowered(Signature& signature, c10::Device device) {
   if (signature.lowered) return *signature.lowered;
   std::unique_ptr<Lowered> made = compiler->lower(signature);
-  if (made->may_hide_fault && device.is_cuda() && !runtime::is_tested(device)) {
-    const int64_t elements = c10::multiply_integers(signature.parameters.front().type.sizes);
-    made->is_fusible = elements * limits::kMaxTrials >= limits::kElementsInLargeCheck;
-  }
+  made->is_fusible = made->is_fusible && is_safe_to_fuse(*made, signature, device);
   const auto names = install::entry_names();
   for (size_t entry = 0; made->is_fusible && entry < names.size(); ++entry) {
     std::string_view op = names[entry].op;

@@ -189,9 +189,7 @@ void Launcher::launch(const Steps& steps, size_t& done,
 
 void launch_one_by_one(Plan& plan, const Steps& steps) {
   Launcher launcher(plan);
-  const c10::Device device = plan.stream.device();
-  launcher.verifies = steps.fused_nodes > 0 && install::verifies() &&
-                      (device.is_cpu() || runtime::may_wait(device));
+  launcher.verifies = steps.fused_nodes > 0 && install::verifies() && runtime::may_wait(plan.stream.device());
   for (size_t b = 0; b < plan.buffers.size(); ++b) {
     if (plan.buffers[b].is_input()) launcher.memory[b].storage = std::move(plan.buffers[b].storage);
   }

@@ -153,7 +153,7 @@ std::optional<std::string> compare_bits(const Tensor& ours, const Tensor& aten) 
 
 bool can_verify(const Operands& operands) {
   return std::all_of(operands.all().begin(), operands.all().end(), [](const Tensor* t) {
-    return !t->is_cuda() || runtime::may_wait(t->device());
+    return runtime::may_wait(t->device());
   });
 }
 

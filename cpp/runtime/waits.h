@@ -14,7 +14,8 @@ void announce_wait();
 inline void expect_aten_to_wait(const Tensor& t) {
   if (t.is_cuda()) refuse_in_capture("waits for the GPU");
 }
-// Whether no capture or sync debug mode forbids a wait on the device's current stream.
+// Whether no capture or sync debug mode forbids a wait on the device's current stream. On the CPU
+// none does.
 bool may_wait(c10::Device device);
 void set_sync_debug_mode(uint8_t mode);
 // Waits for every stream of every GPU in use, unless that would spoil a user's capture.

@@ -45,6 +45,10 @@ __device__ typename T::Stored* at(char* buffer, Index offset) {
   return reinterpret_cast<typename T::Stored*>(buffer) + static_cast<int32_t>(offset);
 }
 
+__device__ inline void add(char* buffer, Index offset, bool is_needed, F32 element) {
+  if (is_needed) atomicAdd(reinterpret_cast<float*>(at<F32>(buffer, offset)), element);
+}
+
 // The elements of all lanes, packed as in memory until they are used. One instruction moves a part.
 template <class T, int Lanes, int InPart>
 struct Elements {
@@ -91,6 +95,21 @@ struct Elements {
         return lanes[p * InPart + i].bits();
       }).store_only(at<T>(buffer, first) + p * InPart, of_part(guard, p));
     }
+  }
+
+  // Adds them atomically. They are f32.
+  static __device__ void add_aligned(char* buffer, Index first, Guard guard, const T* lanes) {
+#if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201
+    if constexpr (Lanes == 4) {
+      if (guard == Part::kAll) {
+        asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(at<T>(buffer, first)),
+                     "f"(lanes[0].value), "f"(lanes[1].value), "f"(lanes[2].value),
+                     "f"(lanes[3].value));
+        return;
+      }
+    }
+#endif
+    TCHK_EACH_LANE(Lanes) add(buffer, first + k, is_on(guard, k), lanes[k]);
   }
 
   Part parts[kParts];

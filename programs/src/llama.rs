@@ -30,14 +30,14 @@ fn rms_norm(x: &Tensor, weight: &Tensor) -> Tensor {
 }
 
 /// What every layer needs to know of the positions.
-struct Positions {
+pub struct Positions {
     cos: Tensor,
     sin: Tensor,
-    causal_mask: Tensor,
+    causal_mask: Option<Tensor>,
 }
 
 impl Positions {
-    fn new(length: i64) -> Self {
+    pub fn new(length: i64) -> Self {
         let floats = (Kind::Float, GPU);
         let exponents = Tensor::arange_start_step(0, HEAD, 2, floats) / -HEAD as f64;
         let angles = Tensor::arange(length, floats).outer(&Tensor::pow_scalar(5e5, &exponents));
@@ -45,8 +45,30 @@ impl Positions {
         Self {
             cos: angles.cos().to_kind(KIND),
             sin: angles.sin().to_kind(KIND),
-            causal_mask: Tensor::full([length, length], f64::NEG_INFINITY, (KIND, GPU)).triu(1),
+            causal_mask: Some(
+                Tensor::full([length, length], f64::NEG_INFINITY, (KIND, GPU)).triu(1),
+            ),
         }
+    }
+
+    /// Of one token that sees all of a growing cache.
+    pub fn at(&self, position: i64) -> Self {
+        let [cos, sin] = [&self.cos, &self.sin].map(|all| all.narrow(0, position, 1));
+        Self { cos, sin, causal_mask: None }
+    }
+
+    /// Of one token in a static cache.
+    pub fn select(&self, position: &Tensor) -> Self {
+        let row = |all: &Tensor| all.index_select(0, position);
+        Self {
+            cos: row(&self.cos),
+            sin: row(&self.sin),
+            causal_mask: self.causal_mask.as_ref().map(row),
+        }
+    }
+
+    fn mask(&self, scores: Tensor) -> Tensor {
+        self.causal_mask.iter().fold(scores, |scores, mask| scores + mask)
     }
 
     fn rotate(&self, x: &Tensor) -> Tensor {
@@ -54,6 +76,9 @@ impl Positions {
         x * &self.cos + Tensor::cat(&[&-&halves[1], &halves[0]], -1) * &self.sin
     }
 }
+
+/// Takes the new keys or values, and returns all that attention sees. Each layer calls it twice.
+pub type Cache<'a> = &'a mut dyn FnMut(Tensor) -> Tensor;
 
 struct Layer {
     attention_norm: Tensor,
@@ -82,43 +107,61 @@ impl Layer {
         }
     }
 
-    fn attend(&self, x: &Tensor, positions: &Positions) -> Tensor {
+    fn attend(&self, x: &Tensor, positions: &Positions, cache: Cache) -> Tensor {
         let (batch, length) = (x.size()[0], x.size()[1]);
         let heads = |of: &nn::Linear| x.apply(of).view([batch, length, -1, HEAD]).transpose(1, 2);
         let for_each_query_head = |t: Tensor| {
             let repeated = t.unsqueeze(2).expand([-1, -1, HEADS / KEY_HEADS, -1, -1], false);
-            repeated.reshape([batch, HEADS, length, HEAD])
+            repeated.reshape([batch, HEADS, -1, HEAD])
         };
         let query = positions.rotate(&heads(&self.query));
-        let key = for_each_query_head(positions.rotate(&heads(&self.key)));
-        let value = for_each_query_head(heads(&self.value));
+        let key = for_each_query_head(cache(positions.rotate(&heads(&self.key))));
+        let value = for_each_query_head(cache(heads(&self.value)));
         let scores = query.matmul(&key.transpose(2, 3)) / (HEAD as f64).sqrt();
-        let weights = (scores + &positions.causal_mask).softmax(-1, Kind::Float).to_kind(KIND);
+        let weights = positions.mask(scores).softmax(-1, Kind::Float).to_kind(KIND);
         weights.matmul(&value).transpose(1, 2).reshape([batch, length, HIDDEN]).apply(&self.output)
     }
 
-    fn forward(&self, x: Tensor, positions: &Positions) -> Tensor {
-        let x = self.attend(&rms_norm(&x, &self.attention_norm), positions) + x;
+    fn forward(&self, x: Tensor, positions: &Positions, cache: Cache) -> Tensor {
+        let x = self.attend(&rms_norm(&x, &self.attention_norm), positions, cache) + x;
         let normed = rms_norm(&x, &self.feed_forward_norm);
         x + (normed.apply(&self.gate).silu() * normed.apply(&self.up)).apply(&self.down)
     }
 }
 
+pub struct Llama {
+    embedding: nn::Embedding,
+    layers: Vec<Layer>,
+    norm: Tensor,
+}
+
+impl Llama {
+    pub fn new() -> Self {
+        let mut weights = nn::VarStore::new(GPU);
+        weights.set_kind(KIND);
+        let root = weights.root();
+        let config = nn::EmbeddingConfig { ws_init: INIT, ..Default::default() };
+        Self {
+            embedding: nn::embedding(&root / "embedding", VOCABULARY, HIDDEN, config),
+            layers: (0..LAYERS).map(|layer| Layer::new(&root / layer)).collect(),
+            norm: root.ones("norm", &[HIDDEN]),
+        }
+    }
+
+    /// The logits of each row's next token.
+    pub fn forward(&self, tokens: &Tensor, positions: &Positions, cache: Cache) -> Tensor {
+        let _inference = tch::no_grad_guard();
+        let x = self.embedding.forward(tokens);
+        let x = self.layers.iter().fold(x, |x, layer| layer.forward(x, positions, cache));
+        rms_norm(&x, &self.norm).select(1, -1).matmul(&self.embedding.ws.tr())
+    }
+}
+
 /// Reads a batch of prompts, and returns the logits of each one's next token.
 pub fn model() -> Model {
-    let mut weights = nn::VarStore::new(GPU);
-    weights.set_kind(KIND);
-    let root = weights.root();
-    let config = nn::EmbeddingConfig { ws_init: INIT, ..Default::default() };
-    let embedding = nn::embedding(&root / "embedding", VOCABULARY, HIDDEN, config);
-    let layers: Vec<_> = (0..LAYERS).map(|layer| Layer::new(&root / layer)).collect();
-    let norm = root.ones("norm", &[HIDDEN]);
+    let llama = Llama::new();
     Box::new(move |inputs| {
-        let _inference = tch::no_grad_guard();
-        let positions = Positions::new(inputs[0].size()[1]);
-        let x = embedding.forward(&inputs[0]);
-        let x = layers.iter().fold(x, |x, layer| layer.forward(x, &positions));
-        Ok(vec![rms_norm(&x, &norm).select(1, -1).matmul(&embedding.ws.tr())])
+        Ok(vec![llama.forward(&inputs[0], &Positions::new(inputs[0].size()[1]), &mut |all| all)])
     })
 }
 

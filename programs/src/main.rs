@@ -2,6 +2,7 @@
 //! `Optimizer`. docs/benchmarks.md gives the method.
 
 mod bert;
+mod decoding;
 mod fused_adamw;
 mod gpt2;
 mod graph_convolution;
@@ -10,10 +11,12 @@ mod graph_convolution;
 mod harness;
 mod launch_bound;
 mod llama;
+mod more;
 #[allow(dead_code, reason = "shared with the benchmark of single ops")]
 #[path = "../../benches/speed/report.rs"]
 mod report;
 mod server;
+mod small_gpt;
 mod swin;
 mod t5;
 mod training;
@@ -189,6 +192,7 @@ fn main() -> Result<()> {
             program.measure_fused(case, step, *weights)
         });
     }
+    let more = more::run(&mut bench);
     server::run(&mut bench);
     training::run(&mut bench);
     // The profiler leaves launches slower, so it comes after all the timing.
@@ -198,6 +202,9 @@ fn main() -> Result<()> {
         println!("{name}, installed\n{}\n", installed(|| tch_kernels::profile(step))?.1);
         (0..SETTLING_CALLS).try_for_each(|_| fuse(step)?.map(drop))?;
         println!("{name}, fused\n{}\n", tch_kernels::profile(|| fuse(step))?.1);
+    }
+    for (name, step) in more.iter().filter(|_| arguments.profile) {
+        println!("{name}, fused\n{}\n", tch_kernels::profile(step)?.1);
     }
     println!("{}\n\n{}\n", tch_kernels::op_stats(), tch_kernels::fuse_stats());
     bench.finish(&arguments.json)?;

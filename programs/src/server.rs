@@ -26,7 +26,7 @@ type Shape = (i64, i64);
 
 pub fn run(bench: &mut Bench) {
     bench.case(GROUP, "batches of 1 to 16, lengths of 8 to 256", |case| {
-        serve(case.target(0.95), &[], random_shape)
+        serve(case.target(1.25), &[], random_shape)
     });
     let padded: Vec<_> = BATCHES.iter().flat_map(|&batch| LENGTHS.map(|n| (batch, n))).collect();
     bench.case(GROUP, "the same requests, padded to 20 shapes", |case| {

@@ -36,7 +36,7 @@ pub fn run(bench: &mut Bench) {
     bench.case(GROUP, "AdamW step, with a norm under its limit", |case| clipped_step(case, 1.0));
     bench.case(GROUP, "AdamW step, with gradients clipped", |case| clipped_step(case, 0.99));
     for (batch, length) in [(1, 64), (8, 128)] {
-        for (way, target) in [(Way::Graphed, 2.8), (Way::Graph, 7.0)] {
+        for (way, target) in [(Way::Graphed, 2.8), (Way::Graph, 8.0)] {
             let name = format!("whole step in bf16 autocast, {batch} x {length} tokens, {way:?}");
             bench.case(GROUP, &name, |case| {
                 whole_step(if batch == 1 { case.target(target) } else { case }, way, batch, length)

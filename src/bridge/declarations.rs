@@ -133,6 +133,8 @@ pub(crate) mod ffi {
     struct LoweredFacts {
         is_fusible: bool,
         may_hide_fault: bool,
+        reduces: bool,
+        scatters: bool,
         indices: usize,
         index_count: i64,
     }

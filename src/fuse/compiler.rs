@@ -65,7 +65,14 @@ impl Lowered {
         let (indices, index_count) = lookup.map_or((0, 0), |(read, count)| (read.operand, count));
         let may_hide_fault =
             self.0.as_ref().is_some_and(|op| op.doubt() > Doubt::None && op.dtype.width() == 2);
-        ffi::LoweredFacts { is_fusible: self.0.is_some(), may_hide_fault, indices, index_count }
+        ffi::LoweredFacts {
+            is_fusible: self.0.is_some(),
+            may_hide_fault,
+            reduces: self.0.as_ref().and_then(Op::reduction).is_some(),
+            scatters: self.0.as_ref().and_then(Op::place).is_some(),
+            indices,
+            index_count,
+        }
     }
 }
 

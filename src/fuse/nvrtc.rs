@@ -26,7 +26,10 @@ pub(super) const HEADERS: &[(&str, &str)] = &headers![
     "fused/access.cuh",
     "fused/activations.cuh",
     "fused/element.cuh",
-    "fused/pointwise.cuh"
+    "fused/order.cuh",
+    "fused/pointwise.cuh",
+    "fused/reducers.cuh",
+    "fused/rows.cuh"
 ];
 
 type Program = *mut c_void;

@@ -11,6 +11,11 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub fn contiguous(dtype: Dtype, sizes: &[i64]) -> Self {
+        let strides = (0..sizes.len()).map(|dim| sizes[dim + 1..].iter().product()).collect();
+        Self { dtype: Some(dtype), sizes: sizes.to_vec(), strides }
+    }
+
     pub fn elements(&self) -> i64 {
         self.sizes.iter().product()
     }
@@ -31,6 +36,10 @@ impl Layout {
 
     pub fn has_channels_last(&self) -> bool {
         self.order().first() == Some(&1) && self.sizes[2..].iter().any(|&size| size > 1)
+    }
+
+    pub fn is_contiguous(&self) -> bool {
+        self.is_dense() && self.order().is_sorted_by(|inner, outer| inner > outer)
     }
 
     pub fn is_dense(&self) -> bool {

@@ -55,7 +55,7 @@ impl Row {
     }
 }
 
-fn bind(row: &Row, call: &Call) -> Option<Formula> {
+pub fn bind(row: &Row, call: &Call) -> Option<Formula> {
     let parameters = Vec::from_iter(row.parameters());
     let is_known = |name: &str| {
         SETTLED.contains(&name) || parameters.iter().any(|parameter| parameter.name == name)

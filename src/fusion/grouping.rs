@@ -3,18 +3,19 @@
 //! A group runs at the place of its last node. So its earlier nodes load and store later than they
 //! would in eager code, which is allowed only if no step between could tell.
 
-use super::body::{Access, Body, Builder};
+use super::body::{Access, Body, Store, Way};
+use super::builder::Builder;
 use super::index::Linear;
 use super::plan::Plan;
 use super::shape::USUAL_LANES;
 
-pub enum Step<'a> {
+pub enum Step {
     Aten(usize),
     /// With the stored nodes that it is for. One with none only checks a gather's indices.
-    Group(Vec<usize>, Body<'a>),
+    Group(Vec<usize>, Body),
 }
 
-impl Step<'_> {
+impl Step {
     /// Each buffer that it writes, with the node that does.
     fn writes(&self, plan: &Plan) -> Vec<(usize, usize)> {
         let nodes = match self {
@@ -34,7 +35,7 @@ impl Step<'_> {
 }
 
 /// The error is a node at which a group has to be cut.
-pub fn steps<'a>(builder: Builder<'_, 'a>) -> Result<Vec<Step<'a>>, usize> {
+pub fn steps(builder: Builder) -> Result<Vec<Step>, usize> {
     let Builder { plan, limits, storing } = builder;
     let mut steps = Vec::new();
     for node in 0..plan.nodes.len() {
@@ -51,11 +52,7 @@ pub fn steps<'a>(builder: Builder<'_, 'a>) -> Result<Vec<Step<'a>>, usize> {
 }
 
 /// Adds a group for `node`, and merges into it the earlier ones that share its memory.
-fn add_group<'a>(
-    builder: Builder<'_, 'a>,
-    steps: &mut Vec<Step<'a>>,
-    node: usize,
-) -> Result<(), usize> {
+fn add_group(builder: Builder, steps: &mut Vec<Step>, node: usize) -> Result<(), usize> {
     let plan = builder.plan;
     let (mut roots, mut body) = (vec![node], builder.storing(&[node], USUAL_LANES)?);
     find_conflict(plan, &roots, &body, steps.iter()).map_or(Ok(()), Err)?;
@@ -83,33 +80,39 @@ fn add_group<'a>(
 
 /// Whether both go through the same tensor in the same order, so that one kernel saves a pass.
 fn share_memory(a: &Body, b: &Body) -> bool {
-    let is_plain =
-        |access: &&Access| Linear { constant: 0, ..access.offset.clone() } == a.position();
-    a.elements == b.elements
-        && a.accesses().filter(is_plain).any(|it| b.accesses().any(|other| other == it))
+    let (in_a, in_b) = (plain_accesses(a), plain_accesses(b));
+    a.elements == b.elements && in_a.iter().any(|access| in_b.contains(access))
+}
+
+/// The buffer and the first element of each access that goes through memory as the positions do.
+fn plain_accesses(body: &Body) -> Vec<(usize, i64)> {
+    let is_plain = |it: &&Access| Linear { constant: 0, ..it.offset.clone() } == body.position();
+    body.accesses().filter(is_plain).map(|it| (it.buffer, it.offset.constant)).collect()
 }
 
 /// A node that would load or store wrongly if the group ran after the `others`.
-pub fn find_conflict<'s, 'a: 's>(
+pub fn find_conflict<'s>(
     plan: &Plan,
     roots: &[usize],
     body: &Body,
-    others: impl Iterator<Item = &'s Step<'a>>,
+    others: impl Iterator<Item = &'s Step>,
 ) -> Option<usize> {
     let writes = Vec::from_iter(others.flat_map(|step| step.writes(plan)));
     // Threads run in any order, so each may only load what it stores itself.
     let meets_store = |access: &Access| {
-        body.stores.iter().map(|store| &store.access).any(|store| {
-            store.buffer == access.buffer
-                && (store.offset != access.offset || store.dtype.width() != access.dtype.width())
+        body.stores.iter().any(|Store { access: store, way, .. }| {
+            let is_own = *way == Way::EachLane
+                && store.offset == access.offset
+                && store.dtype.width() == access.dtype.width();
+            store.buffer == access.buffer && !is_own && !std::ptr::eq(store, access)
         })
     };
     let is_wrong = |(node, load): &&(usize, Access)| {
         let is_too_late =
             writes.iter().any(|&(buffer, writer)| buffer == load.buffer && writer > *node);
-        let is_too_early = roots
-            .iter()
-            .any(|&root| root < *node && plan.nodes[root].target().buffer == load.buffer);
+        let earlier = roots.iter().filter(|&root| root < node);
+        let is_too_early =
+            earlier.flat_map(|&root| plan.nodes[root].written()).any(|it| it.buffer == load.buffer);
         is_too_late || is_too_early || meets_store(load)
     };
     let store = body.stores.iter().find(|store| meets_store(&store.access));

@@ -1,6 +1,6 @@
 //! A kernel's index arithmetic. Every offset is a linear sum of variables, and each variable is the
-//! position, a part of a division, or a loaded index. What is known of the variables tells which
-//! divisions are needless, and which offsets a thread can use for a vector.
+//! position or its row and column, a part of a division, or a loaded index. What is known of the
+//! variables tells which divisions are needless, and which offsets a thread can use for a vector.
 
 use std::ops::{Add, Mul};
 
@@ -8,6 +8,8 @@ use std::ops::{Add, Mul};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Name {
     Position,
+    Row,
+    Column,
     Quotient(usize),
     Remainder(usize),
     Index(usize),
@@ -21,6 +23,8 @@ pub struct Variable {
     pub multiple_of: i64,
     /// Whether each lane has its own. Otherwise a thread has one.
     pub is_per_lane: bool,
+    /// Whether it is the same throughout a row, in a body that has rows.
+    pub is_of_row: bool,
     /// About how many positions lie between one value and the next. It only guides the choice of loop.
     pub period: Option<i64>,
 }
@@ -85,6 +89,10 @@ impl Linear {
 
     pub fn is_same_in_all_lanes(&self) -> bool {
         self.per_lane == 0 && !self.has_per_lane_terms()
+    }
+
+    pub fn is_of_row(&self) -> bool {
+        self.per_lane == 0 && self.terms.iter().all(|term| term.0.is_of_row)
     }
 
     pub fn is_consecutive(&self) -> bool {
@@ -164,6 +172,7 @@ impl Division {
             max,
             multiple_of,
             is_per_lane: grain.is_none(),
+            is_of_row: whole.is_of_row(),
             period: whole.period(step),
         };
         let (most, grain) = (whole.range(lanes).1.clamp(0, i32::MAX.into()), grain.unwrap_or(1));

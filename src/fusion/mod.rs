@@ -2,11 +2,12 @@
 //! nothing of libtorch or of a GPU.
 //!
 //! ```text
-//! call ─▶ formula, moves ─▶ op        once for each signature
-//! plan ─▶ storing ─▶ parking, grouping ─▶ body ─▶ shape ─▶ source        once for each plan
+//! call ─▶ formula, moves, reductions, scatter ─▶ op        once for each signature
+//! plan ─▶ storing ─▶ parking, grouping ─▶ builder ─▶ body ─▶ shape ─▶ source        once for each plan
 //! ```
 
 mod body;
+mod builder;
 pub mod call;
 pub mod dtype;
 mod formula;
@@ -14,8 +15,11 @@ mod grouping;
 mod index;
 mod moves;
 pub mod op;
+mod order;
 mod parking;
 pub mod plan;
+mod reductions;
+mod scatter;
 pub mod schedule;
 mod shape;
 pub mod source;

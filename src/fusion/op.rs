@@ -2,14 +2,17 @@
 
 use super::call::{Call, Layout};
 use super::dtype::{Constant, Dtype};
+use super::reductions::Reduction;
 use super::table::Doubt;
-use super::{formula, moves};
+use super::{formula, moves, reductions, scatter};
 
 #[derive(Debug)]
 pub struct Op {
     pub name: String,
     pub dtype: Dtype,
     pub result: Layout,
+    /// The elements that its reads go by. For most ops they are those of the result.
+    pub domain: Layout,
     /// As [`Call::target`].
     pub target: Option<usize>,
     pub rule: Rule,
@@ -23,6 +26,12 @@ pub enum Rule {
     Move {
         pieces: Vec<Piece>,
         rest: Option<Constant>,
+    },
+    Reduction(Reduction),
+    /// Each element of the domain is added to one of the target's.
+    Scatter {
+        formula: Formula,
+        place: Read,
     },
 }
 
@@ -45,10 +54,10 @@ pub enum Input {
     Constant(Constant),
 }
 
-/// A sum of the coordinates of a result's element, each times the weight of its dimension.
+/// A sum of the coordinates of a domain's element, each times the weight of its dimension.
 pub type Weights = Vec<i64>;
 
-/// Which element of an operand is read for each element of the result.
+/// Which element of an operand is read for each element of the domain.
 #[derive(Clone, Debug)]
 pub struct Read {
     pub operand: usize,
@@ -93,39 +102,63 @@ impl Op {
             return None;
         }
         let dtype = call.result.dtype?;
-        let rule = formula::find(&call).map(Rule::Formula).or_else(|| moves::find(&call))?;
-        Some(Self { name: call.name, dtype, result: call.result, target: call.target, rule })
+        let by_element = formula::find(&call).map(Rule::Formula).or_else(|| moves::find(&call));
+        let (rule, domain) = (by_element.map(|rule| (rule, call.result.clone())))
+            .or_else(|| reductions::find(&call).map(|it| (Rule::Reduction(it.0), it.1)))
+            .or_else(|| scatter::find(&call))
+            .filter(|(_, domain)| domain.elements() > 0)?;
+        let Call { name, result, target, .. } = call;
+        Some(Self { name, dtype, result, domain, target, rule })
     }
 
     pub fn bytes(&self) -> i64 {
         self.result.elements() * self.dtype.width()
     }
 
+    fn formula(&self) -> Option<&Formula> {
+        match &self.rule {
+            Rule::Formula(formula) | Rule::Scatter { formula, .. } => Some(formula),
+            Rule::Reduction(reduction) => Some(&reduction.formula),
+            Rule::Move { .. } => None,
+        }
+    }
+
+    pub fn reduction(&self) -> Option<&Reduction> {
+        let Rule::Reduction(reduction) = &self.rule else { return None };
+        Some(reduction)
+    }
+
+    /// For a scatter, where in its target each element goes.
+    pub fn place(&self) -> Option<&Read> {
+        let Rule::Scatter { place, .. } = &self.rule else { return None };
+        Some(place)
+    }
+
     pub fn doubt(&self) -> Doubt {
-        let Rule::Formula(formula) = &self.rule else { return Doubt::None };
-        formula.doubt
+        self.formula().map_or(Doubt::None, |formula| formula.doubt)
     }
 
     /// Those of its elements. The reads of indices are inside them.
     pub fn reads(&self) -> Vec<&Read> {
-        match &self.rule {
-            Rule::Formula(formula) => Vec::from_iter(formula.inputs.iter().filter_map(|input| {
-                let (_, Input::Tensor(read, _)) = input else { return None };
-                Some(read)
-            })),
-            Rule::Move { pieces, .. } => pieces.iter().map(|piece| &piece.read).collect(),
+        if let Rule::Move { pieces, .. } = &self.rule {
+            return pieces.iter().map(|piece| &piece.read).collect();
         }
+        let inputs = self.formula().into_iter().flat_map(|formula| &formula.inputs);
+        Vec::from_iter(inputs.filter_map(|input| {
+            let (_, Input::Tensor(read, _)) = input else { return None };
+            Some(read)
+        }))
     }
 
-    /// Whether one of a formula's reads gives an element to several of the result's.
+    /// Whether one of a formula's reads gives an element to several of the domain's.
     pub fn broadcasts(&self, read: &Read) -> bool {
-        matches!(self.rule, Rule::Formula(_))
-            && self.result.order().into_iter().any(|dim| read.strides[dim] == 0)
+        self.formula().is_some()
+            && self.domain.order().into_iter().any(|dim| read.strides[dim] == 0)
     }
 
-    /// For a gather, the read of its indices and the count that they have to be under.
+    /// For a gather or a scatter, the read of its indices and the count that they have to be under.
     pub fn lookup(&self) -> Option<(&Read, i64)> {
-        self.reads().into_iter().find_map(Read::lookup)
+        self.reads().into_iter().chain(self.place()).find_map(Read::lookup)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::op::{Op, Read};
+use super::order::{Kernel, Order};
 
 /// The bytes of a buffer from a tensor's first element to its last. Each buffer starts at an address
 /// that is aligned for vectors.
@@ -61,10 +62,16 @@ pub struct Plan<'a> {
     pub edges: Vec<Vec<Edge>>,
     /// For each buffer, in the order of the nodes.
     writes: Vec<Vec<Write>>,
+    /// For each node that has an element for each row of a reduction, the length of those rows.
+    row_lengths: Vec<Option<i64>>,
 }
 
 fn covers(outer: &Range<i64>, inner: &Range<i64>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
+}
+
+fn writes_whole_result(op: &Op) -> bool {
+    op.result.is_dense() && op.place().is_none()
 }
 
 impl Node<'_> {
@@ -77,12 +84,29 @@ impl Node<'_> {
         self.operands.iter().filter(|view| view.is_written).chain(&self.made)
     }
 
+    pub fn order(&self, kernel: Kernel) -> Option<Order> {
+        self.op?.reduction()?.order(kernel, |operand| self.operands[operand].bytes.start)
+    }
+
+    fn has_known_orders(&self, op: &Op) -> bool {
+        let passes = op.reduction().into_iter().flat_map(|reduction| reduction.passes);
+        passes.filter_map(|pass| pass.kernel).all(|kernel| self.order(kernel).is_some())
+    }
+
+    /// How many of its results a kernel can give. Batch norm's statistics are not among them.
+    fn known_results(&self, op: &Op) -> usize {
+        let Some(reduction) = op.reduction() else { return 1 };
+        let are_f32 = self.made[1..].iter().all(|view| view.bytes.end == 4 * reduction.rows.count);
+        if are_f32 { 1 + reduction.statistics.len() } else { 0 }
+    }
+
     /// Kernels count in 31 bits.
     fn is_small_enough(&self, op: &Op) -> bool {
         let fits = |view: &View, width| view.bytes.end / width < 1 << 31;
         let indices = op.lookup().map(|(indices, _)| indices);
         let mut reads = op.reads().into_iter().chain(indices);
-        fits(self.target(), op.dtype.width())
+        op.domain.elements() < 1 << 31
+            && fits(self.target(), op.dtype.width())
             && reads.all(|read| fits(&self.operands[read.operand], read.dtype.width()))
     }
 }
@@ -90,13 +114,14 @@ impl Node<'_> {
 impl<'a> Plan<'a> {
     pub fn new(nodes: Vec<Node<'a>>, buffers: Vec<Buffer>) -> Self {
         let writes = buffers.iter().map(|_| Vec::new()).collect();
-        let mut plan = Self { nodes, buffers, edges: Vec::new(), writes };
+        let mut plan = Self { nodes, buffers, edges: Vec::new(), writes, row_lengths: Vec::new() };
         plan.keep_from_fusing_what_cannot_be();
         for at in 0..plan.nodes.len() {
             plan.edges.push(plan.edges_of(&plan.nodes[at]));
+            plan.row_lengths.push(plan.row_length_of(at));
             let node = &plan.nodes[at];
             for view in node.written() {
-                let is_whole = node.op.is_some_and(|op| op.result.is_dense());
+                let is_whole = node.op.is_some_and(writes_whole_result);
                 plan.writes[view.buffer].push(Write {
                     node: at,
                     bytes: view.bytes.clone(),
@@ -127,11 +152,23 @@ impl<'a> Plan<'a> {
             is_wanted[view.buffer] = true;
         }
         for node in &mut self.nodes {
-            // A kernel gives only an op's first result, and not batch norm's statistics.
-            let others = node.made.iter().skip(1).filter(|view| !view.bytes.is_empty());
-            let has_one_result = others.into_iter().all(|view| !is_wanted[view.buffer]);
-            node.op = node.op.filter(|op| has_one_result && node.is_small_enough(op));
+            node.op = node.op.filter(|op| {
+                let mut unknown = node.made.iter().skip(node.known_results(op));
+                unknown.all(|view| view.bytes.is_empty() || !is_wanted[view.buffer])
+                    && node.is_small_enough(op)
+                    && node.has_known_orders(op)
+            });
         }
+    }
+
+    fn row_length_of(&self, node: usize) -> Option<i64> {
+        let op = self.nodes[node].op?;
+        if let Some(reduction) = op.reduction() {
+            return (op.result.elements() == reduction.rows.count).then_some(reduction.rows.length);
+        }
+        let sources = self.edges[node].iter().filter_map(|edge| edge.computable);
+        let mut alike = sources.filter(|&it| self.op(it).result.elements() == op.result.elements());
+        alike.find_map(|source| self.row_lengths[source])
     }
 
     /// Among the writes so far.
@@ -164,17 +201,22 @@ impl<'a> Plan<'a> {
             };
             Edge { computable, ..edge }
         };
-        let indices = op.lookup().map(|(indices, _)| loaded(indices.operand));
-        op.reads().into_iter().map(edge_for).chain(indices).collect()
+        let others = op.lookup().map(|(indices, _)| indices).into_iter().chain(op.place());
+        op.reads().into_iter().map(edge_for).chain(others.map(|it| loaded(it.operand))).collect()
     }
 
     fn can_compute(&self, source: usize, view: &View, reader: &Op, read: &Read) -> bool {
         let Some(op) = self.nodes[source].op else { return false };
-        op.result.is_dense()
+        let target = self.nodes[source].target();
+        let fills_rows = |length| reader.domain.elements() == op.result.elements() * length;
+        writes_whole_result(op)
             && op.dtype == read.dtype
-            && covers(&self.nodes[source].target().bytes, &view.bytes)
+            && target.buffer == view.buffer
+            && covers(&target.bytes, &view.bytes)
             && read.lookup().is_none()
-            // An element that is read many times would be computed as often.
-            && (!reader.broadcasts(read) || op.reads().is_empty())
+            // An element that is read many times would be computed as often, unless a row shares it.
+            && (!reader.broadcasts(read)
+                || op.reads().is_empty()
+                || self.row_lengths[source].is_some_and(fills_rows))
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::body::{Body, Builder};
+use super::body::Body;
+use super::builder::Builder;
 use super::grouping::{self, Step, find_conflict};
 use super::parking::Parking;
 use super::plan::{Demand, Plan};
-use super::shape::{is_slower_than, with_best_lanes};
+use super::shape::{is_slower_than, pays_alone, with_best_lanes};
 use super::source::Source;
 use super::storing::{Limits, Storing};
 use super::table::Doubt;
@@ -29,7 +30,7 @@ pub struct Group {
     /// All that it computes.
     pub nodes: BTreeSet<usize>,
     /// Those among them whose results it writes.
-    pub stored: Vec<usize>,
+    pub stored: BTreeSet<usize>,
     pub source: Source,
     pub elements: i64,
     /// Whether a check on one shape says nothing of another.
@@ -52,8 +53,9 @@ impl Schedule {
                     if refused.is_empty() {
                         return schedule;
                     }
-                    let nodes = refused.iter().flat_map(|group| &group.nodes);
-                    nodes.for_each(|&node| limits.is_fusible[node] = false);
+                    for node in refused.iter().flat_map(|group| group.suspects(plan)) {
+                        limits.is_fusible[node] = false;
+                    }
                 }
             }
         }
@@ -78,7 +80,9 @@ impl Schedule {
         let launches = Vec::from_iter(steps.into_iter().map(|step| match step {
             Step::Aten(node) => Launch::Aten(node),
             // An op by itself has a kernel already.
-            Step::Group(roots, body) if roots.len() == 1 && body.nodes().len() == 1 => {
+            Step::Group(roots, body)
+                if roots.len() == 1 && body.nodes().len() == 1 && !pays_alone(&body) =>
+            {
                 Launch::Aten(roots[0])
             }
             Step::Group(_, body) => Launch::Fused(Group::new(plan, &body)),
@@ -123,7 +127,7 @@ fn cut_at(node: usize, plan: &Plan, limits: &mut Limits, storing: &Storing) {
     }
 }
 
-fn tuned<'a>(builder: Builder<'_, 'a>, step: Step<'a>) -> Step<'a> {
+fn tuned(builder: Builder, step: Step) -> Step {
     let Step::Group(roots, body) = step else { return step };
     let body = with_best_lanes(body, |lanes| {
         let body = (!roots.is_empty()).then(|| builder.storing(&roots, lanes).ok())??;
@@ -136,7 +140,8 @@ fn tuned<'a>(builder: Builder<'_, 'a>, step: Step<'a>) -> Step<'a> {
 fn slow_root(plan: &Plan, step: &Step) -> Option<usize> {
     let Step::Group(roots, body) = step else { return None };
     let nodes = body.nodes();
-    let passes = nodes.iter().map(|&node| 2 * plan.op(node).bytes());
+    let passes =
+        nodes.iter().map(|&node| 2 * plan.op(node).domain.elements() * plan.op(node).dtype.width());
     roots
         .last()
         .copied()
@@ -158,5 +163,14 @@ impl Group {
             work: body.accesses().map(|access| access.elements(body) * access.dtype.width()).sum(),
             nodes,
         }
+    }
+
+    /// The nodes to leave to aten if its kernel is refused. Those that sum go first, and the others get
+    /// another try.
+    fn suspects(&self, plan: &Plan) -> BTreeSet<usize> {
+        let sums =
+            |&node: &usize| plan.op(node).reduction().is_some() || plan.op(node).place().is_some();
+        let summing = BTreeSet::from_iter(self.nodes.iter().copied().filter(sums));
+        if summing.is_empty() { self.nodes.clone() } else { summing }
     }
 }

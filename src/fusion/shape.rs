@@ -1,7 +1,7 @@
-//! Which loop of cuda/fused/pointwise.cuh a kernel has, and with how many lanes and threads. The
+//! Which loop of cuda/fused/ a kernel has, and with how many lanes and threads. The
 //! numbers were chosen by timing on an H200.
 
-use super::body::{Access, Body, Lanes, Statement};
+use super::body::{Access, Body, Lanes, Statement, Way};
 
 const VECTOR_BYTES: i64 = 16;
 const WARP: i64 = 32;
@@ -16,6 +16,18 @@ const MAX_LOADS_TO_DOUBLE: usize = 4;
 /// A block takes two tiles only once there are enough blocks to fill a GPU twice.
 const BLOCKS_TO_FILL: i64 = 4096;
 
+/// The most threads that share a row, and the most elements that their shared memory has room for. A
+/// round of any order divides that.
+const MAX_TEAM: i64 = 512;
+const MAX_CHUNK: i64 = 8192;
+/// What a thread holds of a row: at most this many elements, and bytes of registers for their loads.
+const MAX_HELD: i64 = 32;
+const MAX_HELD_BYTES: i64 = 256;
+/// With few rows, short threads end sooner.
+const HELD_OF_FEW_ROWS: i64 = 8;
+/// A team's loads take at least this many consecutive elements, which fill a sector.
+const MIN_TEAM_WIDTH: i64 = 16;
+
 /// For finding groups, which any choice would do for.
 pub const USUAL_LANES: Lanes = Lanes { count: 8, apart: 1 };
 
@@ -24,6 +36,7 @@ pub struct Shape {
     /// With its template arguments.
     pub type_name: String,
     pub fields: Vec<i64>,
+    /// 1 for rows.
     pub tiles_in_block: i64,
     pub blocks: i64,
     pub threads: i64,
@@ -52,16 +65,17 @@ impl Access {
 }
 
 /// Those that the kernel's time depends on.
-fn large_accesses<'b>(body: &'b Body) -> impl Iterator<Item = &'b Access> {
+fn large_accesses(body: &Body) -> impl Iterator<Item = &Access> {
     body.accesses().filter(|access| 4 * access.elements(body) >= body.elements)
 }
 
 /// Builds a body again, with the lanes that suit its accesses.
-pub fn with_best_lanes<'a>(usual: Body<'a>, build: impl Fn(Lanes) -> Option<Body<'a>>) -> Body<'a> {
+pub fn with_best_lanes(usual: Body, build: impl Fn(Lanes) -> Option<Body>) -> Body {
     let widths = Vec::from_iter(large_accesses(&usual).map(|access| access.dtype.width()));
     // A store of two vectors would write half of each sector at a time.
-    let is_wide = usual.stores.iter().any(|store| store.access.dtype.width() > 2)
-        || (!widths.contains(&2) && widths.iter().any(|&width| width > 2));
+    let is_wide =
+        usual.stores.iter().any(|it| it.way != Way::OnceInRow && it.access.dtype.width() > 2)
+            || (!widths.contains(&2) && widths.iter().any(|&width| width > 2));
     let body = is_wide.then(|| build(Lanes { count: 4, apart: 1 })).flatten().unwrap_or(usual);
     let is_aligned =
         body.elements == 1 || body.stores.iter().all(|store| store.access.is_aligned(body.lanes));
@@ -69,7 +83,7 @@ pub fn with_best_lanes<'a>(usual: Body<'a>, build: impl Fn(Lanes) -> Option<Body
 }
 
 /// How many positions apart a transposed input has its consecutive elements.
-fn row_length(body: &Body) -> Option<i64> {
+fn crossed_length(body: &Body) -> Option<i64> {
     let crossing = large_accesses(body).filter(|access| access.is_scattered());
     let length = crossing.filter_map(|access| access.offset.period(1)).max()?;
     // With shorter rows, a warp takes several as it is.
@@ -107,15 +121,59 @@ fn tiles_in_block(body: &Body) -> i64 {
     if loads <= MAX_LOADS_TO_DOUBLE && per_lane_statements(body) == 0 { 2 } else { 1 }
 }
 
+/// Whether an op by itself is faster as this body than as aten's kernel.
+pub fn pays_alone(body: &Body) -> bool {
+    body.elements >= MIN_ELEMENTS_TO_WEIGH
+        && body.row_length.is_some_and(|length| length <= MAX_CHUNK)
+        && body
+            .stores
+            .iter()
+            .any(|store| store.way == Way::EachLane && store.access.dtype.width() == 2)
+}
+
+/// How many elements of a row a thread may hold.
+fn most_held(body: &Body) -> i64 {
+    let loads = body.accesses().take(body.accesses().count() - body.stores.len());
+    let width = |load: &Access| {
+        if load.offset.is_consecutive() && body.lanes.count > 1 { load.dtype.width() } else { 8 }
+    };
+    let bytes: i64 = loads.filter(|load| !load.offset.is_of_row()).map(width).sum();
+    1 << (MAX_HELD_BYTES / bytes.max(1)).clamp(USUAL_LANES.count, MAX_HELD).ilog2()
+}
+
 impl Shape {
     pub fn of(body: &Body) -> Self {
+        body.row_length.map_or_else(|| Self::pointwise(body), |length| Self::of_rows(body, length))
+    }
+
+    fn of_rows(body: &Body, length: i64) -> Self {
+        let (rows, lanes) = (body.elements / length, body.lanes.count);
+        let wanted =
+            if body.elements < MIN_ELEMENTS_TO_WEIGH { HELD_OF_FEW_ROWS } else { most_held(body) };
+        let least_team = ceil_div(MIN_TEAM_WIDTH.min(length), lanes);
+        let team = (ceil_div(length, wanted).max(least_team) as u64).next_power_of_two() as i64;
+        let team = team.min(MAX_TEAM);
+        // Steps of four keep the kernels for a growing row few.
+        let step = lanes.max(4);
+        let held = (ceil_div(length, team * step) * step).min(MAX_CHUNK / team);
+        let (threads, parts, is_held) = (team.max(THREADS), held / lanes, length <= team * held);
+        Self {
+            type_name: format!("Rows<{threads}, {team}, {parts}, {lanes}, {is_held}>"),
+            fields: vec![rows, length],
+            tiles_in_block: 1,
+            blocks: ceil_div(rows, threads / team),
+            threads,
+        }
+    }
+
+    fn pointwise(body: &Body) -> Self {
         let (elements, Lanes { count: lanes, apart }) = (body.elements, body.lanes);
         let tiles_in_block = tiles_in_block(body);
         let shape = |type_name, fields, tiles, threads| {
             let blocks = ceil_div(tiles, tiles_in_block).max(tiles.min(BLOCKS_TO_FILL));
             Self { type_name, fields, tiles_in_block, blocks, threads }
         };
-        let Some(length) = row_length(body).filter(|_| apart == 1) else {
+        let Some(length) = crossed_length(body).filter(|_| apart == 1) else {
             let name = if apart == 1 { "InOrder" } else { "Interleaved" };
             return shape(
                 format!("{name}<{lanes}>"),

@@ -1,9 +1,12 @@
 //! A body as CUDA source. Every size, stride and number is an argument, so that one kernel serves all
 //! groups of the same form.
 
-use super::body::{Access, Body, Guard, Statement, Store, Value};
+use std::collections::BTreeSet;
+
+use super::body::{Access, Body, Guard, Pass, Statement, Store, Value, Way};
 use super::dtype::{Constant, Dtype};
 use super::index::{Linear, Name, Variable};
+use super::order::Order;
 use super::shape::Shape;
 
 /// The ops that a kernel's name has room for.
@@ -33,12 +36,20 @@ impl Source {
         let mut writer =
             Writer { body, lines: String::new(), depth: 2, buffers: Vec::new(), words: Vec::new() };
         let fields = Vec::from_iter(fields.into_iter().map(|it| writer.word(it))).join(", body.");
+        let shape = format!("{type_name}{{body.{fields}}}");
+        let (header, place, call) = if body.passes.is_empty() {
+            ("pointwise", "Index position", format!("run<{tiles_in_block}>(body, {shape})"))
+        } else {
+            let passes = body.passes.iter().enumerate().map(|(at, pass)| writer.pass(at, pass));
+            let passes = String::from_iter(passes.map(|pass| format!(",\n           {pass}")));
+            ("rows", "Index row, Index column", format!("run_rows(body, {shape}{passes})"))
+        };
         writer.write_body();
         let Writer { lines, buffers, words, .. } = writer;
         let (buffer_count, word_count) = (buffers.len(), words.len());
         let text = format!(
             r#"// {label}
-#include "cuda/fused/pointwise.cuh"
+#include "cuda/fused/{header}.cuh"
 
 using namespace tchk::fused;
 
@@ -46,12 +57,12 @@ struct Body {{
   char* buffer[{buffer_count}];
   Index word[{word_count}];
 
-  __device__ __forceinline__ auto operator()(Index position, Guard all) const {{
+  __device__ __forceinline__ auto operator()({place}, Guard all) const {{
 {lines}  }}
 }};
 
 extern "C" __global__ void __launch_bounds__({threads}) {name}(const Body body) {{
-  run<{tiles_in_block}>(body, {type_name}{{body.{fields}}});
+  {call};
 }}
 "#
         );
@@ -77,8 +88,8 @@ extern "C" __global__ void __launch_bounds__({threads}) {name}(const Body body) 
 }
 
 /// In the text `s3` is what statement 3 gives, `v3` is value 3, and `k` is the lane.
-struct Writer<'b, 'a> {
-    body: &'b Body<'a>,
+struct Writer<'b> {
+    body: &'b Body,
     lines: String,
     depth: usize,
     buffers: Vec<usize>,
@@ -103,6 +114,8 @@ fn variable_name(variable: Variable) -> String {
     let lane = if variable.is_per_lane { "[k]" } else { "" };
     match variable.name {
         Name::Position => "position".to_owned(),
+        Name::Row => "row".to_owned(),
+        Name::Column => "column".to_owned(),
         Name::Quotient(statement) => format!("s{statement}{lane}.quotient"),
         Name::Remainder(statement) => format!("s{statement}{lane}.remainder"),
         Name::Index(statement) => format!("s{statement}{lane}"),
@@ -115,7 +128,7 @@ fn magic_and_shift(divisor: i64) -> (i64, i64) {
     (((power - divisor) << 32) / divisor + 1, power.ilog2().into())
 }
 
-impl<'b> Writer<'b, '_> {
+impl<'b> Writer<'b> {
     fn line(&mut self, line: &str) {
         self.lines += &format!("{}{line}\n", "  ".repeat(self.depth));
     }
@@ -186,27 +199,65 @@ impl<'b> Writer<'b, '_> {
         format!("s{load}{}", if is_per_lane(self.access_of(load)) { "[k]" } else { "" })
     }
 
+    fn pass(&mut self, at: usize, Pass { reducer, terms, order }: &Pass) -> String {
+        let (dtype, first) = (self.body.values[*terms].1, order.map_or(0, |order| order.first));
+        let order = order.map_or("AnyOrder".to_owned(), |order| {
+            let Order { threads, inner, width, sums, head, tail, idle, first: _ } = order;
+            format!("Order<{threads}, {inner}, {width}, {sums}, {head}, {tail}, {idle}>")
+        });
+        format!("Pass<{at}, {reducer}, {dtype:?}, {order}>{{body.{}}}", self.word(first))
+    }
+
     fn write_body(&mut self) {
-        let Body { statements, values, stores, lanes, .. } = self.body;
+        let Body { statements, values, passes, .. } = self.body;
         for (at, statement) in statements.iter().enumerate() {
             self.write_statement(at, statement);
         }
-        self.nest("return [=] {", "};", |this| {
-            for (at, store) in stores.iter().enumerate() {
-                this.line(&format!("{:?} result{at}[{}];", store.access.dtype, lanes.count));
+        if passes.is_empty() {
+            return self.nest("return [=] {", "};", |this| this.write_stores(0..values.len()));
+        }
+        // The function keeps each value from the pass that first needs it.
+        for (at, (_, dtype)) in values.iter().enumerate() {
+            self.line(&format!("PerLane<{dtype:?}, {}> v{at};", self.body.lanes.count));
+        }
+        let in_pass = |at| format!("if constexpr (decltype(pass)::kNumber == {at}) {{");
+        let mut left = BTreeSet::from_iter(0..values.len());
+        self.nest("return [=](auto pass, const Total* totals) mutable {", "};", |this| {
+            for (at, pass) in passes.iter().enumerate() {
+                let needed =
+                    this.body.needed_for(pass.terms).into_iter().filter(|it| left.remove(it));
+                this.nest(&in_pass(at), "}", |this| {
+                    this.write_lanes(needed, &[]);
+                    this.line(&format!("return v{};", pass.terms));
+                });
             }
-            this.nest(&format!("TCHK_EACH_LANE({}) {{", lanes.count), "}", |this| {
-                for (at, (value, dtype)) in values.iter().enumerate() {
-                    this.write_value(at, value, *dtype);
-                }
-                for (at, store) in stores.iter().enumerate() {
-                    this.line(&format!("result{at}[k] = v{};", store.value));
-                }
-            });
+            this.nest(&in_pass(passes.len()), "}", |this| this.write_stores(left.into_iter()));
+        });
+    }
+
+    fn value(&self, at: usize) -> String {
+        format!("v{at}{}", if self.body.passes.is_empty() { "" } else { "[k]" })
+    }
+
+    /// Computes these values, and the results of these stores.
+    fn write_lanes(&mut self, values: impl Iterator<Item = usize>, stores: &[Store]) {
+        self.nest(&format!("TCHK_EACH_LANE({}) {{", self.body.lanes.count), "}", |this| {
+            values.for_each(|at| this.write_value(at));
             for (at, store) in stores.iter().enumerate() {
-                this.write_store(at, store);
+                this.line(&format!("result{at}[k] = {};", this.value(store.value)));
             }
         });
+    }
+
+    fn write_stores(&mut self, values: impl Iterator<Item = usize>) {
+        let Body { stores, lanes, .. } = self.body;
+        for (at, store) in stores.iter().enumerate() {
+            self.line(&format!("{:?} result{at}[{}];", store.access.dtype, lanes.count));
+        }
+        self.write_lanes(values, stores);
+        for (at, store) in stores.iter().enumerate() {
+            self.write_store(at, store);
+        }
     }
 
     fn write_statement(&mut self, at: usize, statement: &Statement) {
@@ -259,7 +310,9 @@ impl<'b> Writer<'b, '_> {
         self.define(at, &format!("{dtype:?}"), is_per_lane(access), &load);
     }
 
-    fn write_value(&mut self, at: usize, value: &Value, dtype: Dtype) {
+    fn write_value(&mut self, at: usize) {
+        let &(ref value, dtype) = &self.body.values[at];
+        let (mut scope, name) = (String::new(), self.value(at));
         let expression = match value {
             Value::Loaded(load) => self.loaded(*load),
             Value::Constant(Constant { bits, .. }) => {
@@ -274,31 +327,41 @@ impl<'b> Writer<'b, '_> {
                     }
                 )
             }
-            Value::Cast(value) => format!("{dtype:?}::of(v{value})"),
+            Value::Cast(value) => format!("{dtype:?}::of({})", self.value(*value)),
             Value::Select { guard, inside, outside } => {
-                format!("is_on(s{guard}, k) ? v{inside} : v{outside}")
+                format!("is_on(s{guard}, k) ? {} : {}", self.value(*inside), self.value(*outside))
             }
-            Value::Formula(formula, inputs) => {
-                let named = formula.inputs.iter().zip(inputs);
-                let named = String::from_iter(
-                    named.map(|((name, _), value)| format!("const auto {name} = v{value}; ")),
+            Value::Total { pass, nth } => {
+                format!("{dtype:?}::from_bits(totals[{pass}].bits[{nth}])")
+            }
+            Value::Formula { text, common, inputs } => {
+                let named =
+                    |&(name, value): &_| format!("const auto {name} = {}; ", self.value(value));
+                scope = format!(
+                    "using T = {common:?}; {}",
+                    String::from_iter(inputs.iter().map(named))
                 );
-                let (common, text) = (formula.common, formula.text);
-                return self.line(&format!("{dtype:?} v{at}; {{ using T = {common:?}; {named}v{at} = {dtype:?}::of({text}); }}"));
+                format!("{dtype:?}::of({text})")
             }
         };
-        self.line(&format!("const {dtype:?} v{at} = {expression};"));
+        let declaration =
+            if self.body.passes.is_empty() { format!("{dtype:?} {name}; ") } else { String::new() };
+        self.line(&format!("{declaration}{{ {scope}{name} = {expression}; }}"));
     }
 
-    fn write_store(&mut self, at: usize, Store { access, .. }: &Store) {
+    fn write_store(&mut self, at: usize, Store { access, way, .. }: &Store) {
         let (buffer, lanes) = (self.buffer(access.buffer), self.body.lanes);
-        let line = if access.is_aligned(lanes) {
+        let verb = if *way == Way::Added { "add" } else { "store" };
+        let line = if *way == Way::OnceInRow {
+            let offset = self.sum(&access.offset);
+            format!("store({buffer}, {offset}, all != 0 && column == 0, result{at}[0]);")
+        } else if access.is_aligned(lanes) {
             let (elements, first) = (self.elements_type(access), self.first(&access.offset));
-            format!("{elements}::store_aligned({buffer}, {first}, all, result{at});")
+            format!("{elements}::{verb}_aligned({buffer}, {first}, all, result{at});")
         } else {
             let offset = self.sum(&access.offset);
             format!(
-                "TCHK_EACH_LANE({}) store({buffer}, {offset}, is_on(all, k), result{at}[k]);",
+                "TCHK_EACH_LANE({}) {verb}({buffer}, {offset}, is_on(all, k), result{at}[k]);",
                 lanes.count
             )
         };

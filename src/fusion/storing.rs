@@ -45,15 +45,15 @@ fn find_cheap(plan: &Plan, limits: &Limits) -> Vec<bool> {
     let mut costs: Vec<i64> = Vec::new();
     let mut is_cheap = Vec::new();
     for (at, node) in plan.nodes.iter().enumerate() {
-        let Some(op) = node.op else {
-            costs.push(0);
+        let Some(op) = node.op.filter(|op| op.reduction().is_none()) else {
+            costs.push(i64::MAX);
             is_cheap.push(false);
             continue;
         };
         let cost_of = |edge: &Edge| {
             let view = &node.operands[edge.operand];
             let read = op.reads().into_iter().find(|read| read.operand == edge.operand);
-            let most = read.map_or(i64::MAX, |read| op.result.elements() * read.dtype.width());
+            let most = read.map_or(i64::MAX, |read| op.domain.elements() * read.dtype.width());
             let loaded = most.min(view.bytes.end - view.bytes.start);
             let cost =
                 limits.computable(at, edge).map_or(loaded, |source| costs[source].min(loaded));
@@ -70,7 +70,8 @@ fn find_cheap(plan: &Plan, limits: &Limits) -> Vec<bool> {
 impl Storing {
     pub fn new(plan: &Plan, limits: &Limits) -> Self {
         let count = plan.nodes.len();
-        let mut is_stored = Vec::from_iter(limits.is_fusible.iter().map(|is_fusible| !is_fusible));
+        let is_computable = |at: usize| limits.is_fusible[at] && plan.op(at).place().is_none();
+        let mut is_stored = Vec::from_iter((0..count).map(|at| !is_computable(at)));
         // A live node is stored, or may yet be computed. A gather has to check its indices, even if
         // nobody wants its result.
         let mut is_live =
@@ -81,7 +82,8 @@ impl Storing {
             let is_parkable = buffer.demand != Demand::Needed && plan.writers(at).count() == 1;
             for writer in plan.last_writers(at) {
                 is_live[writer] = true;
-                is_stored[writer] |= !is_parkable;
+                is_stored[writer] =
+                    is_stored[writer] || !is_parkable || plan.nodes[writer].target().buffer != at;
                 was_parked[writer] |= buffer.demand == Demand::HeldAgain;
             }
         }

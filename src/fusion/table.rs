@@ -53,7 +53,7 @@ pub enum Domain {
     Target,
 }
 
-const fn row(
+pub const fn row(
     names: &'static str,
     parameters: &'static str,
     domain: Domain,

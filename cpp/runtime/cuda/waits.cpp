@@ -21,6 +21,7 @@ void announce_wait() {
 }
 
 bool may_wait(c10::Device device) {
+  if (!device.is_cuda()) return true;
   return c10::cuda::warning_state().get_sync_debug_mode() != c10::cuda::SyncDebugMode::L_ERROR &&
          !gpu::CaptureLock::held_by_this_thread() && !is_capturing(device);
 }

@@ -33,9 +33,19 @@ fn keep_the_values_of_eager_code() {
         x.to_kind(Kind::BFloat16)
     }
     // No product is contracted into a sum, and no overflow is lost.
-    rows(&[7.0, 1.0], "to_copy mul", |x| (copied(x) * 1.1e10).softmax(-1, None), &[1.0, 0.0]);
+    rows(
+        &[7.0, 1.0],
+        "to_copy mul softmax",
+        |x| (copied(x) * 1.1e10).softmax(-1, None),
+        &[1.0, 0.0],
+    );
     rows(&[1.0 + 2f32.powi(-12)], "mul sub", |x| x * x - (1.0 + 2f64.powi(-11)), &[0.0]);
-    rows(&[1e30, 1.0], "to_copy mul", |x| (copied(x) * 1e10).softmax(-1, None), &[NAN, NAN]);
+    rows(
+        &[1e30, 1.0],
+        "to_copy mul softmax",
+        |x| (copied(x) * 1e10).softmax(-1, None),
+        &[NAN, NAN],
+    );
     rows(
         &[400.0],
         "to_copy mul div",
@@ -48,8 +58,8 @@ fn keep_the_values_of_eager_code() {
     // Masked rows.
     let masked: fn(&Tensor) -> Tensor =
         |x| x.masked_fill(&x.lt(0), f64::NEG_INFINITY).log_softmax(-1, None);
-    rows(&[-1.0, 0.0, -1.0], "lt masked_fill", masked, &[-INF, 0.0, -INF]);
-    rows(&[-1.0; 3], "lt masked_fill", masked, &[NAN; 3]);
+    rows(&[-1.0, 0.0, -1.0], "lt masked_fill log_softmax", masked, &[-INF, 0.0, -INF]);
+    rows(&[-1.0; 3], "lt masked_fill log_softmax", masked, &[NAN; 3]);
     // Each cast rounds, and so does a comparison with a number.
     rows(
         &[1.003_906_3, 1.011_718_8],
@@ -84,7 +94,7 @@ fn keep_the_values_of_eager_code() {
     let normed = [-1.341_619_3, -0.447_206_4, 0.447_206_4, 1.341_619_3];
     let norm: fn(&Tensor) -> Tensor =
         |x| (x * 0.5 + 4096.0).layer_norm([4], None::<Tensor>, None, 1e-5, true);
-    rows(&[0.0, 1.0, 2.0, 3.0], "mul add", norm, &normed);
+    rows(&[0.0, 1.0, 2.0, 3.0], "mul add native_layer_norm", norm, &normed);
     // An integer is not widened.
     let wrapped: fn(&Tensor) -> Tensor = |x| {
         let x = x.to_kind(Kind::Int);
@@ -94,14 +104,14 @@ fn keep_the_values_of_eager_code() {
     // Numbers do not share a place.
     let scalars: fn(&Tensor) -> Tensor =
         |x| copied(&(copied(x) * 3.0).sum_dim_intlist(1, true, None)) + 10.0;
-    assert_rows(GPU, &[1.0, 2.0], &["to_copy add", "to_copy mul"], scalars, &[19.0]);
+    rows(&[1.0, 2.0], "to_copy mul sum to_copy add", scalars, &[19.0]);
 }
 
 /// aten picks its order by the alignment.
 fn keep_the_order_of_sums() {
     let x = normal(&[65_537], Kind::Float, GPU);
     for offset in [0, 1] {
-        assert_fused(GPU, &["mul abs"], || {
+        assert_fused(GPU, &["mul abs sum softmax"], || {
             let part = (&x * 3.0).abs().narrow(0, offset, 65_536);
             vec![part.sum(None), part.softmax(0, None)]
         });

@@ -133,7 +133,7 @@ fn stores_several_results(device: Device) {
 fn stores_what_a_backward_pass_needs(device: Device) {
     let [x, w] = [(); 2].map(|()| floats(&[64, 8], device).set_requires_grad(true));
     assert_fused(device, &["mul mul threshold_backward mul mul add", "mul relu mul"], || {
-        let loss = ((&x * &w).relu() * &x).sum(None);
+        let loss = ((&x * &w).relu() * &x).sum_dim_intlist(0, false, None).sum(None);
         Tensor::run_backward(&[loss], &[&x, &w], false, false)
     });
 }

@@ -4,7 +4,11 @@ mod cases;
 mod groups;
 mod host;
 mod liveness;
+#[cfg(libtorch_from = "2.11")]
+mod orders;
 mod random;
+mod rows;
+mod sources;
 mod table;
 mod trust;
 
@@ -27,10 +31,18 @@ pub fn fuse_on(device: Device) {
 #[track_caller]
 pub fn groups_of<R>(work: impl FnOnce() -> R) -> (R, Vec<String>) {
     let before = tk::fuse_stats();
-    let result = work();
+    let found = groups_while(work);
     let after = tk::fuse_stats();
     assert_eq!(after.dropped_kernels, before.dropped_kernels);
     assert_eq!(after.failed_kernels, before.failed_kernels, "{}", tk::diagnose());
+    found
+}
+
+/// The same, whatever becomes of the kernels.
+pub fn groups_while<R>(work: impl FnOnce() -> R) -> (R, Vec<String>) {
+    let before = tk::fuse_stats();
+    let result = work();
+    let after = tk::fuse_stats();
     let groups = after.groups.iter().flat_map(|(label, launches)| {
         let ops = label.trim_start_matches("fused(").replace([',', ')'], "");
         std::iter::repeat_n(ops, (launches - before.groups.get(label).unwrap_or(&0)) as usize)

@@ -1,4 +1,5 @@
-//! Seeded random programs of moves, views, exact arithmetic and writes in place. They try the offsets,
+//! Seeded random programs of moves, views, exact arithmetic, reductions and writes in place.
+//! They try the offsets,
 //! the guards and the order of the kernels, where crate::random tries the engine around them.
 //!
 //! The same two variables set how many there are, and the first seed.
@@ -62,11 +63,29 @@ impl Program {
         }
     }
 
+    fn reduce(&mut self, t: Tensor) -> Tensor {
+        let (length, (dim, size)) = (*t.size().last().unwrap(), self.dim(&t));
+        let has_known_order = t.is_floating_point() && t.device().is_cuda();
+        match self.random.u32(..7) {
+            0 if has_known_order => t.softmax(-1, None),
+            1 if has_known_order => t.layer_norm([length], None::<Tensor>, None, 1e-5, true),
+            2 if has_known_order => t.sum_dim_intlist(-1, true, None),
+            3 if has_known_order => &t - t.mean_dim(-1, true, None),
+            4 => {
+                // No two elements meet, so the order does not matter.
+                let places = Tensor::arange(size, (Kind::Int64, t.device())).flip(0);
+                let source = self.partner(&t).to_dtype(t.kind(), false, true);
+                copied(&t).index_add_(dim, &places, &source)
+            }
+            _ => &t - (&t + 0).amax(-1, true),
+        }
+    }
+
     fn step(&mut self) {
         let mut t = self.pick();
         let ((dim, size), number) = (self.dim(&t), self.random.i64(1..9));
         let may_grow = t.numel() < 20_000;
-        let made = match self.random.u32(..20) {
+        let made = match self.random.u32(..24) {
             0..4 => self.view(t),
             4 | 5 => &t + self.partner(&t),
             6 => t.maximum(&self.partner(&t)) + 0,
@@ -93,6 +112,7 @@ impl Program {
                 }
                 t
             }
+            20.. => self.reduce(t),
             _ => -t,
         };
         self.values.push(made);

@@ -1,9 +1,8 @@
 //! Each row of the table of scalar ops, against aten.
 
-use std::sync::Mutex;
-
 use Kind::{BFloat16, Bool, Float, Half, Int, Int8, Int16, Int64, Uint8};
 
+use super::sources::*;
 use super::*;
 
 on_gpu!(has_the_bits_of_aten, promotes_and_casts_like_aten);
@@ -119,26 +118,6 @@ fn values_of(kind: Kind, count: i64, device: Device) -> Tensor {
     all.index_select(0, &Tensor::randperm(count, (Int64, device)))
 }
 
-static SOURCES: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-/// The source of the kernels that `work` asks for. They are compiled if `edit` leaves them whole.
-fn sources_of(edit: tk::testing::Edit, work: impl FnOnce()) -> Vec<String> {
-    // SAFETY: both edits leave a kernel as it is, or leave none.
-    unsafe { tk::testing::set_edit(Some(edit)) };
-    work();
-    // SAFETY: nothing is changed.
-    unsafe { tk::testing::set_edit(None) };
-    let mut sources = std::mem::take(&mut *SOURCES.lock().unwrap());
-    sources.sort_unstable();
-    sources.dedup();
-    sources
-}
-
-fn keep(source: &str) -> String {
-    SOURCES.lock().unwrap().push(source.to_owned());
-    source.to_owned()
-}
-
 fn rows_missing_from(sources: &[String]) -> Vec<&'static str> {
     let is_used =
         |formula| sources.iter().any(|source| source.contains(&format!("::of({formula}); }}")));
@@ -229,7 +208,6 @@ fn promotes_and_casts_like_aten() {
 fn compiles_for_the_oldest_and_the_newest_gpu() {
     let _turn = take_turn();
     fuse_on(CPU);
-    let only_keep = |source: &str| (keep(source), String::new()).1;
     let sources = sources_of(only_keep, || {
         for (_, function) in functions(CPU, |kind| [Float, Int, Bool].contains(&kind), 1 << 11) {
             (1..WARM_UP_CALLS).for_each(|_| drop(tk::fuse(&function).unwrap()));
@@ -240,15 +218,5 @@ fn compiles_for_the_oldest_and_the_newest_gpu() {
         missing.iter().all(|formula| formula.contains("epsilon")),
         "only cuDNN's are not the CPU's: {missing:?}"
     );
-    let newest = if tk::diagnose().cuda_runtime_version() >= Some((12, 9)) { 121 } else { 90 };
-    std::thread::scope(|scope| {
-        for architecture in [75, newest] {
-            let compile =
-                move |source: &String| tk::testing::compile_for_gpu(source, architecture).unwrap();
-            let sources = &sources;
-            scope.spawn(move || {
-                assert!(sources.iter().map(compile).all(|cubin| cubin.starts_with(b"\x7fELF")))
-            });
-        }
-    });
+    assert_all_compile(&sources);
 }

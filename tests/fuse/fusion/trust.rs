@@ -22,7 +22,7 @@ on_gpu!(
     asserts_on_an_unread_bad_index
 );
 
-fn plant(edit: tk::testing::Edit) {
+pub fn plant(edit: tk::testing::Edit) {
     // SAFETY: the edits in this file change only the arithmetic.
     unsafe { tk::testing::set_edit(Some(edit)) };
 }
@@ -33,7 +33,7 @@ fn stderr(output: &Output) -> String {
 }
 
 /// Asserts the bits of eager code in each call, and returns the last one's groups.
-fn groups_once_warm(f: impl Fn() -> Tensor) -> Vec<String> {
+pub fn groups_once_warm(f: impl Fn() -> Tensor) -> Vec<String> {
     for call in 0..2 * WARM_UP_CALLS {
         assert_same_bits(&tk::fuse(&f).unwrap(), &f(), call);
         tk::wait_for_kernels();
@@ -154,7 +154,7 @@ fn can_be_switched_off(device: Device) {
 fn prints_its_plans(device: Device) {
     let child = || {
         let x = floats(&[100], device);
-        assert_fused(device, &["neg abs"], || vec![x.neg().abs().sum(None)]);
+        assert_fused(device, &["neg abs"], || vec![x.neg().abs().cumsum(0, None)]);
     };
     in_new_process_with(&[("TCH_KERNELS_PRINT_PLANS", "1")], child, |output| {
         for words in [

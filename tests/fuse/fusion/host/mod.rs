@@ -8,15 +8,23 @@ use libloading::Library;
 use tch_kernels::testing::{self, HostKernel};
 
 /// The CPU's ops round these otherwise than a GPU's, and a small check may not notice.
-const INEXACT: &str = "sinf cosf tanh expf erff logf powf sqrtf sigmoid gelu reciprocal addc lerp";
+const INEXACT: &str =
+    "sinf cosf tanh expf erff logf powf sqrtf sigmoid gelu reciprocal addc lerp Sum,";
 
 pub fn compile(source: &str) -> Result<HostKernel, String> {
     if let Some(word) = INEXACT.split(' ').find(|word| source.contains(word)) {
         return Err(format!("the CPU has other bits for {word}"));
     }
+    compile_any(source)
+}
+
+/// For inputs on which the CPU's ops are exact.
+pub fn compile_any(source: &str) -> Result<HostKernel, String> {
+    let way = if source.contains("run_rows") { "together" } else { "apart" };
     let (_, rest) = source.split_once(" tchk_fused_").ok_or("there is no kernel")?;
     let name = rest.split('(').next().unwrap();
-    let source = source.replace("extern \"C\" ", "") + &format!("DEFINE_LAUNCH(tchk_fused_{name})");
+    let source =
+        source.replace("extern \"C\" ", "") + &format!("DEFINE_LAUNCH({way}, tchk_fused_{name})");
 
     let folder = tempfile::tempdir().unwrap();
     let ours = [

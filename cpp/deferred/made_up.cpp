@@ -1,0 +1,89 @@
+#include "cpp/deferred/made_up.h"
+
+#include <ATen/Dispatch.h>
+#include <ATen/ops/from_blob.h>
+
+#include <cstring>
+#include <mutex>
+
+#include "cpp/core/views.h"
+#include "cpp/install/hard_values.h"
+
+namespace tchk::deferred {
+namespace {
+
+constexpr int64_t kPoolSize = 1 << 17;
+
+float number_for(Values values, uint64_t word, uint64_t word_of_pair, int64_t place) {
+  const auto ordinary = [](uint64_t bits) { return static_cast<int32_t>(bits >> 32) * 0x1p-29f; };
+  if (values == Values::kHard && word % 4 > 0)
+    return install::kHardValues[word / 4 % std::size(install::kHardValues)];
+  if (values != Values::kCancelling) return ordinary(word);
+  if (word_of_pair % 4 > 0) return ordinary(word) * 0x1p-8f;
+  return ordinary(word_of_pair) * (place % 2 == 0 ? 0x1p13f : -0x1p13f);
+}
+
+template <class T>
+T element_for(Values values, uint64_t word, uint64_t word_of_pair, int64_t place) {
+  if constexpr (std::is_same_v<T, bool>) return word % 2;
+  if (values != Values::kAnyBits)
+    return c10::convert<T>(number_for(values, word, word_of_pair, place));
+  // Multiples of an odd number reach all the values of a 16-bit type.
+  if (sizeof(T) == 2) word = place * 40503;
+  T element;
+  std::memcpy(static_cast<void*>(&element), &word, sizeof element);
+  return element;
+}
+
+// On the CPU. It is drawn once, and never freed.
+Tensor pool_of(at::ScalarType dtype, Values values) {
+  static std::mutex mutex;
+  static auto& pools = *new std::map<std::pair<at::ScalarType, Values>, std::vector<uint64_t>>;
+  const std::lock_guard lock(mutex);
+  std::vector<uint64_t>& pool = pools[{dtype, values}];
+  if (pool.empty()) {
+    pool.resize(kPoolSize * c10::elementSize(dtype) / sizeof(uint64_t));
+    std::mt19937_64 random(static_cast<int>(dtype));
+    AT_DISPATCH_ALL_TYPES_AND3(at::kHalf, at::kBFloat16, at::kBool, dtype, "pool_of", [&] {
+      uint64_t word_of_pair = 0;
+      for (int64_t place = 0; place < kPoolSize; ++place) {
+        const uint64_t word = random();
+        if (place % 2 == 0) word_of_pair = word;
+        reinterpret_cast<scalar_t*>(pool.data())[place] =
+            element_for<scalar_t>(values, word, word_of_pair, place);
+      }
+    });
+  }
+  return at::from_blob(pool.data(), {kPoolSize}, dtype);
+}
+
+}  // namespace
+
+Tensor elements_of(const c10::Storage& storage, at::ScalarType dtype) {
+  return view_of(storage, dtype, {static_cast<int64_t>(storage.nbytes() / c10::elementSize(dtype))},
+                 {1}, 0);
+}
+
+Tensor MadeUpValues::next(Contents contents, Values values, int64_t count, c10::Device device) {
+  if (contents.limit) {
+    std::vector<int64_t> indices(count);
+    for (int64_t& index : indices) index = random_() % *contents.limit;
+    return at::from_blob(indices.data(), {count}, at::kLong).to(device, at::kLong, false, true);
+  }
+  Tensor& pool = pools_[{contents.dtype, values}];
+  if (!pool.defined()) pool = pool_of(contents.dtype, values).to(device);
+  return pool.narrow(0, random_() % (kPoolSize - count) / 2 * 2, count);
+}
+
+void MadeUpValues::fill(const c10::Storage& storage, Contents contents, Values values) {
+  const Tensor all = elements_of(storage, contents.dtype);
+  const int64_t period = std::min(all.numel(), std::exchange(period_, period_ + 2));
+  if (period == 0) return;
+  all.narrow(0, 0, period).copy_(next(contents, values, period, storage.device()));
+  for (int64_t done = period; done < all.numel(); done *= 2) {
+    const int64_t count = std::min(done, all.numel() - done);
+    all.narrow(0, done, count).copy_(all.narrow(0, 0, count));
+  }
+}
+
+}  // namespace tchk::deferred
