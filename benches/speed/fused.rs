@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use tch_kernels::tch::{Kind, Tensor};
-use tch_kernels::{fuse, fuse_stats, wait_for_kernels};
+use tch_kernels::{Graph, fuse, fuse_stats, wait_for_kernels};
 
 use crate::harness::{Bench, GPU, Plan, assert_equal, bytes};
 use crate::report::Row;
@@ -119,16 +119,9 @@ fn rows(bench: &mut Bench) {
         &[&[4096, 50257]],
         |t| t[0].log_softmax(-1, Kind::Float),
     );
-    case(
-        "RMS norm in seven ops, bf16 [8192,2048]",
-        Some(0.7),
-        KIND,
-        &[&[8192, 2048], &[2048]],
-        |t| {
-            let x = t[0].to_kind(Kind::Float);
-            &t[1] * (&x * (x.square().mean_dim(-1, true, None) + 1e-5).rsqrt()).to_kind(KIND)
-        },
-    );
+    case("RMS norm in seven ops, bf16 [8192,2048]", None, KIND, &[&[8192, 2048], &[2048]], |t| {
+        rms_norm(&t[0], &t[1])
+    });
     for (share, x) in
         [(Some(0.85), [65_536, 768]), (Some(0.55), [802_816, 96]), (None, [65_536, 767])]
     {
@@ -143,6 +136,28 @@ fn rows(bench: &mut Bench) {
     case("dot products, f32 [262144,256]", None, Kind::Float, &[&[1 << 18, 256][..]; 2], |t| {
         (&t[0] * &t[1]).sum_dim_intlist(-1, false, None)
     });
+    bench.case(ROWS, "ten such RMS norms, in a Graph", rms_norms_in_graph);
+}
+
+fn rms_norm(x: &Tensor, weight: &Tensor) -> Tensor {
+    let x = x.to_kind(Kind::Float);
+    weight * (&x * (x.square().mean_dim(-1, true, None) + 1e-5).rsqrt()).to_kind(KIND)
+}
+
+/// The seven calls take the CPU longer than their kernel takes the GPU, so only a graph shows its time.
+fn rms_norms_in_graph(case: Plan) -> Result<Row> {
+    let inputs = [(); 10].map(|()| Tensor::randn([8192, 2048], (KIND, GPU)));
+    let weight = Tensor::randn([2048], (KIND, GPU));
+    let stock = || inputs.each_ref().map(|x| rms_norm(x, &weight));
+    let ours =
+        || inputs.iter().map(|x| fuse(|| rms_norm(x, &weight))).collect::<Result<Vec<_>, _>>();
+    (0..4).try_for_each(|_| ours().map(|_| wait_for_kernels()))?;
+    let (mut graph, results) = Graph::capture(GPU, ours)?;
+    let (mut stock_graph, expected) = Graph::capture(GPU, || Ok(stock()))?;
+    graph.replay().and_then(|()| stock_graph.replay())?;
+    results.iter().zip(&expected).try_for_each(|(ours, aten)| assert_equal(ours, aten))?;
+    let case = case.floor(2.0 * inputs.iter().map(bytes).sum::<f64>(), 0.0).target_of_floor(0.7);
+    case.ours(|| Ok(graph.replay()?)).baseline("aten", || Ok(stock_graph.replay()?)).run()
 }
 
 fn batch_norm(x: &Tensor, statistics: &Tensor) -> Tensor {

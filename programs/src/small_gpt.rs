@@ -40,6 +40,8 @@ fn training_step() -> Result<impl Fn() -> tch_kernels::Result<Tensor>> {
     let weights = nn::VarStore::new(GPU);
     let root = weights.root();
     let embedding = nn::embedding(&root / "embedding", CHARACTERS, HIDDEN, Default::default());
+    // aten sums its gradient by atomics, so no two runs could be compared if it were trained.
+    let _ = embedding.ws.set_requires_grad(false);
     let positions = root.zeros("positions", &[LENGTH, HIDDEN]);
     let layers = Vec::from_iter((0..LAYERS).map(|at| layer(&root / at)));
     let norm = nn::layer_norm(&root / "norm", vec![HIDDEN], Default::default());

@@ -6,6 +6,7 @@ use std::fmt;
 use super::body::Body;
 use super::builder::Builder;
 use super::grouping::{self, Step, find_conflict};
+use super::op::Rule;
 use super::parking::Parking;
 use super::plan::{Demand, Plan};
 use super::shape::{is_slower_than, pays_alone, with_best_lanes};
@@ -139,13 +140,13 @@ fn tuned(builder: Builder, step: Step) -> Step {
 /// The last node of a group that is not worth its kernel.
 fn slow_root(plan: &Plan, step: &Step) -> Option<usize> {
     let Step::Group(roots, body) = step else { return None };
-    let nodes = body.nodes();
-    let passes =
-        nodes.iter().map(|&node| 2 * plan.op(node).domain.elements() * plan.op(node).dtype.width());
-    roots
-        .last()
-        .copied()
-        .filter(|_| nodes.len() > 1 && is_slower_than(body, passes.sum::<i64>() / body.elements))
+    let (root, nodes) = (*roots.last()?, body.nodes());
+    let pass = |&node: &usize| 2 * plan.op(node).domain.elements() * plan.op(node).dtype.width();
+    // The ops before a move may be faster as a group of their own, with whole vectors.
+    let most =
+        if matches!(plan.op(root).rule, Rule::Move { .. }) { 2 * pass(&root) } else { i64::MAX };
+    let bytes = nodes.iter().map(pass).sum::<i64>().min(most);
+    (nodes.len() > 1 && is_slower_than(body, bytes / body.elements)).then_some(root)
 }
 
 impl Group {

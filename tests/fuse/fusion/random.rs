@@ -112,7 +112,7 @@ impl Program {
                 }
                 t
             }
-            20.. => self.reduce(t),
+            19..23 => self.reduce(t),
             _ => -t,
         };
         self.values.push(made);
