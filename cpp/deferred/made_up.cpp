@@ -14,26 +14,36 @@ namespace {
 
 constexpr int64_t kPoolSize = 1 << 17;
 
-float number_for(Values values, uint64_t word, uint64_t word_of_pair, int64_t place) {
-  const auto ordinary = [](uint64_t bits) { return static_cast<int32_t>(bits >> 32) * 0x1p-29f; };
-  if (values == Values::kHard && word % 4 > 0)
-    return install::kHardValues[word / 4 % std::size(install::kHardValues)];
-  if (values != Values::kCancelling) return ordinary(word);
-  if (word_of_pair % 4 > 0) return ordinary(word) * 0x1p-8f;
-  return ordinary(word_of_pair) * (place % 2 == 0 ? 0x1p13f : -0x1p13f);
-}
+class Drawing {
+ public:
+  Drawing(at::ScalarType dtype, Values values)
+      : random_(static_cast<int>(dtype)), values_(values) {}
 
-template <class T>
-T element_for(Values values, uint64_t word, uint64_t word_of_pair, int64_t place) {
-  if constexpr (std::is_same_v<T, bool>) return word % 2;
-  if (values != Values::kAnyBits)
-    return c10::convert<T>(number_for(values, word, word_of_pair, place));
-  // Multiples of an odd number reach all the values of a 16-bit type.
-  if (sizeof(T) == 2) word = place * 40503;
-  T element;
-  std::memcpy(static_cast<void*>(&element), &word, sizeof element);
-  return element;
-}
+  template <class T>
+  T next() {
+    uint64_t word = random_();
+    if constexpr (std::is_same_v<T, bool>) return word % 2;
+    if (values_ != Values::kAnyBits) return c10::convert<T>(number_from(word));
+    // Multiples of an odd number reach all the values of a 16-bit type.
+    if (sizeof(T) == 2) word = multiple_ += 40503;
+    T element;
+    std::memcpy(static_cast<void*>(&element), &word, sizeof element);
+    return element;
+  }
+
+ private:
+  float number_from(uint64_t word) {
+    const float ordinary = static_cast<int32_t>(word >> 32) * 0x1p-29f;
+    if (values_ == Values::kCancelling) return word % 4 > 0 ? ordinary / 256 : large_ = -large_;
+    const bool is_hard = values_ == Values::kHard && word % 4 > 0;
+    return is_hard ? install::kHardValues[word / 4 % std::size(install::kHardValues)] : ordinary;
+  }
+
+  std::mt19937_64 random_;
+  Values values_;
+  uint64_t multiple_ = 0;
+  float large_ = 0x1.8p15f;
+};
 
 // On the CPU. It is drawn once, and never freed.
 Tensor pool_of(at::ScalarType dtype, Values values) {
@@ -43,15 +53,10 @@ Tensor pool_of(at::ScalarType dtype, Values values) {
   std::vector<uint64_t>& pool = pools[{dtype, values}];
   if (pool.empty()) {
     pool.resize(kPoolSize * c10::elementSize(dtype) / sizeof(uint64_t));
-    std::mt19937_64 random(static_cast<int>(dtype));
+    Drawing drawing(dtype, values);
     AT_DISPATCH_ALL_TYPES_AND3(at::kHalf, at::kBFloat16, at::kBool, dtype, "pool_of", [&] {
-      uint64_t word_of_pair = 0;
-      for (int64_t place = 0; place < kPoolSize; ++place) {
-        const uint64_t word = random();
-        if (place % 2 == 0) word_of_pair = word;
-        reinterpret_cast<scalar_t*>(pool.data())[place] =
-            element_for<scalar_t>(values, word, word_of_pair, place);
-      }
+      std::generate_n(reinterpret_cast<scalar_t*>(pool.data()), kPoolSize,
+                      [&] { return drawing.next<scalar_t>(); });
     });
   }
   return at::from_blob(pool.data(), {kPoolSize}, dtype);
@@ -72,7 +77,7 @@ Tensor MadeUpValues::next(Contents contents, Values values, int64_t count, c10::
   }
   Tensor& pool = pools_[{contents.dtype, values}];
   if (!pool.defined()) pool = pool_of(contents.dtype, values).to(device);
-  return pool.narrow(0, random_() % (kPoolSize - count) / 2 * 2, count);
+  return pool.narrow(0, random_() % (kPoolSize - count), count);
 }
 
 void MadeUpValues::fill(const c10::Storage& storage, Contents contents, Values values) {

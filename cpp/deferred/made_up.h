@@ -13,7 +13,8 @@ enum class Values {
   kOrdinary,
   kHard,
   kAnyBits,
-  // Large pairs that cancel, among small numbers. Their sums show the order even in 16 bits.
+  // Small numbers, and among them a large one whose sign alternates. In half of all rows those
+  // cancel, and what is left shows the order of the sum even in 16 bits.
   kCancelling,
 };
 

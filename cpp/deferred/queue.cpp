@@ -48,8 +48,14 @@ c10::SmallVector<c10::IValue, 4> Queue::push(const Signature& signature, bool ma
   if (settings != plan_.settings) launch({Reason::kSetting, signature.op.name});
   // Large ops and those that are worth a graph go in different plans.
   if (!may_fuse && plan_.has_large_op) launch_for(operands, {Reason::kFull});
-  if (signature.work >= limits::kMinWorkOfLargeOp && plan_.has_unfusible_op)
+  if (signature.work >= limits::kMinWorkOfLargeOp && plan_.has_unfusible_op) {
+    // The ops that make its operands may be parked, since they then join it in the next plan.
+    for (const Operand& operand : operands) {
+      Buffer* buffer = plan_.find(*operand.tensor->storage().unsafeGetStorageImpl(), *this);
+      if (buffer) buffer->is_needed = false;
+    }
     launch_for({}, {Reason::kFull});
+  }
   require_whole();
   parking_.wake_for(operands, plan_);
   if (!watch_) watch_ = watch_other_threads();

@@ -4,6 +4,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
 
+#include <cstring>
 #include <iomanip>
 #include <iostream>
 #include <sstream>
@@ -147,8 +148,15 @@ std::string report(const CallRecord& call, const std::string& difference) {
 }  // namespace
 
 std::optional<std::string> compare_bits(const Tensor& ours, const Tensor& aten) {
-  return compare_bytes(as_read(bytes_of(ours), ours), as_read(bytes_of(aten), aten), 0,
-                       ours.element_size());
+  // The first use of aten's kernels for comparing takes 40 ms, which small programs are spared.
+  constexpr size_t kMaxBytesOnHost = 1 << 20;
+  const Tensor our_bytes = bytes_of(ours), aten_bytes = bytes_of(aten);
+  if (ours.nbytes() <= kMaxBytesOnHost && ours.nbytes() == aten.nbytes() &&
+      std::memcmp(our_bytes.cpu().const_data_ptr(), aten_bytes.cpu().const_data_ptr(),
+                  ours.nbytes()) == 0) {
+    return std::nullopt;
+  }
+  return compare_bytes(as_read(our_bytes, ours), as_read(aten_bytes, aten), 0, ours.element_size());
 }
 
 bool can_verify(const Operands& operands) {

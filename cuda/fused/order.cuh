@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/fused/access.cuh"
+#include "cuda/fused/reducers.cuh"
 
 namespace tchk::fused {
 
@@ -27,7 +28,8 @@ struct Order {
   // Merges two neighbours that stand for `leaves` together.
   template <class Reducer>
   static __device__ void merge(Reducer& own, Reducer later, int leaves) {
-    own.merge(later);
+    const bool is_shuffled = leaves <= Inner && Inner / leaves < kWarpSize;
+    own.merge(is_shuffled ? after_shuffle(later) : later);
     for (int i = 0; leaves == Inner && i < Idle; ++i) own.merge({});
   }
 

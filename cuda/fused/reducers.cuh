@@ -100,6 +100,18 @@ using Largest = Extreme<T, true>;
 template <class T>
 using Smallest = Extreme<T, false>;
 
+// What is left of a reducer that aten passes between the threads of a warp.
+template <class Reducer>
+__device__ Reducer after_shuffle(Reducer same) {
+  return same;
+}
+
+// A bf16 goes as an f32, and rounding it again changes a NaN's bits.
+template <bool IsLargest>
+__device__ Extreme<Bf16, IsLargest> after_shuffle(Extreme<Bf16, IsLargest> sent) {
+  return {Bf16::of(sent.best.value)};
+}
+
 // The mean and the variance by Welford's method, in the form that multiplies by reciprocals.
 template <class T>
 struct QuickMoments {

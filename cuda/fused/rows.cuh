@@ -8,7 +8,6 @@
 
 #include "cuda/fused/activations.cuh"
 #include "cuda/fused/order.cuh"
-#include "cuda/fused/reducers.cuh"
 
 namespace tchk::fused {
 

@@ -25,8 +25,8 @@ const MAX_HELD: i64 = 32;
 const MAX_HELD_BYTES: i64 = 256;
 /// With few rows, short threads end sooner.
 const HELD_OF_FEW_ROWS: i64 = 8;
-/// A team's loads take at least this many consecutive elements, which fill a sector.
-const MIN_TEAM_WIDTH: i64 = 16;
+/// A team's loads take at least this many consecutive elements.
+const MIN_TEAM_WIDTH: i64 = 8;
 
 /// For finding groups, which any choice would do for.
 pub const USUAL_LANES: Lanes = Lanes { count: 8, apart: 1 };

@@ -17,6 +17,7 @@ on_each_device!(
     cuts_what_is_too_large_for_a_kernel,
     serves_many_sizes_and_numbers_with_one_kernel,
     fuses_large_ops_in_their_first_call,
+    keeps_a_chain_whole_that_grows_large,
     leaves_unfused_what_would_be_slower,
 );
 on_gpu!(fuses_activations_as_they_are_written, fuses_batch_norm, fuses_in_a_graph);
@@ -184,6 +185,14 @@ fn fuses_large_ops_in_their_first_call(device: Device) {
     };
     layers(1 << 23);
     assert_eq!(layers((1 << 23) + 8), ["abs neg mul"; 2]);
+}
+
+/// A large op starts a plan of its own, also where autograd might save what comes before it.
+fn keeps_a_chain_whole_that_grows_large(device: Device) {
+    let x = normal(&[3, 3 << 20], Kind::BFloat16, device).set_requires_grad(true);
+    assert_fused(device, &["neg to_copy neg"], || {
+        vec![x.cumsum(0, None).neg().to_kind(Kind::Float).neg()]
+    });
 }
 
 fn leaves_unfused_what_would_be_slower(device: Device) {

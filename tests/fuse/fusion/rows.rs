@@ -181,7 +181,8 @@ fn fuses_attention_weights() {
 fn stores_what_the_backward_ops_need() {
     let [x, weight] = [&[30, 64][..], &[64]].map(|size| floats(size, GPU).set_requires_grad(true));
     let gradient = floats(&[30, 64], GPU);
-    let groups = ["mul native_layer_norm", "mul softmax mul", "mul softmax_backward_data mul"];
+    let groups =
+        ["mul native_layer_norm", "mul softmax mul", "flip mul softmax_backward_data mul flip"];
     fuse_on(GPU);
     let step = || {
         let normed = (&x * 2.0).layer_norm([64], Some(&weight), Some(&weight), 1e-5, true);
