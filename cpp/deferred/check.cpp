@@ -91,13 +91,11 @@ Launcher trial_on(const std::vector<Memory>& memory, const Plan& plan, const Gro
 
 std::vector<Values> trials_for(const Plan& plan, const Group& group) {
   const auto any_node = [&](bool Lowered::* fact) {
-    return std::any_of(group.nodes.begin(), group.nodes.end(), [&](uint32_t node) {
-      return *plan.nodes[node].signature->lowered.*fact;
-    });
+    return std::any_of(group.nodes.begin(), group.nodes.end(),
+                       [&](uint32_t node) { return *plan.nodes[node].signature->lowered.*fact; });
   };
-  // Only the tests run kernels on the CPU, where aten's NaNs and casts are not those of a GPU. And
-  // whether a sum by atomics overflows depends on its order.
-  if (plan.stream.device().is_cpu() || any_node(&Lowered::scatters)) return {Values::kOrdinary};
+  // Only the tests run kernels on the CPU, where aten's NaNs and casts are not those of a GPU.
+  if (plan.stream.device().is_cpu()) return {Values::kOrdinary};
   const int64_t wanted =
       any_node(&Lowered::may_hide_fault) ? limits::kElementsInLargeCheck : limits::kElementsInCheck;
   std::vector<Values> trials = {Values::kHard, Values::kAnyBits};
@@ -114,11 +112,9 @@ std::optional<std::string> compare_sums(const Tensor& ours, const Tensor& aten) 
   return "its sums differ from aten's by more than their order explains";
 }
 
-}  // namespace
-
-std::optional<std::string> check_on(const std::vector<Memory>& memory, const Plan& plan,
-                                    const Group& group) {
-  const PlainOps plain;
+// Sums by atomics can be compared only if the inputs `are_ordinary`. Others may overflow or cancel.
+std::optional<std::string> compare_group(const std::vector<Memory>& memory, const Plan& plan,
+                                         const Group& group, bool are_ordinary) {
   Launcher ours = trial_on(memory, plan, group), aten = trial_on(memory, plan, group);
   ours.launch({0, &group});
   Steps steps;
@@ -136,10 +132,21 @@ std::optional<std::string> check_on(const std::vector<Memory>& memory, const Pla
     const auto in = [&](const Memory& side) {
       return result.type->view(side.storage, result.offset - side.origin);
     };
-    const auto compare = result.is_summed_by_atomics ? compare_sums : install::compare_bits;
-    difference = compare(in(ours.memory[buffer]), in(theirs));
+    if (!result.is_summed_by_atomics) {
+      difference = install::compare_bits(in(ours.memory[buffer]), in(theirs));
+    } else if (are_ordinary) {
+      difference = compare_sums(in(ours.memory[buffer]), in(theirs));
+    }
   });
   return difference;
+}
+
+}  // namespace
+
+std::optional<std::string> check_on(const std::vector<Memory>& memory, const Plan& plan,
+                                    const Group& group) {
+  const PlainOps plain;
+  return compare_group(memory, plan, group, /*are_ordinary=*/false);
 }
 
 std::optional<std::string> check_on_hard_values(const Plan& plan, const Group& group) {
@@ -152,7 +159,8 @@ std::optional<std::string> check_on_hard_values(const Plan& plan, const Group& g
   for (const Values values : trials_for(plan, group)) {
     for (const auto& [buffer, contents] : inputs)
       made_up.fill(memory[buffer].storage, contents, values);
-    if (auto difference = check_on(memory, plan, group)) return difference;
+    if (auto difference = compare_group(memory, plan, group, values == Values::kOrdinary))
+      return difference;
   }
   return std::nullopt;
 }

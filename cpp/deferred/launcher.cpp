@@ -189,7 +189,8 @@ void Launcher::launch(const Steps& steps, size_t& done,
 
 void launch_one_by_one(Plan& plan, const Steps& steps) {
   Launcher launcher(plan);
-  launcher.verifies = steps.fused_nodes > 0 && install::verifies() && runtime::may_wait(plan.stream.device());
+  launcher.verifies =
+      steps.fused_nodes > 0 && install::verifies() && runtime::may_wait(plan.stream.device());
   for (size_t b = 0; b < plan.buffers.size(); ++b) {
     if (plan.buffers[b].is_input()) launcher.memory[b].storage = std::move(plan.buffers[b].storage);
   }

@@ -81,6 +81,10 @@ Tensor MadeUpValues::next(Contents contents, Values values, int64_t count, c10::
 }
 
 void MadeUpValues::fill(const c10::Storage& storage, Contents contents, Values values) {
+  // An op such as `new_ones` takes any dtype, but reads none that the kernels lack.
+  if (contents.dtype > at::kDouble && contents.dtype != at::kBool &&
+      contents.dtype != at::kBFloat16)
+    return;
   const Tensor all = elements_of(storage, contents.dtype);
   const int64_t period = std::min(all.numel(), std::exchange(period_, period_ + 2));
   if (period == 0) return;

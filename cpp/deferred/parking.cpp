@@ -19,6 +19,12 @@ bool wastes_memory(const Plan& set) {
   return kept > saved + saved / 4;
 }
 
+bool may_be_saved(const Plan& set) {
+  return std::any_of(set.buffers.begin(), set.buffers.end(), [](const Buffer& buffer) {
+    return buffer.may_be_saved && is_held_result(buffer);
+  });
+}
+
 bool makes(const Plan& set, const c10::StorageImpl* storage) {
   return std::any_of(set.buffers.begin(), set.buffers.end(), [&](const Buffer& buffer) {
     return !buffer.is_input() && buffer.pending->_unsafe_get_target() == storage;
@@ -73,7 +79,7 @@ void Parking::wake_all(Plan& plan) {
 
 void Parking::wake_for(c10::ArrayRef<Operand> operands, Plan& plan) {
   wake_if(plan, [&](const Plan& set) {
-    return wastes_memory(set) ||
+    return wastes_memory(set) || may_be_saved(set) ||
            std::any_of(operands.begin(), operands.end(), [&](const Operand& operand) {
              const c10::StorageImpl* storage = storage_of(*operand.tensor);
              return makes(set, storage) || (operand.is_written && set.find_input(storage));

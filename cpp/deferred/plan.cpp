@@ -71,7 +71,7 @@ c10::SmallVector<c10::IValue, 4> Plan::append(const Signature& signature, bool m
     const int64_t offset =
         signature.parameters[i].type.span > 0 ? t.storage_offset() * t.element_size() : 0;
     add_operand({buffer, offset}, signature, i, on_input);
-    buffers[buffer].is_needed |= may_be_saved;
+    buffers[buffer].may_be_saved |= may_be_saved;
   }
   add_node(signature, may_fuse);
 
@@ -84,7 +84,7 @@ c10::SmallVector<c10::IValue, 4> Plan::append(const Signature& signature, bool m
       Buffer& buffer = buffers.emplace_back();
       buffer.pending = storage.getWeakStorageImpl();
       buffer.touched = {0, static_cast<int64_t>(made.storage_bytes)};
-      buffer.is_needed = may_be_saved;
+      buffer.may_be_saved = may_be_saved;
       Tensor t = made.type.view(std::move(storage), made.offset);
       if (made.version > 0) t.unsafeGetTensorImpl()->set_version_counter(made.version);
       results.emplace_back(std::move(t));
@@ -133,7 +133,8 @@ void Plan::seal(bool may_park) {
     if (!buffer.is_input()) {
       buffer.storage = c10::Storage(buffer.pending->lock());
       const Demand held = buffer.was_parked ? Demand::kHeldAgain : Demand::kHeld;
-      const bool is_parkable = may_park && !is_overdue && is_large && !buffer.is_needed;
+      const bool is_needed = buffer.is_needed || (buffer.may_be_saved && !is_continued);
+      const bool is_parkable = may_park && !is_overdue && is_large && !is_needed;
       buffer.demand = !buffer.storage ? Demand::kNone : is_parkable ? held : Demand::kNeeded;
       continue;
     }
@@ -179,7 +180,7 @@ void Plan::clear() {
   buffers.clear();
   inputs_.clear();
   work = fusible_work = 0;
-  has_large_op = has_unfusible_op = is_overdue = false;
+  has_large_op = has_unfusible_op = is_overdue = is_continued = false;
 }
 
 }  // namespace tchk::deferred

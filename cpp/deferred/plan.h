@@ -52,8 +52,10 @@ struct Buffer {
   // Whether the plan has to write it where it lies. Writing a copy back would undo what others
   // write meanwhile: in the gaps that the plan leaves, or to a tensor that threads share.
   bool must_stay = false;
-  // Whether an op that runs at once is about to read it, or a backward pass may.
+  // Whether an op that runs at once is about to read it.
   bool is_needed = false;
+  // Whether a backward pass may.
+  bool may_be_saved = false;
   bool was_parked = false;
   // After `Plan::seal`.
   Demand demand = Demand::kNeeded;
@@ -114,6 +116,9 @@ class Plan {
   bool has_large_op = false, has_unfusible_op = false;
   // Whether it has an op that came before the program's last wait, and was parked.
   bool is_overdue = false;
+  // Whether it ends only to keep a large op apart. What autograd may save can then be parked too,
+  // until that op comes, so that a chain stays whole.
+  bool is_continued = false;
 
  private:
   uint32_t input_for(const c10::Storage& storage);

@@ -49,11 +49,7 @@ c10::SmallVector<c10::IValue, 4> Queue::push(const Signature& signature, bool ma
   // Large ops and those that are worth a graph go in different plans.
   if (!may_fuse && plan_.has_large_op) launch_for(operands, {Reason::kFull});
   if (signature.work >= limits::kMinWorkOfLargeOp && plan_.has_unfusible_op) {
-    // The ops that make its operands may be parked, since they then join it in the next plan.
-    for (const Operand& operand : operands) {
-      Buffer* buffer = plan_.find(*operand.tensor->storage().unsafeGetStorageImpl(), *this);
-      if (buffer) buffer->is_needed = false;
-    }
+    plan_.is_continued = true;
     launch_for({}, {Reason::kFull});
   }
   require_whole();

@@ -160,9 +160,8 @@ std::optional<std::string> compare_bits(const Tensor& ours, const Tensor& aten) 
 }
 
 bool can_verify(const Operands& operands) {
-  return std::all_of(operands.all().begin(), operands.all().end(), [](const Tensor* t) {
-    return runtime::may_wait(t->device());
-  });
+  return std::all_of(operands.all().begin(), operands.all().end(),
+                     [](const Tensor* t) { return runtime::may_wait(t->device()); });
 }
 
 bool is_comparing() { return is_thread_comparing; }

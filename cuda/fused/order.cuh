@@ -56,8 +56,8 @@ struct Order {
       const bool exists = begin + at < end && (round >= 0 || begin > 0);
       TCHK_EACH_LANE(Width) {
         const int earlier = round * Width + k;
-        add_if(exists && (Head == 0 || is_in_chunk(at + k)), at + k, (earlier + Sums * Width) % Sums,
-               begin / Threads + earlier + 1);
+        add_if(exists && (Head == 0 || is_in_chunk(at + k)), at + k,
+               (earlier + Sums * Width) % Sums, begin / Threads + earlier + 1);
       }
     }
 

@@ -26,8 +26,8 @@ __device__ __forceinline__ auto each_of(const Make& make) {
   }
 }
 
-// A thread has `Parts` vectors of each chunk of a row. A row that `IsHeld` is one chunk, which stays
-// in registers. Any other is read again in each pass.
+// A thread has `Parts` vectors of each chunk of a row. A row that `IsHeld` is one chunk, which
+// stays in registers. Any other is read again in each pass.
 template <int Threads, int Team, int Parts, int Lanes, bool IsHeld>
 struct Rows {
   static constexpr int kTeam = Team, kParts = Parts, kLanes = Lanes, kChunk = Team * Parts * Lanes;
@@ -42,7 +42,8 @@ struct Rows {
 
   // Shared memory for a chunk's terms. The gaps put a warp's teams in different banks.
   static __device__ char* stage() {
-    constexpr int kApart = round_up(4 * kChunk, 128) + (Team < kWarpSize ? round_up(4 * Team, 16) : 0);
+    constexpr int kApart =
+        round_up(4 * kChunk, 128) + (Team < kWarpSize ? round_up(4 * Team, 16) : 0);
     __shared__ uint4 all[Threads / Team][kApart / 16];
     return reinterpret_cast<char*>(all[threadIdx.x / Team]);
   }
@@ -65,7 +66,8 @@ struct Pass {
   }
 
   template <class Rows, class ForEachChunk>
-  __device__ __forceinline__ Reducer in_any_order(Rows rows, const ForEachChunk& for_each_chunk) const {
+  __device__ __forceinline__ Reducer in_any_order(Rows rows,
+                                                  const ForEachChunk& for_each_chunk) const {
     Reducer own;
     for_each_chunk(PassNumber<Number>(), [&](Index begin, const auto& terms_of) {
       TCHK_UNROLL
@@ -82,7 +84,8 @@ struct Pass {
   // The terms go through shared memory, so that our loads can be vectors whatever aten's are.
   template <class Rows, class ForEachChunk>
   __device__ __forceinline__ Reducer in_order(Rows rows, const ForEachChunk& for_each_chunk) const {
-    constexpr int kLeaves = ceil_div(Order::kThreads, Rows::kTeam), kBusy = Order::kThreads / kLeaves;
+    constexpr int kLeaves = ceil_div(Order::kThreads, Rows::kTeam),
+                  kBusy = Order::kThreads / kLeaves;
     constexpr int kInVector = kVectorBytes / sizeof(typename T::Stored);
     using Terms = Elements<T, Rows::kLanes, (Rows::kLanes < kInVector ? Rows::kLanes : kInVector)>;
     char* const stage = Rows::stage();

@@ -33,9 +33,10 @@ use crate::install;
 /// ```
 ///
 /// `f` may be any code, and cannot tell but by the clock. Its ops are queued, and launched when a
-/// value is needed or enough have gathered. Pointwise ops and moves are fused into kernels that have
-/// aten's bits. Those [compile in the background](wait_for_kernels). A sequence that keeps coming back, and is too small to
-/// keep the GPU busy, is replayed as a CUDA graph. The ops that [`install`](crate::install) covers
+/// value is needed or enough have gathered. Pointwise ops, moves and row reductions are fused into
+/// kernels that have aten's bits. Those [compile in the background](wait_for_kernels). A sequence that
+/// keeps coming back, and is too small to keep the GPU busy, is replayed as a CUDA graph.
+/// The ops that [`install`](crate::install) covers
 /// run on our kernels, installed or not. With no GPU, `f` is simply called.
 ///
 /// Calls may nest. Each thread keeps its own graphs, until it ends or

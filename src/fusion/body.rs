@@ -198,13 +198,17 @@ impl Body {
         needed
     }
 
-    /// Each load once, and each store.
-    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
-        let loads = self.statements.iter().filter_map(|statement| {
+    /// Each load once.
+    pub fn loaded(&self) -> impl Iterator<Item = &Access> {
+        self.statements.iter().filter_map(|statement| {
             let Statement::Load(access) = statement else { return None };
             Some(access)
-        });
-        loads.chain(self.stores.iter().map(|store| &store.access))
+        })
+    }
+
+    /// Those, and each store.
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        self.loaded().chain(self.stores.iter().map(|store| &store.access))
     }
 
     pub fn state(&mut self, statement: Statement) -> usize {

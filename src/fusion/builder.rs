@@ -179,8 +179,7 @@ impl Draft<'_, '_> {
             true => at.position.split(length, self.body.lanes.count).ok_or(at.node)?.0,
             false => at.position.clone(),
         };
-        let fits = self.body.row_length == Some(length)
-            && self.body.passes.len() + reduction.passes.len() <= MAX_PASSES;
+        let fits = self.body.row_length == Some(length);
         let across = self.body.across(row.clone(), length);
         let is_whole_row = row.is_of_row() && self.body.is_of_row(at.guard);
         if !fits || !is_whole_row || (has_columns && *at.position != across) {
@@ -200,6 +199,11 @@ impl Draft<'_, '_> {
                 named.push((name, self.body.value(total, dtype)));
             }
             let order = pass.kernel.and_then(|kernel| node.order(kernel));
+            // The kernel finds a row's head by the number of its own row.
+            let is_misplaced = order.is_some_and(|it| it.head > 0) && row != self.body.row(length);
+            if is_misplaced || self.body.passes.len() == MAX_PASSES {
+                return Err(at.node);
+            }
             self.body.passes.push(Pass { reducer: pass.reducer, terms, order });
         }
 

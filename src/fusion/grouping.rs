@@ -9,6 +9,7 @@ use super::index::Linear;
 use super::plan::Plan;
 use super::shape::USUAL_LANES;
 
+#[allow(clippy::large_enum_variant, reason = "a plan has few steps")]
 pub enum Step {
     Aten(usize),
     /// With the stored nodes that it is for. One with none only checks a gather's indices.

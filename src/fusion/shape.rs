@@ -77,9 +77,13 @@ pub fn with_best_lanes(usual: Body, build: impl Fn(Lanes) -> Option<Body>) -> Bo
         usual.stores.iter().any(|it| it.way != Way::OnceInRow && it.access.dtype.width() > 2)
             || (!widths.contains(&2) && widths.iter().any(|&width| width > 2));
     let body = is_wide.then(|| build(Lanes { count: 4, apart: 1 })).flatten().unwrap_or(usual);
-    let is_aligned =
-        body.elements == 1 || body.stores.iter().all(|store| store.access.is_aligned(body.lanes));
-    (!is_aligned).then(|| build(Lanes { apart: THREADS, ..body.lanes })).flatten().unwrap_or(body)
+    let keeps_vectors = body.elements == 1
+        || body.row_length.is_some()
+        || body.stores.iter().all(|store| store.access.is_aligned(body.lanes));
+    (!keeps_vectors)
+        .then(|| build(Lanes { apart: THREADS, ..body.lanes }))
+        .flatten()
+        .unwrap_or(body)
 }
 
 /// How many positions apart a transposed input has its consecutive elements.
@@ -117,8 +121,11 @@ pub fn is_slower_than(body: &Body, bytes: i64) -> bool {
 
 /// A thread with few loads starts those of two tiles, so that enough are under way while it computes.
 fn tiles_in_block(body: &Body) -> i64 {
-    let loads = body.accesses().count() - body.stores.len();
-    if loads <= MAX_LOADS_TO_DOUBLE && per_lane_statements(body) == 0 { 2 } else { 1 }
+    if body.loaded().count() <= MAX_LOADS_TO_DOUBLE && per_lane_statements(body) == 0 {
+        2
+    } else {
+        1
+    }
 }
 
 /// Whether an op by itself is faster as this body than as aten's kernel.
@@ -133,11 +140,10 @@ pub fn pays_alone(body: &Body) -> bool {
 
 /// How many elements of a row a thread may hold.
 fn most_held(body: &Body) -> i64 {
-    let loads = body.accesses().take(body.accesses().count() - body.stores.len());
     let width = |load: &Access| {
         if load.offset.is_consecutive() && body.lanes.count > 1 { load.dtype.width() } else { 8 }
     };
-    let bytes: i64 = loads.filter(|load| !load.offset.is_of_row()).map(width).sum();
+    let bytes: i64 = body.loaded().filter(|load| !load.offset.is_of_row()).map(width).sum();
     1 << (MAX_HELD_BYTES / bytes.max(1)).clamp(USUAL_LANES.count, MAX_HELD).ilog2()
 }
 

@@ -11,10 +11,13 @@ on_each_device!(
     reduces_the_last_dimensions,
     moves_whole_rows,
     stores_a_reduction_that_is_read_across_rows,
+    leaves_unaligned_rows_in_their_places,
+    cuts_a_long_chain_of_reductions,
     reduces_in_place,
     takes_each_term_once,
     adds_by_atomics,
     keeps_sums_by_atomics_apart_from_their_target,
+    verifies_sums_by_atomics_that_cancel,
 );
 on_gpu!(
     fuses_norms_as_they_are_written,
@@ -78,6 +81,24 @@ fn stores_a_reduction_that_is_read_across_rows(device: Device) {
     assert_fused(device, &["abs amax", "sub clone"], || {
         vec![(&x - top(&x.abs())).tr().contiguous()]
     });
+}
+
+/// aten's order for such a row depends on where it starts.
+fn leaves_unaligned_rows_in_their_places(device: Device) {
+    let x = floats(&[17, 131], device);
+    let shifted = |start| vec![-(&x - top(&x.abs())).narrow(0, start, 16)];
+    assert_fused(device, &["abs amax sub neg"], || shifted(0));
+    assert_fused(device, &["abs amax", "sub neg"], || shifted(1));
+}
+
+fn cuts_a_long_chain_of_reductions(device: Device) {
+    let x = floats(&[3, 8], device);
+    fuse_on(device);
+    let chain = || (0..7).fold(x.neg(), |x, _| top(&x) - &x);
+    warm_up(chain);
+    let (result, groups) = groups_of(|| tk::fuse(chain).unwrap());
+    assert_same_bits(&result, &chain(), &groups);
+    assert!(groups.iter().all(|group| group.matches("amax").count() <= 6), "{groups:?}");
 }
 
 fn reduces_in_place(device: Device) {
@@ -144,6 +165,21 @@ fn keeps_sums_by_atomics_apart_from_their_target(device: Device) {
         let mut sums = x.cumsum(0, None);
         vec![sums.index_add_(0, &to, &-sums.abs())]
     });
+}
+
+/// What is left of them is only rounding, which differs with the order.
+fn verifies_sums_by_atomics_that_cancel(device: Device) {
+    let child = || {
+        fuse_on(device);
+        tk::install_with(tk::InstallOptions::new().verify(true)).unwrap();
+        let half = floats(&[5000, 4], device);
+        let (terms, to) =
+            (Tensor::cat(&[&half, &-&half], 0), Tensor::zeros([10_000], (Kind::Int64, device)));
+        let sums = || half.zeros_like().index_add_(0, &to, &-&terms);
+        warm_up(sums);
+        assert_eq!(groups_of(|| tk::fuse(sums).unwrap()).1, ["neg index_add"]);
+    };
+    in_new_process(child, assert_success);
 }
 
 fn fuses_norms_as_they_are_written() {

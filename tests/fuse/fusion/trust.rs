@@ -10,6 +10,7 @@ on_each_device!(
     drops_a_kernel_that_differs,
     checks_again_on_more_elements,
     checks_again_on_a_number_that_shows_more,
+    checks_a_group_with_an_unread_operand_of_any_dtype,
     runs_unfused_what_does_not_compile,
     verifies_each_launch,
     can_be_switched_off,
@@ -96,6 +97,13 @@ fn checks_again_on_a_number_that_shows_more(device: Device) {
         assert!(groups_once_warm(|| x.abs() * 0.3).is_empty());
     };
     in_new_process(child, assert_success);
+}
+
+fn checks_a_group_with_an_unread_operand_of_any_dtype(device: Device) {
+    let (x, unread) = (floats(&[64], device), Tensor::zeros([3], (Kind::ComplexFloat, device)));
+    assert_fused(device, &["new_ones mul"], || {
+        vec![unread.new_ones([64], (Kind::Float, device)) * &x]
+    });
 }
 
 fn runs_unfused_what_does_not_compile(device: Device) {
