@@ -127,13 +127,19 @@ const Buffer* Plan::find_input(const c10::StorageImpl* storage) const {
   return found == inputs_.end() ? nullptr : &buffers[found->second];
 }
 
+void Plan::leave_last_chain() {
+  for (auto node = nodes.rbegin(); node != nodes.rend() && node->may_fuse; ++node)
+    first_left_ = node->first_made;
+}
+
 void Plan::seal(bool may_park) {
   for (Buffer& buffer : buffers) {
     const bool is_large = buffer.bytes() >= limits::kMinBytesToPark;
     if (!buffer.is_input()) {
       buffer.storage = c10::Storage(buffer.pending->lock());
       const Demand held = buffer.was_parked ? Demand::kHeldAgain : Demand::kHeld;
-      const bool is_needed = buffer.is_needed || (buffer.may_be_saved && !is_continued);
+      const bool is_left = static_cast<size_t>(&buffer - buffers.data()) >= first_left_;
+      const bool is_needed = buffer.is_needed || (buffer.may_be_saved && !is_left);
       const bool is_parkable = may_park && !is_overdue && is_large && !is_needed;
       buffer.demand = !buffer.storage ? Demand::kNone : is_parkable ? held : Demand::kNeeded;
       continue;
@@ -180,7 +186,8 @@ void Plan::clear() {
   buffers.clear();
   inputs_.clear();
   work = fusible_work = 0;
-  has_large_op = has_unfusible_op = is_overdue = is_continued = false;
+  has_large_op = has_unfusible_op = is_overdue = false;
+  first_left_ = SIZE_MAX;
 }
 
 }  // namespace tchk::deferred

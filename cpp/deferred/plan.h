@@ -94,6 +94,9 @@ class Plan {
   // The same, or a result.
   Buffer* find(c10::StorageImpl& storage, const Producer& producer);
 
+  // Lets the fusible ops at its end be parked, even if autograd may save their results. That is for
+  // a plan that ends only to keep a large op apart, so that they can join that op.
+  void leave_last_chain();
   // Ends the recording: finds the inputs' addresses, and holds the results that are still wanted.
   void seal(bool may_park);
   // Has a result that the program has dropped be delivered all the same.
@@ -116,9 +119,6 @@ class Plan {
   bool has_large_op = false, has_unfusible_op = false;
   // Whether it has an op that came before the program's last wait, and was parked.
   bool is_overdue = false;
-  // Whether it ends only to keep a large op apart. What autograd may save can then be parked too,
-  // until that op comes, so that a chain stays whole.
-  bool is_continued = false;
 
  private:
   uint32_t input_for(const c10::Storage& storage);
@@ -127,6 +127,8 @@ class Plan {
   void add_node(const Signature& signature, bool may_fuse);
 
   ska::flat_hash_map<const c10::StorageImpl*, uint32_t> inputs_;
+  // The first buffer of the chain that it leaves.
+  size_t first_left_ = SIZE_MAX;
 };
 
 }  // namespace tchk::deferred

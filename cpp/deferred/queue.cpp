@@ -49,7 +49,7 @@ c10::SmallVector<c10::IValue, 4> Queue::push(const Signature& signature, bool ma
   // Large ops and those that are worth a graph go in different plans.
   if (!may_fuse && plan_.has_large_op) launch_for(operands, {Reason::kFull});
   if (signature.work >= limits::kMinWorkOfLargeOp && plan_.has_unfusible_op) {
-    plan_.is_continued = true;
+    plan_.leave_last_chain();
     launch_for({}, {Reason::kFull});
   }
   require_whole();

@@ -76,7 +76,14 @@ pub fn with_best_lanes(usual: Body, build: impl Fn(Lanes) -> Option<Body>) -> Bo
     let is_wide =
         usual.stores.iter().any(|it| it.way != Way::OnceInRow && it.access.dtype.width() > 2)
             || (!widths.contains(&2) && widths.iter().any(|&width| width > 2));
-    let body = is_wide.then(|| build(Lanes { count: 4, apart: 1 })).flatten().unwrap_or(usual);
+    // In shared memory it would meet bank conflicts, which show in a kernel as light as a sum's.
+    let has_wide_terms = usual.passes.iter().any(|pass| {
+        usual.values[pass.terms].1.width() > 2 && pass.order.is_some_and(|order| order.sums > 1)
+    });
+    let body = (is_wide || has_wide_terms)
+        .then(|| build(Lanes { count: 4, apart: 1 }))
+        .flatten()
+        .unwrap_or(usual);
     let keeps_vectors = body.elements == 1
         || body.row_length.is_some()
         || body.stores.iter().all(|store| store.access.is_aligned(body.lanes));

@@ -167,7 +167,7 @@ fn prints_its_plans(device: Device) {
     in_new_process_with(&[("TCH_KERNELS_PRINT_PLANS", "1")], child, |output| {
         for words in [
             "= aten::abs(%1",
-            "ops {0, 1} are fused, and [1] stored",
+            "ops {0, 1} are fused, and {1} stored",
             "tchk_fused_neg_abs",
             "op 2 runs",
         ] {
