@@ -214,18 +214,61 @@ fn asserts_on_an_unread_bad_index() {
 }
 
 /// NVRTC needs no GPU, so here it compiles for the CPU's ops, and its code is dropped.
+#[cfg(with_kernels)]
+fn compile_with_nvrtc_on_cpu() {
+    fuse_on(CPU);
+    // SAFETY: it returns no kernel.
+    unsafe {
+        tk::testing::set_host_compiler(|source| {
+            Err(format!("{:?}", tk::testing::compile_for_gpu(source, 90)))
+        })
+    };
+}
+
+#[test]
+#[cfg(with_kernels)]
+fn runs_unfused_if_nvrtc_does_not_load() {
+    use std::collections::BTreeSet;
+    use std::fs;
+    use std::os::unix::fs::symlink;
+    use std::path::Path;
+
+    let _turn = take_turn();
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let loaded = || maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+    let libtorch = loaded().find(|path| path.ends_with("libtorch_cpu.so")).unwrap();
+    // NVRTC is first looked for beside libtorch, so the child loads libtorch from beside an empty one.
+    let folder = tempfile::tempdir().unwrap();
+    let link = folder.path().join("libtorch_cpu.so");
+    symlink(libtorch, &link).unwrap();
+    fs::write(folder.path().join("libnvrtc.so"), "").unwrap();
+    // From there it would not find the libraries that it needs.
+    let folders: BTreeSet<_> = loaded().filter_map(Path::parent).collect();
+    let needed = std::env::join_paths(folders).unwrap();
+    let variables =
+        [("LD_PRELOAD", link.to_str().unwrap()), ("LD_LIBRARY_PATH", needed.to_str().unwrap())];
+
+    let child = || {
+        compile_with_nvrtc_on_cpu();
+        let x = floats(&[100], CPU);
+        assert!(groups_once_warm(|| x.neg().abs()).is_empty());
+        assert_eq!(tk::fuse_stats().failed_kernels, 1);
+        let report = tk::diagnose().to_string();
+        assert!(
+            report.contains("ops run unfused: libtorch's NVRTC could not be loaded"),
+            "{report}"
+        );
+        assert!(report.contains("libnvrtc.so"), "{report}");
+    };
+    in_new_process_with(&variables, child, assert_clean_exit);
+}
+
 #[test]
 #[cfg(with_kernels)]
 fn exits_cleanly_during_a_compile() {
     let _turn = take_turn();
     let child = || {
-        fuse_on(CPU);
-        // SAFETY: it returns no kernel.
-        unsafe {
-            tk::testing::set_host_compiler(|source| {
-                Err(format!("{:?}", tk::testing::compile_for_gpu(source, 90)))
-            })
-        };
+        compile_with_nvrtc_on_cpu();
         let x = floats(&[100], CPU);
         for ops in 2..12 {
             (1..WARM_UP_CALLS)
