@@ -1,6 +1,10 @@
 #include "cpp/deferred/parking.h"
 
+#include <torch/csrc/autograd/graph_task.h>
+
 #include <numeric>
+
+#include "cpp/deferred/limits.h"
 
 namespace tchk::deferred {
 namespace {
@@ -60,6 +64,8 @@ void Parking::add(std::vector<Plan> sets) {
       buffer.was_parked = !buffer.is_input();
       buffer.renumber(PendingStorage::kParked);
     }
+    if (torch::autograd::get_current_graph_task_id() >= 0)
+      set.patience = limits::kMaxOpsParkedInBackward;
     sets_.push_back(std::move(set));
   }
 }
@@ -78,8 +84,12 @@ void Parking::wake_all(Plan& plan) {
 }
 
 void Parking::wake_for(c10::ArrayRef<Operand> operands, Plan& plan) {
+  for (Plan& set : sets_) {
+    if (--set.patience > 0) continue;
+    for (Buffer& buffer : set.buffers) buffer.is_needed = true;
+  }
   wake_if(plan, [&](const Plan& set) {
-    return wastes_memory(set) || may_be_saved(set) ||
+    return set.patience == 0 || wastes_memory(set) || may_be_saved(set) ||
            std::any_of(operands.begin(), operands.end(), [&](const Operand& operand) {
              const c10::StorageImpl* storage = storage_of(*operand.tensor);
              return makes(set, storage) || (operand.is_written && set.find_input(storage));

@@ -24,8 +24,8 @@ class Parking {
 
   // These move sets back to `plan`, and drop those whose results nobody holds any more.
   void wake_all(Plan& plan);
-  // Those that have to come before a use of `operands`, that autograd may save, or that now hold
-  // more memory than they save.
+  // Those that have to come before a use of `operands`, that autograd may save, that have waited
+  // long enough, or that now hold more memory than they save.
   void wake_for(c10::ArrayRef<Operand> operands, Plan& plan);
 
  private:

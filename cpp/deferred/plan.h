@@ -119,6 +119,8 @@ class Plan {
   bool has_large_op = false, has_unfusible_op = false;
   // Whether it has an op that came before the program's last wait, and was parked.
   bool is_overdue = false;
+  // For parked ops, how many more ops may pass them.
+  size_t patience = SIZE_MAX;
 
  private:
   uint32_t input_for(const c10::Storage& storage);

@@ -9,7 +9,7 @@ constexpr int kThreads = 256;
 constexpr int kVectorsPerThread = 4;
 constexpr int64_t kTileBytes = kThreads * kVectorsPerThread * kVectorBytes;
 // A launch takes longer the more arguments it has, so few ranges get a short table.
-constexpr int kFewRanges = 8, kMaxRanges = 144;
+constexpr int kFewRanges = 8, kSomeRanges = 32, kMaxRanges = 144;
 
 template <int Capacity>
 struct RangeTable {
@@ -72,9 +72,10 @@ Status launch_ranges(const RangeCopy* ranges, int count, Stream stream) {
 Status copy_ranges(const RangeCopy* ranges, size_t count, Stream stream) {
   for (size_t done = 0; done < count; done += kMaxRanges) {
     const int batch = static_cast<int>(std::min<size_t>(count - done, kMaxRanges));
-    const Status status = batch <= kFewRanges
-                              ? launch_ranges<kFewRanges>(ranges + done, batch, stream)
-                              : launch_ranges<kMaxRanges>(ranges + done, batch, stream);
+    const auto launch = batch <= kFewRanges    ? launch_ranges<kFewRanges>
+                        : batch <= kSomeRanges ? launch_ranges<kSomeRanges>
+                                               : launch_ranges<kMaxRanges>;
+    const Status status = launch(ranges + done, batch, stream);
     if (!status.ok()) return status;
   }
   return {};
