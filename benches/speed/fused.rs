@@ -136,6 +136,9 @@ fn rows(bench: &mut Bench) {
     case("dot products, f32 [262144,256]", None, Kind::Float, &[&[1 << 18, 256][..]; 2], |t| {
         (&t[0] * &t[1]).sum_dim_intlist(-1, false, None)
     });
+    case("a bias's gradient, bf16 [8192,2048]", None, KIND, &[&[8192, 2048]], |t| {
+        t[0].sum_dim_intlist(0, false, None)
+    });
     bench.case(ROWS, "ten such RMS norms, in a Graph", rms_norms_in_graph);
 }
 

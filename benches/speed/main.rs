@@ -1,5 +1,6 @@
 //! Our ops against stock aten, in one process on one GPU. docs/benchmarks.md gives the method.
 
+mod attention;
 mod beside;
 mod compaction;
 mod fused;
@@ -48,6 +49,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let mut bench = Bench::new(arguments.filters)?;
     fused::run(&mut bench);
+    attention::run(&mut bench);
     transfer::run(&mut bench);
     offload::run(&mut bench);
     beside::run(&mut bench);

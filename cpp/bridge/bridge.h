@@ -131,7 +131,7 @@ FuseCounts fuse_counts();
 void defer_on_cpu(bool is_on);
 
 // compiler.cpp
-size_t load_kernel(rust::Slice<const uint8_t> cubin, rust::Str name);
+size_t load_kernel(rust::Slice<const uint8_t> cubin, rust::Str name, uint32_t shared_bytes);
 rust::String libtorch_folder();
 
 // train.cpp. A negative group stands for all.

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "cpp/bridge/casts.h"
+#include "cpp/deferred/matmul_probe.h"
 #include "cpp/ops/map/arithmetic.h"
 #include "cpp/runtime/compiled.h"
 
@@ -61,6 +62,9 @@ std::optional<ArgumentArg> argument_arg(const Signature& signature, uint32_t at)
   } else if (value.isIntList()) {
     argument.kind = ArgumentKind::Integers;
     argument.integers = to_rust_vec<int64_t>(value.toIntVector());
+  } else if (value.isBoolList()) {
+    argument.kind = ArgumentKind::Integers;
+    for (const bool truth : value.toBoolList()) argument.integers.push_back(truth);
   } else if (value.isString()) {
     argument.kind = ArgumentKind::Text;
     argument.text = to_rust(value.toStringRef());
@@ -102,6 +106,7 @@ struct RustLowered final : deferred::Lowered {
     may_hide_fault = facts.may_hide_fault;
     reduces = facts.reduces;
     scatters = facts.scatters;
+    multiplies = facts.multiplies;
     indices = facts.indices;
     index_count = facts.index_count;
   }
@@ -125,7 +130,11 @@ class RustKernel final : public deferred::Kernel {
 
 NodeArg node_arg(const Plan& plan, const deferred::Node& node) {
   const Signature& signature = *node.signature;
-  NodeArg arg = {*static_cast<const RustLowered&>(*signature.lowered).op, node.may_fuse, {}, {}};
+  NodeArg arg = {*static_cast<const RustLowered&>(*signature.lowered).op,
+                 node.may_fuse,
+                 {},
+                 {},
+                 to_rust_vec<uint32_t>(deferred::step_starts(plan, node))};
   for (const Signature::Parameter& parameter : signature.parameters) {
     const auto [buffer, offset] = plan.views[node.first_operand + arg.operands.size()];
     const int64_t begin = offset - plan.buffers[buffer].origin();
@@ -138,6 +147,14 @@ NodeArg node_arg(const Plan& plan, const deferred::Node& node) {
   return arg;
 }
 
+// Only the tests fuse on the CPU, which stands in for an H100.
+GpuArg gpu_arg(c10::Device device) {
+  const runtime::GpuTraits gpu =
+      device.is_cuda() ? runtime::traits_of(device) : runtime::GpuTraits{0, 132, 2048, 227 << 10};
+  return {device.index(), static_cast<uint32_t>(gpu.architecture), gpu.multiprocessors,
+          gpu.threads_in_multiprocessor, gpu.shared_bytes};
+}
+
 std::unique_ptr<deferred::Group> group_of(const GroupArg& arg) {
   return std::make_unique<deferred::Group>(
       deferred::Group{std::make_unique<RustKernel>(arg.kernel->share()),
@@ -148,6 +165,7 @@ std::unique_ptr<deferred::Group> group_of(const GroupArg& arg) {
                       from_rust(arg.words),
                       arg.blocks,
                       arg.threads,
+                      arg.shared_bytes,
                       arg.elements});
 }
 
@@ -182,10 +200,9 @@ class RustCompiler final : public deferred::Compiler {
     std::vector<BufferArg> buffers;
     for (const deferred::Buffer& buffer : plan.buffers)
       buffers.push_back({buffer.bytes(), buffer.demand});
-    const c10::Device device = plan.stream.device();
     ScheduleArg arg =
         bridge::schedule({nodes.data(), nodes.size()}, {buffers.data(), buffers.size()},
-                         {device.index(), device.is_cuda() ? runtime::architecture_of(device) : 0});
+                         gpu_arg(plan.stream.device()));
     if (!arg.listing.empty()) std::cerr << plan.to_string() + arg.listing.c_str() << std::endl;
     return schedule_of(arg, plan);
   }
@@ -196,8 +213,9 @@ const RustCompiler rust_compiler;
 
 }  // namespace
 
-size_t load_kernel(rust::Slice<const uint8_t> cubin, rust::Str name) {
-  return reinterpret_cast<size_t>(runtime::load_kernel(cubin.data(), {name.data(), name.size()}));
+size_t load_kernel(rust::Slice<const uint8_t> cubin, rust::Str name, uint32_t shared_bytes) {
+  return reinterpret_cast<size_t>(
+      runtime::load_kernel(cubin.data(), {name.data(), name.size()}, shared_bytes));
 }
 
 rust::String libtorch_folder() { return to_rust(runtime::libtorch_folder()); }

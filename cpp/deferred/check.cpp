@@ -5,25 +5,13 @@
 #include <map>
 #include <set>
 
-#include "cpp/core/call.h"
-#include "cpp/deferred/hook.h"
 #include "cpp/deferred/limits.h"
 #include "cpp/deferred/made_up.h"
+#include "cpp/deferred/plain_ops.h"
 #include "cpp/install/verify.h"
-#include "cpp/runtime/warnings.h"
 
 namespace tchk::deferred {
 namespace {
-
-// While it lives, this thread's ops go straight to aten's kernels.
-struct PlainOps {
-  c10::impl::ForceDispatchKeyGuard keys{
-      c10::default_included_set,
-      (c10::default_excluded_set | c10::autograd_dispatch_keyset).add(kHookKey)};
-  Nesting nested{true};
-  SilencedWarnings silenced;
-  at::DisableRecordFunctionGuard unobserved;
-};
 
 // The buffers that the group's nodes use, and that none of them makes.
 std::map<uint32_t, Contents> inputs_of(const Plan& plan, const Group& group) {

@@ -1,6 +1,8 @@
 // What the engine needs of the compiler in src/fusion/. The bridge provides it.
 #pragma once
 
+#include <array>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,8 +18,10 @@ struct Lowered {
   bool is_fusible = false;
   // Whether its rounding to 16 bits would hide a fault from all but a large check.
   bool may_hide_fault = false;
-  // Whether it reduces rows, and whether it adds to its target by atomics.
-  bool reduces = false, scatters = false;
+  // Whether it reduces rows or columns, adds to its target by atomics, or is a matmul.
+  bool reduces = false, scatters = false, multiplies = false;
+  // What matmul_probe.h has found, by the factors' alignments.
+  mutable std::map<std::array<int64_t, 2>, std::vector<uint32_t>> step_starts;
   // For a gather or a scatter, the operand that has its indices, and what they have to be under.
   // Otherwise 0.
   size_t indices = 0;
@@ -51,7 +55,7 @@ struct Group {
   std::vector<uint32_t> nodes, stored;
   // The kernel's argument is each of these buffers' `origin`, and then the words.
   std::vector<uint32_t> buffers, words;
-  uint32_t blocks, threads;
+  uint32_t blocks, threads, shared_bytes;
   int64_t elements;
 };
 

@@ -5,7 +5,9 @@
 #include "cpp/compat.h"
 #include "cpp/deferred/check.h"
 #include "cpp/deferred/limits.h"
+#include "cpp/deferred/matmul_probe.h"
 #include "cpp/install/install.h"
+#include "cpp/runtime/compiled.h"
 #include "cpp/runtime/devices.h"
 #include "cpp/runtime/waits.h"
 
@@ -40,8 +42,9 @@ void check(const Plan& plan, const Group& group) {
 bool is_safe_to_fuse(const Lowered& op, const Signature& signature, c10::Device device) {
   if (op.scatters) return !at::globalContext().deterministicAlgorithms();
   if (device.is_cpu() || runtime::is_tested(device)) return true;
-  // The orders of src/fusion/order.rs change from one libtorch to the next, but not with the GPU.
-  if (op.reduces && TCHK_LIBTORCH != 211) return false;
+  // The orders of src/fusion/ change from one libtorch to the next. Attention needs a softmax's.
+  if ((op.reduces || op.multiplies) && TCHK_LIBTORCH != 211) return false;
+  if (op.multiplies) return runtime::traits_of(device).architecture >= 80;
   if (!op.may_hide_fault) return true;
   const int64_t elements = c10::multiply_integers(signature.parameters.front().type.sizes);
   return elements * limits::kMaxTrials >= limits::kElementsInLargeCheck;
@@ -65,6 +68,7 @@ bool Fusion::advance(const Plan& plan, bool is_captured) {
       launches_ > 1 || is_captured || plan.fusible_work >= limits::kMinWorkToFuseAtOnce;
   while (!is_ready_ && plan.fusible_work > 0 && is_worth_it) {
     if (!is_scheduled_) {
+      if (runtime::may_wait(plan.stream.device())) probe_matmuls(plan);
       schedule_ = compiler->schedule(plan);
       is_scheduled_ = has_changed = true;
     }

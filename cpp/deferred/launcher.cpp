@@ -154,8 +154,10 @@ void Launcher::launch_group(const Group& group) {
 
   const c10::Device device = plan_.stream.device();
   void* const function = group.kernel->function();
-  if (device.is_cuda())
-    return runtime::launch_kernel(function, argument.data(), group.blocks, group.threads, device);
+  if (device.is_cuda()) {
+    return runtime::launch_kernel(function, argument.data(), group.blocks, group.threads,
+                                  group.shared_bytes, device);
+  }
   // The tests compile the same source for the CPU.
   reinterpret_cast<void (*)(const void*, uint32_t, uint32_t)>(function)(
       argument.data(), group.blocks, group.threads);

@@ -17,6 +17,8 @@ constexpr int64_t kMaxQueuedWork = 256 << 20;
 // it their graph, as a KV cache's ops would those of a decoder's layer. So it runs at once, or if
 // it can be fused, in a plan that has only such ops.
 constexpr int64_t kMinWorkOfLargeOp = 64 << 20;
+// An op that reads and writes scores in f32 has this many times the work of their matmul.
+constexpr int64_t kWorkOnScores = 4;
 // With this much, fusing pays even if the shapes never come back.
 constexpr int64_t kMinWorkToFuseAtOnce = 16 << 20;
 // A small group is tried several times, to compare this many elements. The second number is for an

@@ -88,7 +88,12 @@ void MadeUpValues::fill(const c10::Storage& storage, Contents contents, Values v
   const Tensor all = elements_of(storage, contents.dtype);
   const int64_t period = std::min(all.numel(), std::exchange(period_, period_ + 2));
   if (period == 0) return;
-  all.narrow(0, 0, period).copy_(next(contents, values, period, storage.device()));
+  fill_by_repeating(all, next(contents, values, period, storage.device()));
+}
+
+void fill_by_repeating(const Tensor& all, const Tensor& first) {
+  const int64_t period = first.numel();
+  all.narrow(0, 0, period).copy_(first);
   for (int64_t done = period; done < all.numel(); done *= 2) {
     const int64_t count = std::min(done, all.numel() - done);
     all.narrow(0, done, count).copy_(all.narrow(0, 0, count));

@@ -41,6 +41,9 @@ class MadeUpValues {
   std::map<std::pair<at::ScalarType, Values>, Tensor> pools_;
 };
 
+// Both have one dimension, and `all` is at least as long.
+void fill_by_repeating(const Tensor& all, const Tensor& first);
+
 // All of a storage, in one dimension.
 Tensor elements_of(const c10::Storage& storage, at::ScalarType dtype);
 

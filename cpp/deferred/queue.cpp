@@ -46,9 +46,12 @@ c10::SmallVector<c10::IValue, 4> Queue::push(const Signature& signature, bool ma
   const std::lock_guard lock(mutex_);
   if (stream != plan_.stream) launch({Reason::kStream, signature.op.name});
   if (settings != plan_.settings) launch({Reason::kSetting, signature.op.name});
-  // Large ops and those that are worth a graph go in different plans.
+  // Large ops and those that are worth a graph go in different plans. A matmul has to be in the
+  // plan of the ops on its scores, which may be larger.
+  const bool multiplies = may_fuse && signature.lowered->multiplies;
+  const int64_t work = signature.work * (multiplies ? limits::kWorkOnScores : 1);
   if (!may_fuse && plan_.has_large_op) launch_for(operands, {Reason::kFull});
-  if (signature.work >= limits::kMinWorkOfLargeOp && plan_.has_unfusible_op) {
+  if (work >= limits::kMinWorkOfLargeOp && plan_.has_unfusible_op) {
     plan_.leave_last_chain();
     launch_for({}, {Reason::kFull});
   }

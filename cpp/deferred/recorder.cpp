@@ -4,6 +4,7 @@
 
 #include "cpp/deferred/describe.h"
 #include "cpp/deferred/hook.h"
+#include "cpp/deferred/parts.h"
 #include "cpp/deferred/unseen_work.h"
 #include "cpp/install/install.h"
 #include "cpp/install/verify.h"
@@ -60,6 +61,8 @@ Recorder::Activation::~Activation() {
 void Recorder::record(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                       torch::jit::Stack& stack) {
   const OpTraits& traits = traits_of(op);
+  if (!has_inner_wait_ && has_parts(traits, stack))
+    return run_in_parts(stack, [&](torch::jit::Stack& part) { record(op, keys, part); });
   const Invocation call(traits, torch::jit::last(stack, traits.arity), deferred_device_type);
   if (has_inner_wait_) {
     *has_inner_wait_ |= call.waits() && !install::is_comparing();
@@ -123,8 +126,10 @@ std::optional<Reason> Recorder::try_to_defer(const Invocation& call, c10::Dispat
     const Lowered& op = lowered(*signature, stream->device());
     return op.is_fusible && install::may_fuse(op.entries);
   };
-  const bool pays_at_once =
-      signature->is_deferrable && signature->work >= limits::kMinWorkToFuseAtOnce && is_fusible();
+  // Probing a matmul costs more than fusing it gains in one call.
+  const bool pays_at_once = signature->is_deferrable &&
+                            signature->work >= limits::kMinWorkToFuseAtOnce && is_fusible() &&
+                            !signature->lowered->multiplies;
   if (!pays_at_once && !cache_.signatures.is_from_earlier_round(*signature)) return Reason::kNew;
   ++repeats_;
   if (!pays_at_once && cache_.payoff.is_low()) return Reason::kNew;

@@ -23,6 +23,16 @@ struct PerLane {
   T each[Lanes];
 };
 
+// `{make(0), make(1), ...}`, which needs no default constructor.
+template <int Count, int... Made, class Make>
+__device__ __forceinline__ auto each_of(const Make& make) {
+  if constexpr (Count > 0) {
+    return each_of<Count - 1, Count - 1, Made...>(make);
+  } else {
+    return PerLane<decltype(make(0)), sizeof...(Made)>{{make(Made)...}};
+  }
+}
+
 __device__ inline bool is_on(Guard guard, int lane) { return guard >> lane & 1; }
 
 struct Division {

@@ -13,10 +13,13 @@ using namespace kernels;
 // of its own, where a product would otherwise be contracted into the next op's sum.
 __constant__ uint32_t unknown_zero = 0;
 
+struct Bf16;
+
 struct F32 {
   using Stored = uint32_t;
   static __device__ F32 from_bits(Stored bits) { return {F32Codec::decode(bits)}; }
   static __device__ F32 of(F32 same) { return same; }
+  static __device__ F32 of(Bf16 exact);
   static __device__ F32 of(float x) { return from_bits(F32Codec::encode(x) ^ unknown_zero); }
   // For a step within a formula, which aten's own compiler was free to contract.
   static __device__ float round(float x) { return x; }
@@ -38,6 +41,8 @@ struct Bf16 {
 
   float value;
 };
+
+__device__ inline F32 F32::of(Bf16 exact) { return {exact.value}; }
 
 struct F16 {
   using Stored = uint16_t;

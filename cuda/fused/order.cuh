@@ -90,6 +90,20 @@ __device__ Value shuffled(Value value, int lane) {
   return value;
 }
 
+// Each of `Count` threads that are `Apart` gets the result for all. The farthest are merged first.
+template <int Count, int Apart, class Merge>
+__device__ __forceinline__ float merged_in_halves(float own, const Merge& merge) {
+  TCHK_UNROLL
+  for (int half = Count / 2; half > 0; half /= 2)
+    own = merge(own, shuffled(own, threadIdx.x ^ half * Apart));
+  return own;
+}
+
+template <int Count, int Apart>
+__device__ __forceinline__ float merged_in_halves(float sum) {
+  return merged_in_halves<Count, Apart>(sum, [](float a, float b) { return a + b; });
+}
+
 // The first of each `Count` threads of a warp gets the reducer for all. Each starts with `leaves`.
 template <class Order, int Count, class Reducer>
 __device__ __forceinline__ Reducer merged_in_warp(Reducer own, int leaves) {

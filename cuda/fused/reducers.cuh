@@ -56,12 +56,15 @@ struct SumOfShares {
   uint32_t least = ~0u;
 };
 
+// A term for that. No reducer contracts it, and nor can an op contract a share.
+__device__ inline F32 exponential(float x) { return {expf(x)}; }
+
 // `term / sum` for those. A row shares one reciprocal, and its zeros do not take the division's
 // slow path.
-__device__ inline float share(float term, float sum, float has_tiny_term) {
-  if (has_tiny_term) return term / sum;
+__device__ inline F32 share(float term, float sum, float has_tiny_term) {
+  if (has_tiny_term) return {term / sum};
   const float each = reciprocal(sum), rough = __fmul_rn(term, each);
-  return fmaf(fmaf(-rough, sum, term), each, rough);
+  return {fmaf(fmaf(-rough, sum, term), each, rough)};
 }
 
 template <class T>

@@ -16,16 +16,6 @@ struct PassNumber {
   static constexpr int kNumber = Number;
 };
 
-// `{make(0), make(1), ...}`, which needs no default constructor.
-template <int Count, int... Made, class Make>
-__device__ __forceinline__ auto each_of(const Make& make) {
-  if constexpr (Count > 0) {
-    return each_of<Count - 1, Count - 1, Made...>(make);
-  } else {
-    return PerLane<decltype(make(0)), sizeof...(Made)>{{make(Made)...}};
-  }
-}
-
 // A thread has `Parts` vectors of each chunk of a row. A row that `IsHeld` is one chunk, which
 // stays in registers. Any other is read again in each pass.
 template <int Threads, int Team, int Parts, int Lanes, bool IsHeld>
@@ -135,6 +125,15 @@ __device__ __forceinline__ void catch_up(Part& part, const Total* totals) {
   }
 }
 
+// Runs the last pass, which follows the one that gave `last`.
+template <class Finish>
+__device__ __forceinline__ void finish_with(Total& last, const Finish& finish) {
+  if (last.has_flag && last.bits[1] != 0) return finish();
+  // With the flag as a constant, the formulas compile to no branches.
+  if (last.has_flag) last.bits[1] = 0;
+  finish();
+}
+
 template <class Body, class Rows, class... Passes>
 __device__ __forceinline__ void run_rows(const Body& body, Rows rows, Passes... passes) {
   const auto load = [&](Index begin) {
@@ -161,17 +160,12 @@ __device__ __forceinline__ void run_rows(const Body& body, Rows rows, Passes... 
   };
   (passes.run(rows, for_each_chunk, totals), ...);
 
-  const auto finish = [&] {
+  finish_with(totals[sizeof...(Passes) - 1], [&] {
     for_each_chunk(PassNumber<sizeof...(Passes)>(), [](Index, const auto& store) {
       TCHK_UNROLL
       for (int p = 0; p < Rows::kParts; ++p) store(p);
     });
-  };
-  Total& last = totals[sizeof...(Passes) - 1];
-  if (last.has_flag && last.bits[1] != 0) return finish();
-  // With the flag as a constant, the formulas compile to no branches.
-  if (last.has_flag) last.bits[1] = 0;
-  finish();
+  });
 }
 
 }  // namespace tchk::fused

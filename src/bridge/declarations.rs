@@ -135,6 +135,7 @@ pub(crate) mod ffi {
         may_hide_fault: bool,
         reduces: bool,
         scatters: bool,
+        multiplies: bool,
         indices: usize,
         index_count: i64,
     }
@@ -151,6 +152,8 @@ pub(crate) mod ffi {
         may_fuse: bool,
         operands: Vec<ViewArg>,
         made: Vec<ViewArg>,
+        /// As cpp/deferred/matmul_probe.h gives them.
+        step_starts: Vec<u32>,
     }
 
     #[namespace = "tchk::deferred"]
@@ -175,6 +178,9 @@ pub(crate) mod ffi {
         index: i32,
         /// Such as 90, or 0 for the CPU.
         architecture: u32,
+        multiprocessors: i64,
+        threads_in_multiprocessor: i64,
+        shared_bytes: i64,
     }
 
     #[namespace = "tchk::deferred"]
@@ -199,6 +205,7 @@ pub(crate) mod ffi {
         words: Vec<u32>,
         blocks: u32,
         threads: u32,
+        shared_bytes: u32,
         elements: i64,
         work: i64,
     }
@@ -558,7 +565,7 @@ pub(crate) mod ffi {
         fn start_profiler() -> Result<UniquePtr<Profiler>>;
         fn save_profile(profiler: Pin<&mut Profiler>, path: &[u8]) -> Result<()>;
 
-        fn load_kernel(cubin: &[u8], name: &str) -> Result<usize>;
+        fn load_kernel(cubin: &[u8], name: &str, shared_bytes: u32) -> Result<usize>;
 
         // Has cxx check that the two sides number the variants alike.
         #[namespace = "tchk"]

@@ -10,8 +10,9 @@ use super::kernels::{self, Kernel, Target, Use};
 use crate::bridge::ffi::{self, ArgumentKind, KernelState, ScalarKind};
 use crate::fusion::call::{Argument, Call, Layout};
 use crate::fusion::dtype::{Dtype, Number};
+use crate::fusion::matmul;
 use crate::fusion::op::Op;
-use crate::fusion::plan::{Buffer, Demand, Node, Plan, View};
+use crate::fusion::plan::{Buffer, Demand, Gpu, Node, Plan, View};
 use crate::fusion::schedule::{Group, Launch, Schedule};
 use crate::fusion::table::Doubt;
 use crate::install;
@@ -63,13 +64,13 @@ impl Lowered {
     pub(crate) fn facts(&self) -> ffi::LoweredFacts {
         let lookup = self.0.as_ref().and_then(Op::lookup);
         let (indices, index_count) = lookup.map_or((0, 0), |(read, count)| (read.operand, count));
-        let may_hide_fault =
-            self.0.as_ref().is_some_and(|op| op.doubt() > Doubt::None && op.dtype.width() == 2);
+        let holds = |fact: fn(&Op) -> bool| self.0.as_ref().is_some_and(fact);
         ffi::LoweredFacts {
             is_fusible: self.0.is_some(),
-            may_hide_fault,
-            reduces: self.0.as_ref().and_then(Op::reduction).is_some(),
-            scatters: self.0.as_ref().and_then(Op::place).is_some(),
+            may_hide_fault: holds(|op| op.doubt() > Doubt::None && op.dtype.width() == 2),
+            reduces: holds(|op| op.reduction().is_some() || op.column_sums().is_some()),
+            scatters: holds(|op| op.place().is_some()),
+            multiplies: holds(|op| op.matmul().is_some()),
             indices,
             index_count,
         }
@@ -83,11 +84,13 @@ pub(crate) fn schedule(
 ) -> ffi::ScheduleArg {
     let target = match gpu {
         ffi::GpuArg { architecture: 0, .. } => Target::Cpu,
-        ffi::GpuArg { index, architecture } => Target::Gpu { index, architecture },
+        ffi::GpuArg { index, architecture, .. } => Target::Gpu { index, architecture },
     };
+    let ffi::GpuArg { multiprocessors, threads_in_multiprocessor, shared_bytes, .. } = gpu;
+    let gpu = Gpu { multiprocessors, threads_in_multiprocessor, shared_bytes };
     let attempt = |may_fuse| {
         let nodes = nodes.iter().map(|it| node(it, may_fuse)).collect();
-        let plan = Plan::new(nodes, buffers.iter().map(buffer).collect());
+        let plan = Plan::new(nodes, buffers.iter().map(buffer).collect(), gpu);
         Schedule::new(&plan, |source| kernels::is_refused(source, target))
     };
     // A panic in the compiler is printed, and must not end the user's program.
@@ -122,7 +125,10 @@ fn node<'a>(node: &ffi::NodeArg<'a>, may_fuse: bool) -> Node<'a> {
         views.iter().map(view).collect()
     };
     let op = node.lowered.0.as_ref().filter(|_| may_fuse && node.may_fuse);
-    Node { op, operands: views(&node.operands), made: views(&node.made) }
+    let probed = op.and_then(Op::matmul).filter(|_| !node.step_starts.is_empty());
+    let matmul_order =
+        probed.and_then(|it| matmul::Order::with_starts(&node.step_starts, it.depth));
+    Node { op, operands: views(&node.operands), made: views(&node.made), matmul_order }
 }
 
 fn buffer(buffer: &ffi::BufferArg) -> Buffer {
@@ -151,6 +157,7 @@ fn group(
         words: source.words.clone(),
         blocks: source.blocks,
         threads: source.threads,
+        shared_bytes: source.shared_bytes,
         elements: *elements,
         work: *work,
     }

@@ -35,6 +35,7 @@ enum Code {
 pub(super) struct Kernel {
     pub label: String,
     name: String,
+    shared_bytes: u32,
     code: OnceLock<Result<Code, String>>,
     /// The driver's handle.
     function: OnceLock<Result<usize, String>>,
@@ -192,9 +193,18 @@ pub(crate) fn first_failure() -> Option<String> {
 }
 
 impl Kernel {
-    fn new(Source { label, name, .. }: &Source) -> Self {
+    fn new(Source { label, name, shared_bytes, .. }: &Source) -> Self {
         let (code, function, checked, fault, launches) = Default::default();
-        Self { label: label.clone(), name: name.clone(), code, function, checked, fault, launches }
+        Self {
+            label: label.clone(),
+            name: name.clone(),
+            shared_bytes: *shared_bytes,
+            code,
+            function,
+            checked,
+            fault,
+            launches,
+        }
     }
 
     /// `None` while it compiles.
@@ -234,9 +244,8 @@ impl Kernel {
     /// Loads it at the first call, which comes after it has compiled.
     pub fn function(&self) -> Result<usize, String> {
         let load = || match self.code.wait().as_ref()? {
-            Code::Cubin(cubin) => {
-                ffi::load_kernel(cubin, &self.name).map_err(|error| error.to_string())
-            }
+            Code::Cubin(cubin) => ffi::load_kernel(cubin, &self.name, self.shared_bytes)
+                .map_err(|error| error.to_string()),
             Code::Host(function) => Ok(*function as usize),
         };
         self.function.get_or_init(load).clone()

@@ -25,11 +25,16 @@ pub(super) const HEADERS: &[(&str, &str)] = &headers![
     "device/vector.cuh",
     "fused/access.cuh",
     "fused/activations.cuh",
+    "fused/attention.cuh",
+    "fused/columns.cuh",
     "fused/element.cuh",
+    "fused/matmul.cuh",
     "fused/order.cuh",
     "fused/pointwise.cuh",
     "fused/reducers.cuh",
-    "fused/rows.cuh"
+    "fused/rows.cuh",
+    "fused/tensor_cores.cuh",
+    "fused/weights.cuh"
 ];
 
 type Program = *mut c_void;

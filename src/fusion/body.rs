@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use super::attention::Attention;
+use super::columns;
 use super::dtype::{Constant, Dtype};
 use super::index::{Division, Linear, Name, Variable};
 use super::op::Op;
@@ -56,6 +58,10 @@ pub enum Value {
         pass: usize,
         nth: usize,
     },
+    /// What the nth of the column sums has so far.
+    Running(usize),
+    /// Of attention's first matmul.
+    Score,
     Select {
         guard: usize,
         inside: usize,
@@ -77,6 +83,19 @@ pub enum Way {
     OnceInRow,
     /// Each lane adds its value, atomically.
     Added,
+    /// The value is a running sum of its column, which the loop stores in the end.
+    Summed,
+    /// The value is a weight, and the loop stores what attention makes of those.
+    Weighed,
+}
+
+/// What the loop around a body does besides.
+#[derive(Default)]
+pub enum Frame {
+    #[default]
+    Plain,
+    Columns(columns::Order),
+    Attention(Box<Attention>),
 }
 
 pub struct Store {
@@ -95,9 +114,10 @@ pub struct Lanes {
 
 pub struct Body {
     pub elements: i64,
-    /// For one that has passes. A thread's lanes then lie in one row.
+    /// For one that has passes or a frame. A thread's lanes then lie in one row.
     pub row_length: Option<i64>,
     pub lanes: Lanes,
+    pub frame: Frame,
     pub statements: Vec<Statement>,
     pub values: Vec<(Value, Dtype)>,
     pub passes: Vec<Pass>,
@@ -116,11 +136,13 @@ impl Body {
             let count = [lanes.count, 4].into_iter().find(|count| length % count == 0);
             Lanes { count: count.unwrap_or(1), apart: 1 }
         });
-        let (statements, values, passes, stores, loads, computed, checked) = Default::default();
+        let (frame, statements, values, passes, stores, loads, computed, checked) =
+            Default::default();
         Self {
             elements,
             row_length,
             lanes,
+            frame,
             statements,
             values,
             passes,
@@ -193,6 +215,7 @@ impl Body {
                 Value::Formula { inputs, .. } => needed.extend(inputs.iter().map(|input| input.1)),
                 Value::Select { inside, outside, .. } => needed.extend([inside, outside]),
                 Value::Loaded(_) | Value::Constant(_) | Value::Total { .. } => {}
+                Value::Running(_) | Value::Score => {}
             }
         }
         needed
@@ -206,9 +229,13 @@ impl Body {
         })
     }
 
-    /// Those, and each store.
+    /// Those, what the frame loads, and each store.
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
-        self.loaded().chain(self.stores.iter().map(|store| &store.access))
+        let factors = match &self.frame {
+            Frame::Attention(attention) => &attention.matrices[..3],
+            _ => &[],
+        };
+        self.loaded().chain(factors).chain(self.stores.iter().map(|store| &store.access))
     }
 
     pub fn state(&mut self, statement: Statement) -> usize {
@@ -234,9 +261,11 @@ impl Body {
     /// The quotient and the remainder.
     pub fn divide(&mut self, whole: &Linear, divisor: i64) -> (Linear, Linear) {
         let lanes = self.lanes.count;
-        // Dividing the row alone keeps the column out of the quotient.
+        // Dividing the row alone keeps the column out of the quotient. A multiple of the position is
+        // such a row too.
         let by_row = |this: &mut Self| {
-            let length = this.row_length.filter(|&it| divisor > it && divisor % it == 0)?;
+            let length = Some(this.row_length.unwrap_or(whole.factor_of(Name::Position)))
+                .filter(|&it| it > 1 && divisor > it && divisor % it == 0)?;
             let (row, column) = whole.split(length, lanes)?;
             let (quotient, remainder) = this.divide(&row, divisor / length);
             Some((quotient, remainder * length + column))

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::body::{Access, Body, Guard, Lanes, Pass, Statement, Store, Value, Way};
+use super::body::{Access, Body, Frame, Guard, Lanes, Pass, Statement, Store, Value, Way};
+use super::columns::ColumnSums;
 use super::dtype::{Constant, Dtype};
 use super::index::{Linear, Name, Variable};
 use super::op::{Detour, Formula, Input, Piece, Read, Rule, coordinate};
@@ -36,6 +37,8 @@ struct Draft<'p, 'a> {
     builder: Builder<'p, 'a>,
     roots: &'p [usize],
     body: Body,
+    /// Whether it is for attention's weights, and so may have the scores of a matmul.
+    is_for_weights: bool,
 }
 
 /// One element of a node's result, in each lane.
@@ -46,13 +49,22 @@ struct At<'x> {
     guard: Guard,
 }
 
-fn access(view: &View, dtype: Dtype, offset: Linear, guard: Guard) -> Access {
+pub fn access(view: &View, dtype: Dtype, offset: Linear, guard: Guard) -> Access {
     Access { buffer: view.buffer, dtype, offset: offset + view.bytes.start / dtype.width(), guard }
 }
 
 impl Builder<'_, '_> {
     /// `roots` are stored nodes that go through equally many elements, in the plan's order.
     pub fn storing(self, roots: &[usize], lanes: Lanes) -> Result<Body, usize> {
+        let has_frame =
+            |&&root: &&usize| self.plan.op(root).column_sums().is_some() || self.attends(root);
+        if let Some(&root) = roots.iter().find(has_frame) {
+            return match self.plan.op(root).column_sums() {
+                _ if roots.len() > 1 => Err(root),
+                Some(sums) => self.summing(root, sums),
+                None => self.attending(root),
+            };
+        }
         let reduced = self.last_reduction(roots);
         let elements = self.plan.op(roots[0]).domain.elements();
         let elements = match reduced {
@@ -61,20 +73,54 @@ impl Builder<'_, '_> {
             _ => elements,
         };
         let body = Body::new(elements, reduced.map(|(_, rows)| rows.length), lanes);
-        let mut draft = Draft { builder: self, roots, body };
+        let mut draft = Draft { builder: self, roots, body, is_for_weights: false };
         roots.iter().try_for_each(|&node| draft.store(node))?;
         draft.body.stores.get(MAX_STORES).map_or(Ok(()), |store| Err(store.node))?;
         Ok(draft.body)
     }
 
-    /// The node that a body for `roots` computes along this edge, in place of loading it.
+    fn summing(self, node: usize, sums: &ColumnSums) -> Result<Body, usize> {
+        let order = self.plan.nodes[node].column_order(self.plan.gpu).ok_or(node)?;
+        let lanes = Lanes { count: order.lanes(), apart: 1 };
+        let body = Body::new(sums.rows * sums.length, Some(sums.length), lanes);
+        let (position, body) = (body.position(), Body { frame: Frame::Columns(order), ..body });
+        let mut draft = Draft { builder: self, roots: &[], body, is_for_weights: false };
+        let inputs = draft.inputs(At { node, position: &position, guard: None }, &sums.formula)?;
+        for (nth, (text, view)) in sums.updates.iter().zip(&self.plan.nodes[node].made).enumerate()
+        {
+            let total = ("total", draft.body.value(Value::Running(nth), Dtype::F32));
+            let value =
+                draft.apply(&sums.formula, text, [&inputs[..], &[total]].concat(), Dtype::F32);
+            let column = draft.body.across(Linear::default(), sums.length);
+            let access = access(view, self.plan.op(node).dtype, column, None);
+            draft.body.stores.push(Store { node, access, value, way: Way::Summed });
+            draft.body.computed.push((node, position.clone(), None, value));
+        }
+        Ok(draft.body)
+    }
+
+    /// Adds what computes a matmul's left factor to an empty body, and gives that value.
+    pub fn weighing(self, node: usize, left: &Read, body: Body) -> Result<(Body, usize), usize> {
+        let position = body.position();
+        let mut draft = Draft { builder: self, roots: &[], body, is_for_weights: true };
+        let weight = draft.read(At { node, position: &position, guard: None }, left)?;
+        Ok((draft.body, weight))
+    }
+
+    /// The node that a body for `roots` computes for one of `reader`'s reads, in place of loading it.
+    pub fn source_of(self, roots: &[usize], reader: usize, read: &Read) -> Option<usize> {
+        let edge = self.plan.edges[reader].iter().find(|edge| edge.operand == read.operand)?;
+        self.computed(roots, reader, edge)
+    }
+
+    /// The same along an edge.
     fn computed(self, roots: &[usize], reader: usize, edge: &Edge) -> Option<usize> {
         let source = self.limits.computable(reader, edge)?;
         (!self.storing.is_stored[source] || roots.contains(&source)).then_some(source)
     }
 
     /// The last one in the plan that the roots compute, which decides what the body's rows are.
-    fn last_reduction(self, roots: &[usize]) -> Option<(usize, Rows)> {
+    pub fn last_reduction(self, roots: &[usize]) -> Option<(usize, Rows)> {
         let mut unseen = BTreeSet::from_iter(roots.iter().copied());
         while let Some(node) = unseen.pop_last() {
             if let Some(reduction) = self.plan.op(node).reduction() {
@@ -150,6 +196,10 @@ impl Draft<'_, '_> {
             }
             Rule::Reduction(reduction) => self.reduce(at, reduction)?,
             Rule::Move { pieces, rest } => self.choose(at, pieces, *rest)?,
+            Rule::Matmul(_) if self.is_for_weights && *at.position == self.body.position() => {
+                self.body.value(Value::Score, op.dtype)
+            }
+            Rule::Matmul(_) | Rule::Columns(_) => return Err(at.node),
         };
         let value = self.body.cast(value, op.dtype);
         self.body.computed.push((at.node, at.position.clone(), at.guard, value));
@@ -179,7 +229,7 @@ impl Draft<'_, '_> {
             true => at.position.split(length, self.body.lanes.count).ok_or(at.node)?.0,
             false => at.position.clone(),
         };
-        let fits = self.body.row_length == Some(length);
+        let fits = self.body.row_length == Some(length) && matches!(self.body.frame, Frame::Plain);
         let across = self.body.across(row.clone(), length);
         let is_whole_row = row.is_of_row() && self.body.is_of_row(at.guard);
         if !fits || !is_whole_row || (has_columns && *at.position != across) {
@@ -243,8 +293,7 @@ impl Draft<'_, '_> {
     fn read(&mut self, at: At, read: &Read) -> Result<usize, usize> {
         let plan = self.builder.plan;
         let access = self.locate(at, read)?;
-        let edge = plan.edges[at.node].iter().find(|edge| edge.operand == read.operand);
-        match edge.and_then(|edge| self.builder.computed(self.roots, at.node, edge)) {
+        match self.builder.source_of(self.roots, at.node, read) {
             Some(node) => {
                 let start = plan.nodes[node].target().bytes.start / read.dtype.width();
                 self.compute(At { node, position: &(access.offset + -start), guard: at.guard })

@@ -1,5 +1,7 @@
 //! An aten op with its arguments, as the engine describes it: all but the tensors' memory.
 
+use std::collections::BTreeSet;
+
 use super::dtype::{Dtype, Number};
 
 #[derive(Clone, Debug)]
@@ -98,6 +100,14 @@ impl Call {
     pub fn integers(&self, name: &str) -> Option<&[i64]> {
         let Argument::Integers(integers) = self.argument(name)? else { return None };
         Some(integers)
+    }
+
+    /// Those that `dim` names among an operand's `dims`, or all if it names none.
+    pub fn reduced_dims(&self, dims: usize) -> BTreeSet<usize> {
+        let one = self.integer("dim").map(|dim| vec![dim]);
+        let named = one.as_deref().or(self.integers("dim")).unwrap_or_default();
+        let is_named = |dim: usize| named.iter().any(|it| it.rem_euclid(dims as i64) == dim as i64);
+        (0..dims).filter(|&dim| named.is_empty() || is_named(dim)).collect()
     }
 
     /// A dimension of the result, which may be counted from the end.

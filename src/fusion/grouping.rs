@@ -3,7 +3,7 @@
 //! A group runs at the place of its last node. So its earlier nodes load and store later than they
 //! would in eager code, which is allowed only if no step between could tell.
 
-use super::body::{Access, Body, Store, Way};
+use super::body::{Access, Body, Frame, Store, Way};
 use super::builder::Builder;
 use super::index::Linear;
 use super::plan::Plan;
@@ -140,7 +140,9 @@ fn drop_needless_checks(plan: &Plan, steps: &mut Vec<Step>) {
 pub fn drop_needless_stores(plan: &Plan, steps: &mut [Step], is_kept: impl Fn(usize) -> bool) {
     for at in 0..steps.len() {
         let (earlier, later) = steps.split_at_mut(at + 1);
-        let Step::Group(_, body) = &mut earlier[at] else { continue };
+        let Step::Group(_, body @ Body { frame: Frame::Plain, .. }) = &mut earlier[at] else {
+            continue;
+        };
         body.stores.retain(|store| {
             is_kept(store.access.buffer)
                 || later.iter().any(|step| step.uses(plan, store.access.buffer))

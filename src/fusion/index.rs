@@ -95,6 +95,15 @@ impl Linear {
         self.per_lane == 0 && self.terms.iter().all(|term| term.0.is_of_row)
     }
 
+    pub fn factor_of(&self, name: Name) -> i64 {
+        self.terms.iter().find(|term| term.0.name == name).map_or(0, |term| term.1)
+    }
+
+    pub fn without(&self, name: Name) -> Self {
+        let terms = self.terms.iter().copied().filter(|term| term.0.name != name).collect();
+        Self { terms, ..*self }
+    }
+
     pub fn is_consecutive(&self) -> bool {
         self.per_lane == 1 && !self.has_per_lane_terms()
     }

@@ -2,17 +2,20 @@
 //! nothing of libtorch or of a GPU.
 //!
 //! ```text
-//! call ─▶ formula, moves, reductions, scatter ─▶ op        once for each signature
-//! plan ─▶ storing ─▶ parking, grouping ─▶ builder ─▶ body ─▶ shape ─▶ source        once for each plan
+//! call ─▶ formula, moves, reductions, columns, scatter, matmul ─▶ op                     once for each signature
+//! plan ─▶ storing ─▶ parking, grouping ─▶ builder, attention ─▶ body ─▶ shape ─▶ source   once for each plan
 //! ```
 
+mod attention;
 mod body;
 mod builder;
 pub mod call;
+mod columns;
 pub mod dtype;
 mod formula;
 mod grouping;
 mod index;
+pub mod matmul;
 mod moves;
 pub mod op;
 mod order;

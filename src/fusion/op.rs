@@ -1,10 +1,12 @@
 //! An op that can be fused, as a rule for each element of its result.
 
 use super::call::{Call, Layout};
+use super::columns::ColumnSums;
 use super::dtype::{Constant, Dtype};
+use super::matmul::Matmul;
 use super::reductions::Reduction;
 use super::table::Doubt;
-use super::{formula, moves, reductions, scatter};
+use super::{columns, formula, matmul, moves, reductions, scatter};
 
 #[derive(Debug)]
 pub struct Op {
@@ -28,6 +30,8 @@ pub enum Rule {
         rest: Option<Constant>,
     },
     Reduction(Reduction),
+    Columns(ColumnSums),
+    Matmul(Matmul),
     /// Each element of the domain is added to one of the target's.
     Scatter {
         formula: Formula,
@@ -105,7 +109,9 @@ impl Op {
         let by_element = formula::find(&call).map(Rule::Formula).or_else(|| moves::find(&call));
         let (rule, domain) = (by_element.map(|rule| (rule, call.result.clone())))
             .or_else(|| reductions::find(&call).map(|it| (Rule::Reduction(it.0), it.1)))
+            .or_else(|| columns::find(&call))
             .or_else(|| scatter::find(&call))
+            .or_else(|| matmul::find(&call))
             .filter(|(_, domain)| domain.elements() > 0)?;
         let Call { name, result, target, .. } = call;
         Some(Self { name, dtype, result, domain, target, rule })
@@ -119,13 +125,36 @@ impl Op {
         match &self.rule {
             Rule::Formula(formula) | Rule::Scatter { formula, .. } => Some(formula),
             Rule::Reduction(reduction) => Some(&reduction.formula),
-            Rule::Move { .. } => None,
+            Rule::Columns(sums) => Some(&sums.formula),
+            Rule::Move { .. } | Rule::Matmul(_) => None,
         }
     }
 
     pub fn reduction(&self) -> Option<&Reduction> {
         let Rule::Reduction(reduction) = &self.rule else { return None };
         Some(reduction)
+    }
+
+    pub fn column_sums(&self) -> Option<&ColumnSums> {
+        let Rule::Columns(sums) = &self.rule else { return None };
+        Some(sums)
+    }
+
+    pub fn matmul(&self) -> Option<&Matmul> {
+        let Rule::Matmul(matmul) = &self.rule else { return None };
+        Some(matmul)
+    }
+
+    /// What it reads, if it only copies that.
+    pub fn copied(&self) -> Option<&Read> {
+        let Rule::Formula(Formula { text: "self", inputs, .. }) = &self.rule else { return None };
+        let [(_, Input::Tensor(read, _))] = &inputs[..] else { return None };
+        (read.dtype == self.dtype).then_some(read)
+    }
+
+    /// Whether many threads make each element of its result, so that no later op can join them.
+    pub fn ends_group(&self) -> bool {
+        matches!(self.rule, Rule::Scatter { .. } | Rule::Columns(_))
     }
 
     /// For a scatter, where in its target each element goes.
@@ -140,8 +169,10 @@ impl Op {
 
     /// Those of its elements. The reads of indices are inside them.
     pub fn reads(&self) -> Vec<&Read> {
-        if let Rule::Move { pieces, .. } = &self.rule {
-            return pieces.iter().map(|piece| &piece.read).collect();
+        match &self.rule {
+            Rule::Move { pieces, .. } => return pieces.iter().map(|piece| &piece.read).collect(),
+            Rule::Matmul(Matmul { left, right, .. }) => return vec![left, right],
+            _ => {}
         }
         let inputs = self.formula().into_iter().flat_map(|formula| &formula.inputs);
         Vec::from_iter(inputs.filter_map(|input| {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::op::{Op, Read};
 use super::order::{Kernel, Order};
+use super::{columns, matmul};
 
 /// The bytes of a buffer from a tensor's first element to its last. Each buffer starts at an address
 /// that is aligned for vectors.
@@ -20,6 +21,17 @@ pub struct Node<'a> {
     pub operands: Vec<View>,
     /// The whole of each buffer that it makes.
     pub made: Vec<View>,
+    /// For a matmul, if the engine has found cuBLAS to have one that we know.
+    pub matmul_order: Option<matmul::Order>,
+}
+
+/// What orders and loops depend on.
+#[derive(Clone, Copy, Debug)]
+pub struct Gpu {
+    pub multiprocessors: i64,
+    pub threads_in_multiprocessor: i64,
+    /// The most that a block can have.
+    pub shared_bytes: i64,
 }
 
 /// Who wants a buffer once the plan has been launched.
@@ -56,6 +68,7 @@ struct Write {
 }
 
 pub struct Plan<'a> {
+    pub gpu: Gpu,
     pub nodes: Vec<Node<'a>>,
     pub buffers: Vec<Buffer>,
     /// For each node.
@@ -88,14 +101,22 @@ impl Node<'_> {
         self.op?.reduction()?.order(kernel, |operand| self.operands[operand].bytes.start)
     }
 
-    fn has_known_orders(&self, op: &Op) -> bool {
+    pub fn column_order(&self, gpu: Gpu) -> Option<columns::Order> {
+        self.op?.column_sums()?.order(gpu, self.operands[0].bytes.start)
+    }
+
+    fn has_known_orders(&self, op: &Op, gpu: Gpu) -> bool {
         let passes = op.reduction().into_iter().flat_map(|reduction| reduction.passes);
         passes.filter_map(|pass| pass.kernel).all(|kernel| self.order(kernel).is_some())
+            && (op.column_sums().is_none() || self.column_order(gpu).is_some())
+            && (op.matmul().is_none() || self.matmul_order.is_some())
     }
 
     /// How many of its results a kernel can give. Batch norm's statistics are not among them.
     fn known_results(&self, op: &Op) -> usize {
-        let Some(reduction) = op.reduction() else { return 1 };
+        let Some(reduction) = op.reduction() else {
+            return op.column_sums().map_or(1, |sums| sums.updates.len());
+        };
         let are_f32 = self.made[1..].iter().all(|view| view.bytes.end == 4 * reduction.rows.count);
         if are_f32 { 1 + reduction.statistics.len() } else { 0 }
     }
@@ -112,9 +133,10 @@ impl Node<'_> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(nodes: Vec<Node<'a>>, buffers: Vec<Buffer>) -> Self {
+    pub fn new(nodes: Vec<Node<'a>>, buffers: Vec<Buffer>, gpu: Gpu) -> Self {
         let writes = buffers.iter().map(|_| Vec::new()).collect();
-        let mut plan = Self { nodes, buffers, edges: Vec::new(), writes, row_lengths: Vec::new() };
+        let mut plan =
+            Self { gpu, nodes, buffers, edges: Vec::new(), writes, row_lengths: Vec::new() };
         plan.keep_from_fusing_what_cannot_be();
         for at in 0..plan.nodes.len() {
             plan.edges.push(plan.edges_of(&plan.nodes[at]));
@@ -156,7 +178,7 @@ impl<'a> Plan<'a> {
                 let mut unknown = node.made.iter().skip(node.known_results(op));
                 unknown.all(|view| view.bytes.is_empty() || !is_wanted[view.buffer])
                     && node.is_small_enough(op)
-                    && node.has_known_orders(op)
+                    && node.has_known_orders(op, self.gpu)
             });
         }
     }
@@ -210,6 +232,7 @@ impl<'a> Plan<'a> {
         let target = self.nodes[source].target();
         let fills_rows = |length| reader.domain.elements() == op.result.elements() * length;
         writes_whole_result(op)
+            && !op.ends_group()
             && op.dtype == read.dtype
             && target.buffer == view.buffer
             && covers(&target.bytes, &view.bytes)

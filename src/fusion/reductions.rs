@@ -95,7 +95,7 @@ const AFFINE: &str = "fmaf(weight, rsqrtf(variance + eps) * (input - mean), bias
 
 #[rustfmt::skip]
 const ENTRIES: &[Entry] = &[
-    entry("_softmax", "self", &[TOP, pass("total has_tiny_term", "SumOfShares", "expf(self - top)", Kernel::Softmax)], "share(term, total, has_tiny_term)"),
+    entry("_softmax", "self", &[TOP, pass("total has_tiny_term", "SumOfShares", "exponential(self - top)", Kernel::Softmax)], "share(term, total, has_tiny_term)"),
     entry("_log_softmax", "self", &[TOP, pass("total", "Sum", "expf(self - top)", Kernel::Softmax)], "self - top - F32::of(logf(total))"),
     entry("_softmax_backward_data", "grad_output output", &[pass("total", "Sum", "product(grad_output, output)", Kernel::SoftmaxBackward)], "fmaf(-output, total, term)"),
     entry("_log_softmax_backward_data", "grad_output output", &[pass("total", "Sum", "grad_output", Kernel::SoftmaxBackward)], "fmaf(-expf(output), total, grad_output)"),
@@ -175,13 +175,9 @@ fn first_reduced_dim(call: &Call, input: &Layout) -> Option<usize> {
     if let Some(shape) = call.integers("normalized_shape") {
         return dims.checked_sub(shape.len());
     }
-    let one = call.integer("dim").map(|dim| vec![dim]);
-    let chosen = one.as_deref().or(call.integers("dim")).unwrap_or_default();
-    let chosen =
-        Vec::from_iter(chosen.iter().filter_map(|dim| dim.checked_rem_euclid(dims as i64)));
-    let first = chosen.iter().min().map_or(0, |&dim| dim as usize);
-    let is_reduced = |dim: usize| chosen.is_empty() || chosen.contains(&(dim as i64));
-    (first..dims).all(|dim| is_reduced(dim) || input.sizes[dim] == 1).then_some(first)
+    let reduced = call.reduced_dims(dims);
+    let first = reduced.first().copied().unwrap_or(0);
+    (first..dims).all(|dim| reduced.contains(&dim) || input.sizes[dim] == 1).then_some(first)
 }
 
 impl Reduction {

@@ -115,13 +115,14 @@ impl fmt::Display for Schedule {
     }
 }
 
-/// Stores the node, or else what it computes of its operands. If that is nothing, it stays aten's.
+/// Stores the node, or else what it computes of its operands. If that is nothing, it stays aten's, and
+/// so does a stored matmul.
 fn cut_at(node: usize, plan: &Plan, limits: &mut Limits, storing: &Storing) {
     let sources = plan.edges[node].iter().filter_map(|edge| limits.computable(node, edge));
     let unstored = Vec::from_iter(sources.filter(|&source| !storing.is_stored[source]));
     if !storing.is_stored[node] {
         limits.must_be_stored[node] = true;
-    } else if unstored.is_empty() {
+    } else if unstored.is_empty() || plan.op(node).matmul().is_some() {
         limits.is_fusible[node] = false;
     } else {
         unstored.into_iter().for_each(|source| limits.must_be_stored[source] = true);
@@ -166,12 +167,14 @@ impl Group {
         }
     }
 
-    /// The nodes to leave to aten if its kernel is refused. Those that sum go first, and the others get
-    /// another try.
+    /// The nodes to leave to aten if its kernel is refused. Matmuls go first, then those that sum, and the
+    /// others get another try.
     fn suspects(&self, plan: &Plan) -> BTreeSet<usize> {
-        let sums =
-            |&node: &usize| plan.op(node).reduction().is_some() || plan.op(node).place().is_some();
-        let summing = BTreeSet::from_iter(self.nodes.iter().copied().filter(sums));
-        if summing.is_empty() { self.nodes.clone() } else { summing }
+        let suspicion = |node: usize| {
+            let op = plan.op(node);
+            (op.matmul().is_some(), op.reduction().is_some() || op.ends_group())
+        };
+        let most = self.nodes.iter().copied().map(suspicion).max();
+        self.nodes.iter().copied().filter(|&node| Some(suspicion(node)) == most).collect()
     }
 }

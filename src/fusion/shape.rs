@@ -1,7 +1,8 @@
 //! Which loop of cuda/fused/ a kernel has, and with how many lanes and threads. The
 //! numbers were chosen by timing on an H200.
 
-use super::body::{Access, Body, Lanes, Statement, Way};
+use super::body::{Access, Body, Frame, Lanes, Statement, Store, Way};
+use super::columns;
 
 const VECTOR_BYTES: i64 = 16;
 const WARP: i64 = 32;
@@ -32,14 +33,19 @@ const MIN_TEAM_WIDTH: i64 = 8;
 pub const USUAL_LANES: Lanes = Lanes { count: 8, apart: 1 };
 
 /// A loop, with the grid that it needs.
+#[derive(Default)]
 pub struct Shape {
     /// With its template arguments.
     pub type_name: String,
     pub fields: Vec<i64>,
-    /// 1 for rows.
+    /// For a pointwise loop.
     pub tiles_in_block: i64,
     pub blocks: i64,
     pub threads: i64,
+    /// How many blocks the compiler has to leave registers for. With 0 it chooses.
+    pub resident_blocks: i64,
+    /// Of dynamic shared memory.
+    pub shared_bytes: i64,
 }
 
 impl Access {
@@ -102,7 +108,7 @@ fn crossed_length(body: &Body) -> Option<i64> {
     (is_long && length < body.elements && body.elements >= MIN_ELEMENTS_TO_TILE).then_some(length)
 }
 
-fn ceil_div(n: i64, divisor: i64) -> i64 {
+pub fn ceil_div(n: i64, divisor: i64) -> i64 {
     (n + divisor - 1) / divisor
 }
 
@@ -137,12 +143,12 @@ fn tiles_in_block(body: &Body) -> i64 {
 
 /// Whether an op by itself is faster as this body than as aten's kernel.
 pub fn pays_alone(body: &Body) -> bool {
-    body.elements >= MIN_ELEMENTS_TO_WEIGH
-        && body.row_length.is_some_and(|length| length <= MAX_CHUNK)
-        && body
-            .stores
-            .iter()
-            .any(|store| store.way == Way::EachLane && store.access.dtype.width() == 2)
+    let is_narrow = |store: &Store| store.way == Way::EachLane && store.access.dtype.width() == 2;
+    let has_short_rows = body.row_length.is_some_and(|length| length <= MAX_CHUNK);
+    matches!(body.frame, Frame::Columns(_))
+        || (body.elements >= MIN_ELEMENTS_TO_WEIGH
+            && has_short_rows
+            && body.stores.iter().any(is_narrow))
 }
 
 /// How many elements of a row a thread may hold.
@@ -156,7 +162,31 @@ fn most_held(body: &Body) -> i64 {
 
 impl Shape {
     pub fn of(body: &Body) -> Self {
-        body.row_length.map_or_else(|| Self::pointwise(body), |length| Self::of_rows(body, length))
+        match (&body.frame, body.row_length) {
+            (_, None) => Self::pointwise(body),
+            (Frame::Plain, Some(length)) => Self::of_rows(body, length),
+            (Frame::Columns(order), Some(length)) => Self::of_columns(body, length, *order),
+            (Frame::Attention(attention), _) => attention.shape(),
+        }
+    }
+
+    /// There are few blocks, so each thread has as many loads under way as its registers allow.
+    fn of_columns(body: &Body, length: i64, order: columns::Order) -> Self {
+        let columns::Order { groups, inner, outer, sums, run } = order;
+        let (lanes, loads) = (body.lanes.count, body.loaded().count().max(1) as i64);
+        let (threads, across, most_loads) = if lanes == 1 { (256, 8, 128) } else { (512, 4, 16) };
+        let batch = 1 << (most_loads / loads).clamp(sums.max(run), 32).ilog2();
+        let most = if inner == 1 { outer } else { columns::MAX_GROUPS };
+        Self {
+            type_name: format!(
+                "Columns<{threads}, {across}, {lanes}, {batch}, {most}, {inner}, {outer}, {sums}, {run}>"
+            ),
+            fields: vec![body.elements / length, length, groups],
+            blocks: ceil_div(length, across * lanes),
+            threads,
+            resident_blocks: 1,
+            ..Self::default()
+        }
     }
 
     fn of_rows(body: &Body, length: i64) -> Self {
@@ -173,9 +203,9 @@ impl Shape {
         Self {
             type_name: format!("Rows<{threads}, {team}, {parts}, {lanes}, {is_held}>"),
             fields: vec![rows, length],
-            tiles_in_block: 1,
             blocks: ceil_div(rows, threads / team),
             threads,
+            ..Self::default()
         }
     }
 
@@ -184,7 +214,7 @@ impl Shape {
         let tiles_in_block = tiles_in_block(body);
         let shape = |type_name, fields, tiles, threads| {
             let blocks = ceil_div(tiles, tiles_in_block).max(tiles.min(BLOCKS_TO_FILL));
-            Self { type_name, fields, tiles_in_block, blocks, threads }
+            Self { type_name, fields, tiles_in_block, blocks, threads, ..Self::default() }
         };
         let Some(length) = crossed_length(body).filter(|_| apart == 1) else {
             let name = if apart == 1 { "InOrder" } else { "Interleaved" };

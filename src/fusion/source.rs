@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::body::{Access, Body, Guard, Pass, Statement, Store, Value, Way};
+use super::attention::Attention;
+use super::body::{Access, Body, Frame, Guard, Pass, Statement, Store, Value, Way};
 use super::dtype::{Constant, Dtype};
 use super::index::{Linear, Name, Variable};
 use super::order::Order;
@@ -25,6 +26,8 @@ pub struct Source {
     pub inexact_constants: u64,
     pub blocks: u32,
     pub threads: u32,
+    /// Of dynamic shared memory. Equal texts need equally many.
+    pub shared_bytes: u32,
 }
 
 impl Source {
@@ -32,19 +35,39 @@ impl Source {
         let ops = Vec::from_iter(ops.iter().map(|op| op.trim_start_matches('_')));
         let name = format!("tchk_fused_{}", ops[..ops.len().min(MAX_OPS_IN_NAME)].join("_"));
         let label = format!("fused({})", ops.join(", "));
-        let Shape { type_name, fields, tiles_in_block, blocks, threads } = Shape::of(body);
+        let Shape {
+            type_name,
+            fields,
+            tiles_in_block,
+            blocks,
+            threads,
+            resident_blocks,
+            shared_bytes,
+        } = Shape::of(body);
         let mut writer =
-            Writer { body, lines: String::new(), depth: 2, buffers: Vec::new(), words: Vec::new() };
+            Writer { body, lines: String::new(), depth: 1, buffers: Vec::new(), words: Vec::new() };
         let fields = Vec::from_iter(fields.into_iter().map(|it| writer.word(it))).join(", body.");
         let shape = format!("{type_name}{{body.{fields}}}");
-        let (header, place, call) = if body.passes.is_empty() {
-            ("pointwise", "Index position", format!("run<{tiles_in_block}>(body, {shape})"))
-        } else {
-            let passes = body.passes.iter().enumerate().map(|(at, pass)| writer.pass(at, pass));
-            let passes = String::from_iter(passes.map(|pass| format!(",\n           {pass}")));
-            ("rows", "Index row, Index column", format!("run_rows(body, {shape}{passes})"))
+        let (header, call) = match &body.frame {
+            Frame::Attention(_) => ("attention", format!("{shape}.run(body)")),
+            Frame::Columns(_) => {
+                let targets = String::from_iter(body.stores.iter().map(|it| writer.target(it)));
+                ("columns", format!("{shape}.run(body{targets})"))
+            }
+            Frame::Plain if body.passes.is_empty() => {
+                ("pointwise", format!("run<{tiles_in_block}>(body, {shape})"))
+            }
+            Frame::Plain => {
+                let passes = body.passes.iter().enumerate().map(|(at, pass)| writer.pass(at, pass));
+                let passes = String::from_iter(passes.map(|pass| format!(",\n           {pass}")));
+                ("rows", format!("run_rows(body, {shape}{passes})"))
+            }
         };
-        writer.write_body();
+        let bounds = match resident_blocks {
+            0 => threads.to_string(),
+            _ => format!("{threads}, {resident_blocks}"),
+        };
+        writer.write_functions();
         let Writer { lines, buffers, words, .. } = writer;
         let (buffer_count, word_count) = (buffers.len(), words.len());
         let text = format!(
@@ -57,11 +80,9 @@ struct Body {{
   char* buffer[{buffer_count}];
   Index word[{word_count}];
 
-  __device__ __forceinline__ auto operator()({place}, Guard all) const {{
-{lines}  }}
-}};
+{lines}}};
 
-extern "C" __global__ void __launch_bounds__({threads}) {name}(const Body body) {{
+extern "C" __global__ void __launch_bounds__({bounds}) {name}(const Body body) {{
   {call};
 }}
 "#
@@ -83,6 +104,7 @@ extern "C" __global__ void __launch_bounds__({threads}) {name}(const Body body) 
             inexact_constants,
             blocks: blocks as u32,
             threads: threads as u32,
+            shared_bytes: shared_bytes as u32,
         }
     }
 }
@@ -208,13 +230,53 @@ impl<'b> Writer<'b> {
         format!("Pass<{at}, {reducer}, {dtype:?}, {order}>{{body.{}}}", self.word(first))
     }
 
+    /// The argument that tells the loop of columns where a result goes.
+    fn target(&mut self, Store { access, .. }: &Store) -> String {
+        format!(", Target<{:?}>{{body.{}}}", access.dtype, self.buffer(access.buffer))
+    }
+
+    fn write_functions(&mut self) {
+        const QUALIFIERS: &str = "__device__ __forceinline__";
+        let place = self.body.row_length.map_or("Index position", |_| "Index row, Index column");
+        let opening =
+            |rest| format!("{QUALIFIERS} auto operator()({place}, Guard all{rest}) const {{");
+        let Frame::Attention(attention) = &self.body.frame else {
+            return self.nest(&opening(""), "}", Self::write_body);
+        };
+        self.line("template <class Scores>");
+        self.nest(&opening(", Scores scores"), "}", |this| {
+            this.line("const auto score = scores.load(column, all);");
+            this.write_body();
+        });
+        let opening = format!("{QUALIFIERS} Matrices matrices(Index position) const {{");
+        self.nest(&opening, "}", |this| this.write_matrices(attention));
+    }
+
+    /// Here the position is the batch.
+    fn write_matrices(&mut self, attention: &'b Attention) {
+        self.body = &attention.indexing;
+        for (at, statement) in self.body.statements.iter().enumerate() {
+            self.write_statement(at, statement);
+        }
+        self.nest("return {", "};", |this| {
+            for Access { buffer, offset, .. } in &attention.matrices {
+                let (start, stride) = (offset.without(Name::Row), offset.factor_of(Name::Row));
+                let start = this.sum(&start.without(Name::Column));
+                let (buffer, stride) = (this.buffer(*buffer), this.word(stride));
+                this.line(&format!("matrix_at({buffer}, {start}, {stride}),"));
+            }
+        });
+    }
+
     fn write_body(&mut self) {
-        let Body { statements, values, passes, .. } = self.body;
+        let Body { frame, statements, values, passes, .. } = self.body;
         for (at, statement) in statements.iter().enumerate() {
             self.write_statement(at, statement);
         }
         if passes.is_empty() {
-            return self.nest("return [=] {", "};", |this| this.write_stores(0..values.len()));
+            let sums = if matches!(frame, Frame::Columns(_)) { "(auto& sums)" } else { "" };
+            let opening = format!("return [=]{sums} {{");
+            return self.nest(&opening, "};", |this| this.write_stores(0..values.len()));
         }
         // The function keeps each value from the pass that first needs it.
         for (at, (_, dtype)) in values.iter().enumerate() {
@@ -250,9 +312,9 @@ impl<'b> Writer<'b> {
     }
 
     fn write_stores(&mut self, values: impl Iterator<Item = usize>) {
-        let Body { stores, lanes, .. } = self.body;
+        let Body { values: all, stores, lanes, .. } = self.body;
         for (at, store) in stores.iter().enumerate() {
-            self.line(&format!("{:?} result{at}[{}];", store.access.dtype, lanes.count));
+            self.line(&format!("{:?} result{at}[{}];", all[store.value].1, lanes.count));
         }
         self.write_lanes(values, stores);
         for (at, store) in stores.iter().enumerate() {
@@ -334,6 +396,8 @@ impl<'b> Writer<'b> {
             Value::Total { pass, nth } => {
                 format!("{dtype:?}::from_bits(totals[{pass}].bits[{nth}])")
             }
+            Value::Running(nth) => format!("F32{{sums[{nth}][k]}}"),
+            Value::Score => "score[k]".to_owned(),
             Value::Formula { text, common, inputs } => {
                 let named =
                     |&(name, value): &_| format!("const auto {name} = {}; ", self.value(value));
@@ -352,7 +416,11 @@ impl<'b> Writer<'b> {
     fn write_store(&mut self, at: usize, Store { access, way, .. }: &Store) {
         let (buffer, lanes) = (self.buffer(access.buffer), self.body.lanes);
         let verb = if *way == Way::Added { "add" } else { "store" };
-        let line = if *way == Way::OnceInRow {
+        let line = if *way == Way::Summed {
+            format!("TCHK_EACH_LANE({}) sums[{at}][k] = result{at}[k];", lanes.count)
+        } else if *way == Way::Weighed {
+            format!("scores.store(column, all, result{at});")
+        } else if *way == Way::OnceInRow {
             let offset = self.sum(&access.offset);
             format!("store({buffer}, {offset}, all != 0 && column == 0, result{at}[0]);")
         } else if access.is_aligned(lanes) {

@@ -45,7 +45,8 @@ fn find_cheap(plan: &Plan, limits: &Limits) -> Vec<bool> {
     let mut costs: Vec<i64> = Vec::new();
     let mut is_cheap = Vec::new();
     for (at, node) in plan.nodes.iter().enumerate() {
-        let Some(op) = node.op.filter(|op| op.reduction().is_none()) else {
+        let Some(op) = node.op.filter(|op| op.reduction().is_none() && op.matmul().is_none())
+        else {
             costs.push(i64::MAX);
             is_cheap.push(false);
             continue;
@@ -70,7 +71,7 @@ fn find_cheap(plan: &Plan, limits: &Limits) -> Vec<bool> {
 impl Storing {
     pub fn new(plan: &Plan, limits: &Limits) -> Self {
         let count = plan.nodes.len();
-        let is_computable = |at: usize| limits.is_fusible[at] && plan.op(at).place().is_none();
+        let is_computable = |at: usize| limits.is_fusible[at] && !plan.op(at).ends_group();
         let mut is_stored = Vec::from_iter((0..count).map(|at| !is_computable(at)));
         // A live node is stored, or may yet be computed. A gather has to check its indices, even if
         // nobody wants its result.

@@ -29,29 +29,40 @@ std::string libtorch_folder() {
   return std::string(path.substr(0, path.rfind('/')));
 }
 
-uint32_t architecture_of(c10::Device device) {
-  int major = 0, minor = 0;
-  C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index()));
-  C10_CUDA_CHECK(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device.index()));
-  return 10 * major + minor;
+GpuTraits traits_of(c10::Device device) {
+  const auto get = [&](cudaDeviceAttr attribute) {
+    int value = 0;
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, attribute, device.index()));
+    return value;
+  };
+  return {10 * get(cudaDevAttrComputeCapabilityMajor) + get(cudaDevAttrComputeCapabilityMinor),
+          get(cudaDevAttrMultiProcessorCount), get(cudaDevAttrMaxThreadsPerMultiProcessor),
+          get(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
 }
 
-void* load_kernel(const void* cubin, const std::string& name) {
+void* load_kernel(const void* cubin, const std::string& name, uint32_t shared_bytes) {
   CUlibrary library = nullptr;
   CUkernel kernel = nullptr;
   check_driver(TCHK_CALL_DRIVER(cuLibraryLoadData, &library, cubin, nullptr, nullptr, 0, nullptr,
                                 nullptr, 0));
   check_driver(TCHK_CALL_DRIVER(cuLibraryGetKernel, &kernel, library, name.c_str()));
+  if (shared_bytes == 0) return kernel;
+  CUdevice device = 0;
+  check_driver(TCHK_CALL_DRIVER(cuDeviceGet, &device, c10::cuda::current_device()));
+  check_driver(TCHK_CALL_DRIVER(cuKernelSetAttribute,
+                                CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes,
+                                kernel, device));
   return kernel;
 }
 
 void launch_kernel(void* kernel, const void* argument, uint32_t blocks, uint32_t threads,
-                   c10::Device device) {
+                   uint32_t shared_bytes, c10::Device device) {
   // Only the runtime's calls give a thread its device's context, and libtorch may have made none.
   C10_CUDA_CHECK(cudaSetDevice(device.index()));
   void* arguments[] = {const_cast<void*>(argument)};
   check_driver(TCHK_CALL_DRIVER(cuLaunchKernel, static_cast<CUfunction>(kernel), blocks, 1, 1,
-                                threads, 1, 1, 0, stream_of(device), arguments, nullptr));
+                                threads, 1, 1, shared_bytes, stream_of(device), arguments,
+                                nullptr));
 }
 
 }  // namespace tchk::runtime

@@ -79,9 +79,9 @@ EventPtr record(c10::Device) { needs_cuda(); }
 void make_stream_wait(c10::Device, const Event&) { needs_cuda(); }
 kernels::Status synchronize(kernels::Stream) { needs_cuda(); }
 int64_t await_word(const int64_t*, kernels::Stream) { needs_cuda(); }
-uint32_t architecture_of(c10::Device) { needs_cuda(); }
-void* load_kernel(const void*, const std::string&) { needs_cuda(); }
-void launch_kernel(void*, const void*, uint32_t, uint32_t, c10::Device) { needs_cuda(); }
+GpuTraits traits_of(c10::Device) { needs_cuda(); }
+void* load_kernel(const void*, const std::string&, uint32_t) { needs_cuda(); }
+void launch_kernel(void*, const void*, uint32_t, uint32_t, uint32_t, c10::Device) { needs_cuda(); }
 void pin(const Tensor&) { needs_cuda(); }
 uint64_t allocated_bytes(c10::Device) { needs_cuda(); }
 uint64_t reserved_bytes(c10::Device) { needs_cuda(); }

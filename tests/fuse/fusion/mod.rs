@@ -1,6 +1,10 @@
 //! Fused kernels against eager code.
 
+#[cfg(libtorch_from = "2.11")]
+mod attention;
 mod cases;
+#[cfg(libtorch_from = "2.11")]
+mod columns;
 mod groups;
 mod host;
 mod liveness;

@@ -159,5 +159,5 @@ fn compiles_for_the_oldest_and_the_newest_gpu() {
             "{reducer}"
         );
     }
-    assert_all_compile(&sources);
+    assert_all_compile(&sources, 75);
 }

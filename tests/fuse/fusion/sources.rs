@@ -29,12 +29,12 @@ pub fn only_keep(source: &str) -> String {
     (keep(source), String::new()).1
 }
 
-/// For the oldest and the newest GPU.
+/// For the oldest GPU that may run them, and for the newest.
 #[cfg(with_kernels)]
-pub fn assert_all_compile(sources: &[String]) {
+pub fn assert_all_compile(sources: &[String], oldest: u32) {
     let newest = if tk::diagnose().cuda_runtime_version() >= Some((12, 9)) { 121 } else { 90 };
     std::thread::scope(|scope| {
-        for architecture in [75, newest] {
+        for architecture in [oldest, newest] {
             let compile =
                 move |source: &String| tk::testing::compile_for_gpu(source, architecture).unwrap();
             scope.spawn(move || {

@@ -218,5 +218,5 @@ fn compiles_for_the_oldest_and_the_newest_gpu() {
         missing.iter().all(|formula| formula.contains("epsilon")),
         "only cuDNN's are not the CPU's: {missing:?}"
     );
-    assert_all_compile(&sources);
+    assert_all_compile(&sources, 75);
 }

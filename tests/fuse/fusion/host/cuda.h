@@ -13,7 +13,7 @@
 #define __constant__ static
 #define __shared__ static thread_local
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 struct uint2 {
   uint32_t x, y;

@@ -8,8 +8,7 @@ use libloading::Library;
 use tch_kernels::testing::{self, HostKernel};
 
 /// The CPU's ops round these otherwise than a GPU's, and a small check may not notice.
-const INEXACT: &str =
-    "sinf cosf tanh expf erff logf powf sqrtf sigmoid gelu reciprocal addc lerp Sum,";
+const INEXACT: &str = "sinf cosf tanh expf exponential erff logf powf sqrtf sigmoid gelu reciprocal addc lerp Sum, Columns<";
 
 pub fn compile(source: &str) -> Result<HostKernel, String> {
     if let Some(word) = INEXACT.split(' ').find(|word| source.contains(word)) {
@@ -20,7 +19,7 @@ pub fn compile(source: &str) -> Result<HostKernel, String> {
 
 /// For inputs on which the CPU's ops are exact.
 pub fn compile_any(source: &str) -> Result<HostKernel, String> {
-    let way = if source.contains("run_rows") { "together" } else { "apart" };
+    let way = if source.contains("Index row") { "together" } else { "apart" };
     let (_, rest) = source.split_once(" tchk_fused_").ok_or("there is no kernel")?;
     let name = rest.split('(').next().unwrap();
     let source =
