@@ -66,9 +66,13 @@ bool Fusion::advance(const Plan& plan, bool is_captured) {
   // Scheduling costs about as much as launching, which a small plan repays only if it comes back.
   const bool is_worth_it =
       launches_ > 1 || is_captured || plan.fusible_work >= limits::kMinWorkToFuseAtOnce;
+  if (!is_probed_ && is_worth_it && launches_ >= next_check_) {
+    is_probed_ = probe_matmuls(plan);
+    if (is_probed_) is_scheduled_ = is_ready_ = false;
+    if (!is_probed_ && runtime::may_wait(plan.stream.device())) next_check_ = 4 * launches_;
+  }
   while (!is_ready_ && plan.fusible_work > 0 && is_worth_it) {
     if (!is_scheduled_) {
-      if (runtime::may_wait(plan.stream.device())) probe_matmuls(plan);
       schedule_ = compiler->schedule(plan);
       is_scheduled_ = has_changed = true;
     }

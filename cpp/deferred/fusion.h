@@ -20,9 +20,9 @@ class Fusion {
   KernelState check_kernels(const Plan& plan);
 
   std::optional<Schedule> schedule_;
-  bool is_scheduled_ = false, is_ready_ = false;
+  bool is_probed_ = false, is_scheduled_ = false, is_ready_ = false;
   uint64_t launches_ = 0;
-  // A check that runs out of memory is tried again, ever more rarely.
+  // A check or a probe that runs out of memory is tried again, ever more rarely.
   uint64_t next_check_ = 0;
   uint64_t drops_seen_ = 0;
 };

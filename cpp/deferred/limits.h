@@ -31,7 +31,8 @@ constexpr int64_t kMaxTrials = 16;
 constexpr int64_t kMinBytesToPark = 1 << 20;
 constexpr size_t kMaxParkedSets = 64;
 // A backward pass holds only what will be read, so its values wait just for a reader that is near.
-constexpr size_t kMaxOpsParkedInBackward = 32;
+// They are looked at once or twice for each op, and this many times in all.
+constexpr size_t kPatienceInBackward = 32;
 // A loop that never waits has rounds too.
 constexpr size_t kMaxOpsInRound = 4096;
 

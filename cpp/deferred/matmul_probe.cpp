@@ -7,6 +7,7 @@
 #include "cpp/deferred/made_up.h"
 #include "cpp/deferred/plain_ops.h"
 #include "cpp/install/verify.h"
+#include "cpp/runtime/waits.h"
 
 namespace tchk::deferred {
 namespace {
@@ -25,16 +26,21 @@ std::array<int64_t, 2> leads_of(const Plan& plan, const Node& node) {
 
 // Each of `count` rows asks about another product. A prime scatters them, so that any tile of a
 // matmul has some from all over.
-int64_t asked_by(int64_t row, int64_t count) { return 2 + row * 7919 % count; }
+int64_t asked_by(int64_t row, int64_t count) { return 1 + row * 7919 % count; }
 
 // The row that asks about a product has the small number there, right after the large one has
-// cancelled. That is left only if it starts a step.
+// cancelled. That is left only if it starts a step. There is no room to ask so about product 1,
+// whose row has the small number first. That is left only if the last step is summed apart.
 Tensor questions(const TensorType& left, c10::Device device) {
-  const int64_t depth = left.sizes[2], count = depth - 2;
+  const int64_t depth = left.sizes[2], count = depth - 1;
   std::vector<float> rows(count * depth);
   for (int64_t row = 0; row < count; ++row) {
-    float* const asked = &rows[row * depth + asked_by(row, count)];
-    rows[row * depth] = kLarge, asked[-1] = -kLarge, asked[0] = kSmall;
+    float* const first = &rows[row * depth];
+    if (const int64_t asked = asked_by(row, count); asked > 1) {
+      first[0] = kLarge, first[asked - 1] = -kLarge, first[asked] = kSmall;
+    } else {
+      first[0] = kSmall, first[depth - 2] = kLarge, first[depth - 1] = -kLarge;
+    }
   }
   const Tensor all = at::empty(left.sizes, at::device(device).dtype(left.dtype));
   fill_by_repeating(all.view(-1), at::from_blob(rows.data(), {count * depth}).to(left.dtype));
@@ -44,7 +50,7 @@ Tensor questions(const TensorType& left, c10::Device device) {
 std::vector<uint32_t> probe(const Signature& signature, std::array<int64_t, 2> leads,
                             c10::Device device) {
   const TensorType &left = signature.parameters[0].type, &right = signature.parameters[1].type;
-  const int64_t count = left.sizes[2] - 2, rows = left.sizes[0] * left.sizes[1];
+  const int64_t count = left.sizes[2] - 1, rows = left.sizes[0] * left.sizes[1];
   // Only the tests fuse on the CPU, where they look at the groups.
   if (device.is_cpu()) {
     std::vector<uint32_t> starts;
@@ -60,8 +66,7 @@ std::vector<uint32_t> probe(const Signature& signature, std::array<int64_t, 2> l
   const Tensor asking =
       left.view(room_for(left, leads[0]), leads[0]).copy_(questions(left, device));
   const c10::Storage ones = room_for(right, leads[1]);
-  fill_by_repeating(elements_of(ones, right.dtype),
-                    at::empty(right.sizes[2], right.dtype).fill_(1));
+  fill_by_repeating(elements_of(ones, right.dtype), at::empty(1, right.dtype).fill_(1));
   const Tensor answers = at::bmm(asking, right.view(ones, leads[1])).view({rows, -1});
 
   if (install::compare_bits(answers.slice(0, count), answers.slice(0, 0, rows - count))) return {};
@@ -76,32 +81,35 @@ std::vector<uint32_t> probe(const Signature& signature, std::array<int64_t, 2> l
   return starts;
 }
 
-}  // namespace
-
-void probe_matmuls(const Plan& plan) {
-  const auto probe_once = [&](const Node& node) {
-    auto& known = node.signature->lowered->step_starts;
-    const auto leads = leads_of(plan, node);
-    if (known.count(leads) > 0) return;
-    const PlainOps plain;
-    try {
-      known.emplace(leads, probe(*node.signature, leads, plan.stream.device()));
-    } catch (const c10::OutOfMemoryError&) {
-      // This plan goes without, and another may try again.
-    }
-  };
-  // Those with a softmax between them. The parts of several heads may be interleaved.
+// The parts of several heads may be interleaved. Weights that are wanted have to be stored anyway.
+std::vector<const Node*> matmuls_around_softmax(const Plan& plan) {
   std::vector<const Node*> matmuls;
   size_t before_softmax = 0;
   for (const Node& node : plan.nodes) {
     if (!node.may_fuse) continue;
-    if (node.signature->op.name == std::string_view("aten::_softmax"))
+    if (node.signature->lowered->multiplies) matmuls.push_back(&node);
+    if (before_softmax == 0 && node.signature->op.name == std::string_view("aten::_softmax") &&
+        plan.buffers[node.first_made].demand != Demand::kNeeded)
       before_softmax = matmuls.size();
-    if (!node.signature->lowered->multiplies) continue;
-    matmuls.push_back(&node);
-    if (before_softmax == 0) continue;
-    for (const Node* matmul : matmuls) probe_once(*matmul);
   }
+  if (before_softmax == 0 || before_softmax == matmuls.size()) matmuls.clear();
+  return matmuls;
+}
+
+}  // namespace
+
+bool probe_matmuls(const Plan& plan) try {
+  for (const Node* node : matmuls_around_softmax(plan)) {
+    auto& known = node->signature->lowered->step_starts;
+    const auto leads = leads_of(plan, *node);
+    if (known.count(leads) > 0) continue;
+    if (!runtime::may_wait(plan.stream.device())) return false;
+    const PlainOps plain;
+    known.emplace(leads, probe(*node->signature, leads, plan.stream.device()));
+  }
+  return true;
+} catch (const c10::OutOfMemoryError&) {
+  return false;
 }
 
 c10::ArrayRef<uint32_t> step_starts(const Plan& plan, const Node& node) {

@@ -65,7 +65,7 @@ void Parking::add(std::vector<Plan> sets) {
       buffer.renumber(PendingStorage::kParked);
     }
     if (torch::autograd::get_current_graph_task_id() >= 0)
-      set.patience = limits::kMaxOpsParkedInBackward;
+      set.patience = limits::kPatienceInBackward;
     sets_.push_back(std::move(set));
   }
 }

@@ -119,7 +119,7 @@ class Plan {
   bool has_large_op = false, has_unfusible_op = false;
   // Whether it has an op that came before the program's last wait, and was parked.
   bool is_overdue = false;
-  // For parked ops, how many more ops may pass them.
+  // For parked ops, how many more times they may be passed over.
   size_t patience = SIZE_MAX;
 
  private:

@@ -5,6 +5,7 @@
 // Each step rounds as its op does, and the tensor cores add in cuBLAS's order.
 #pragma once
 
+#include "cuda/fused/share.cuh"
 #include "cuda/fused/weights.cuh"
 
 namespace tchk::fused {
@@ -21,18 +22,24 @@ template <class T, class Weights, int Threads, int Pitch, int TileKeys, int KeyS
           int KeyStep, int ValueStep, bool HasGap>
 struct Attention {
   static constexpr int kRows = 64, kWarps = Threads / kWarpSize, kTeams = Threads / Weights::kTeam;
-  // A warp takes two fragments of a value.
+  // A warp takes at least two fragments of a value.
   static constexpr int kKeyWidth = round_up(KeySize, kSide);
   static constexpr int kValueWidth = round_up(ValueSize, 2 * kSide);
-  using Keys = Pipeline<Threads, TileKeys, KeySize, kKeyWidth, HasGap>;
-  using Values = Pipeline<Threads, TileKeys, ValueSize, kValueWidth, HasGap>;
+  template <int Size, int Width>
+  using PipelineOf = Pipeline<Threads, TileKeys, Size, Width, Weights::kLength - Weights::kSpan,
+                              Weights::kLength + HasGap * kSide, HasGap>;
+  using Keys = PipelineOf<KeySize, kKeyWidth>;
+  using Values = PipelineOf<ValueSize, kValueWidth>;
 
   // The parts of shared memory. The queries come where the scores do, and so does the result.
   static __device__ Matrix scores() { return matrix_at(shared_memory(), 0, Pitch); }
   static __device__ float* stage_of(int team) {
     return reinterpret_cast<float*>(scores().at(kRows, 0)) + team * Weights::kStage;
   }
-  static __device__ uint16_t* tiles() { return reinterpret_cast<uint16_t*>(stage_of(kTeams)); }
+  // The swizzle needs them aligned to 1,024 bytes.
+  static __device__ uint16_t* tiles() {
+    return scores().at(kRows, round_up(kTeams * Weights::kStage * 2, 512));
+  }
 
   template <class Body>
   __device__ __forceinline__ void run(const Body& body) const {
@@ -58,30 +65,24 @@ struct Attention {
     });
   }
 
-  // A warp holds half of the queries, and takes some of each tile's keys.
+  // A warp holds some of the queries, and takes some of each tile's keys.
   __device__ __forceinline__ void multiply_by_keys(Keys keys) const {
-    constexpr int kDepth = kKeyWidth / kSide;
-    const int row = warp() % 2 * 2 * kSide;
-    Fragment own[kDepth][2];
+    using Share = ShareOf<T, kKeyWidth, KeyStep, 2, 1>;
+    constexpr int kDown = kRows / Share::kRows, kDepth = kKeyWidth / kSide;
+    const int row = warp() % kDown * Share::kRows;
+    Fragment own[kDepth][Share::kTall];
     keys.for_each_tile([&](auto tile, int slot) {
       if (slot == 0) {
-        TCHK_UNROLL
-        for (int d = 0; d < kDepth; ++d) {
-          TCHK_EACH_LANE(2) own[d][k] = left_factor(scores(), row + k * kSide, d * kSide);
-        }
+        Share::load_left(own, scores(), row, 0);
         __syncthreads();
       }
       TCHK_UNROLL
-      for (int done = 0; done < TileKeys; done += kWarps / 2 * kSide) {
-        const int key = done + warp() / 2 * kSide;
-        if (key >= TileKeys || slot + key >= slots.count) break;
-        Sums<T, KeyStep> sums[2];
-        TCHK_UNROLL
-        for (int d = 0; d < kDepth; ++d) {
-          const Fragment right = transposed_right_factor(tile, key, d * kSide);
-          TCHK_EACH_LANE(2) sums[k].add(own[d][k], right);
-        }
-        TCHK_EACH_LANE(2) sums[k].store(scores(), row + k * kSide, slot + key);
+      for (int done = 0; done < TileKeys; done += kWarps / kDown * Share::kColumns) {
+        const int key = done + warp() / kDown * Share::kColumns;
+        if (key >= TileKeys || !keys.has(slot + key)) break;
+        Share share;
+        share.template add<true>(own, tile, key, 0);
+        share.store(scores(), row, slot + key, slots.count);
       }
     });
   }
@@ -106,32 +107,27 @@ struct Attention {
 
   // One warp has to add all of a sum's terms. A few warps with large shares load the least.
   __device__ __forceinline__ void multiply_by_values(Values values) const {
-    constexpr int kAcross = kValueWidth / (2 * kSide), kTall = kAcross > 1 ? 2 : 1;
-    static_assert(kRows / (kTall * kSide) * kAcross <= kWarps);
-    const int row = warp() / kAcross * kTall * kSide, column = warp() % kAcross * 2 * kSide;
-    Sums<T, ValueStep> sums[kTall][2];
-    const auto add = [&](auto tile, int slot, int key) {
-      const Fragment right[] = {right_factor(tile, key, column),
-                                right_factor(tile, key, column + kSide)};
-      TCHK_UNROLL
-      for (int r = 0; r < kTall; ++r) {
-        const Fragment left = left_factor(scores(), row + r * kSide, slot + key);
-        TCHK_EACH_LANE(2) sums[r][k].add(left, right[k]);
-      }
-    };
+    using Share = ShareOf<T, kValueWidth, ValueStep, (kValueWidth > 2 * kSide ? 2 : 1), 2>;
+    constexpr int kDown = kRows / Share::kRows;
+    static_assert(kDown * ceil_div(kValueWidth, Share::kColumns) <= kWarps);
+    const int row = warp() % kDown * Share::kRows, column = warp() / kDown * Share::kColumns;
+    Share share;
     values.for_each_tile([&](auto tile, int slot) {
-      if (row >= kRows) return;
-      if (slot + TileKeys <= slots.count) {
-        TCHK_EACH_LANE(TileKeys / kSide) add(tile, slot, k * kSide);
+      if (column >= kValueWidth) return;
+      const auto add = [&](auto& weights, int key) {
+        Share::load_left(weights, scores(), row, slot + key);
+        share.template add<false>(weights, tile, key, column);
+      };
+      constexpr int kAtOnce = Share::kIsInWarpgroup ? TileKeys : kSide;
+      Fragment many[kAtOnce / kSide][Share::kTall], one[1][Share::kTall];
+      if (values.has(slot + TileKeys - kSide)) {
+        TCHK_EACH_LANE(TileKeys / kAtOnce) add(many, k * kAtOnce);
       } else {
         TCHK_NO_UNROLL
-        for (int key = 0; slot + key < slots.count; key += kSide) add(tile, slot, key);
+        for (int key = 0; slot + key < slots.count; key += kSide) add(one, key);
       }
     });
-    TCHK_UNROLL
-    for (int r = 0; r < kTall && row < kRows; ++r) {
-      TCHK_EACH_LANE(2) sums[r][k].store(scores(), row + r * kSide, column + k * kSide);
-    }
+    if (column < kValueWidth) share.store(scores(), row, column, kValueWidth);
     __syncthreads();
   }
 

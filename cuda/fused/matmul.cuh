@@ -25,15 +25,17 @@ __device__ inline Matrix matrix_at(char* buffer, Index offset, Index stride) {
   return {at<F16>(buffer, offset), static_cast<int>(stride)};
 }
 
-// Rows of `Width` elements in shared memory. They are swizzled, which puts a fragment's rows in
-// different banks. Gaps between the rows would slow the copies down.
+// Rows of `Width` elements in shared memory, in blocks of 8 by up to 64. Those are swizzled, which
+// puts a fragment's rows in different banks. Gaps between the rows would slow the copies down.
 template <int Width>
 struct Tile {
   static constexpr int kPitch = Width <= 32 ? 32 : round_up(Width, 64);
 
   __device__ uint16_t* at(int row, int column) const {
-    const int turn = kPitch == 32 ? row >> 1 & 3 : row & 7;
-    return first + row * kPitch + (column ^ turn * kInVector);
+    constexpr int kInBlock = kPitch < 64 ? kPitch : 64;
+    const int in_block = row & 7, turn = in_block * kInBlock / 64;
+    return first + (row - in_block) * kPitch + (column & -kInBlock) * 8 + in_block * kInBlock +
+           ((column & (kInBlock - 1)) ^ turn * kInVector);
   }
   // From a multiple of 8 rows on.
   __device__ Tile from(int row) const { return {first + row * kPitch}; }
@@ -72,10 +74,16 @@ struct Sums {
   }
 
   __device__ void store(Matrix m, int row, int column) const {
+    Fragment squares;
+    TCHK_EACH_LANE(4) squares.pairs[k] = rounded(T(), each[2 * k], each[2 * k + 1]);
+#if __CUDA_ARCH__ >= 900
+    store_squares(m.at(row + lane() % 16, column + lane() / 16 * 8), squares);
+#else
     TCHK_EACH_LANE(4) {
       uint16_t* pair = m.at(row + k % 2 * 8 + lane() / 4, column + k / 2 * 8 + lane() % 4 * 2);
-      *reinterpret_cast<uint32_t*>(pair) = rounded(T(), each + 2 * k);
+      *reinterpret_cast<uint32_t*>(pair) = squares.pairs[k];
     }
+#endif
   }
 
   float each[8] = {};
@@ -108,33 +116,41 @@ __device__ __forceinline__ void for_each_vector(const Visit& visit) {
 }
 
 // Brings keys or values of `Size` elements to two tiles in turn. Zeros fill them up to `Width`.
-template <int Threads, int TileKeys, int Size, int Width, bool HasGap>
+// There are over `FewestKeys` keys in at most `MostSlots`, so only the last tiles need tests.
+template <int Threads, int TileKeys, int Size, int Width, int FewestKeys, int MostSlots,
+          bool HasGap>
 struct Pipeline {
-  __device__ Tile<Width> tile_of(Index slot) const { return tiles.from(slot & TileKeys); }
+  __device__ Tile<Width> tile_of(int slot) const { return tiles.from(slot & TileKeys); }
+  __device__ bool has(int slot) const {
+    return slot <= FewestKeys || (slot < MostSlots && slot < slots.count);
+  }
 
-  __device__ __forceinline__ void start_tile(Index slot) const {
+  __device__ __forceinline__ void start_tile(int slot) const {
     const auto copy = [&](int row, int column) {
       const Index key = slots.key_in(slot + row);
+      const bool exists = (!HasGap && slot + TileKeys <= FewestKeys) || key < slots.keys;
       start_copy(tile_of(slot).at(row, column), from.at(key, column),
-                 key < slots.keys && (Size == Width || column < Size));
+                 exists && (Size == Width || column < Size));
     };
-    if (slot < slots.count) for_each_vector<Threads, TileKeys, Width>(copy);
+    if (has(slot)) for_each_vector<Threads, TileKeys, Width>(copy);
     commit_copies();
   }
 
   __device__ __forceinline__ void start() const { TCHK_EACH_LANE(2) start_tile(k * TileKeys); }
 
   // After `start`. It calls `use(tile, slot)` for each tile, while the next one is copied. The
-  // block is synchronized before each call and after the last.
+  // block is synchronized before and after each call.
   template <class Use>
   __device__ __forceinline__ void for_each_tile(const Use& use) const {
-    for (Index slot = 0; slot < slots.count; slot += TileKeys) {
-      slot == 0 ? wait_for_copies<1>() : wait_for_copies<0>();
+    TCHK_UNROLL
+    for (int slot = 0; slot < MostSlots; slot += TileKeys) {
+      if (!has(slot)) break;
+      wait_for_copies<1>();
       __syncthreads();
-      if (slot > 0) start_tile(slot + TileKeys);
       use(tile_of(slot), slot);
+      __syncthreads();
+      start_tile(slot + 2 * TileKeys);
     }
-    __syncthreads();
   }
 
   Matrix from;

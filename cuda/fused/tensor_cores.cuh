@@ -8,7 +8,7 @@ namespace tchk::fused {
 
 // The block's dynamic shared memory.
 __device__ inline char* shared_memory() {
-  extern __shared__ __align__(128) uint4 all[];
+  extern __shared__ __align__(1024) uint4 all[];
   return reinterpret_cast<char*>(all);
 }
 
@@ -30,6 +30,10 @@ __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" :
 template <int Latest>
 __device__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Latest) : "memory");
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  // The instruction of warpgroup.cuh would not see them otherwise.
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
 }
 
 // Four squares of 8 by 8 elements, of which a thread holds two neighbours each.
@@ -56,6 +60,15 @@ __device__ Fragment load_squares(const void* row) {
   return loaded;
 }
 
+// From Hopper on.
+__device__ inline void store_squares(void* row, Fragment squares) {
+  const auto [a, b, c, d] = squares.pairs;
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+      "r"(a), "r"(b), "r"(c), "r"(d)
+      : "memory");
+}
+
 // `add_products` adds 8 or 16 products to each of 16 by 8 sums. The bits depend on which products
 // are added at once. `rounded` packs two sums.
 #define TCHK_DEFINE_FOR(T, type)                                                              \
@@ -71,9 +84,9 @@ __device__ Fragment load_squares(const void* row) {
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                          \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                  \
   }                                                                                           \
-  __device__ inline uint32_t rounded(T, const float* sums) {                                  \
+  __device__ inline uint32_t rounded(T, float first, float second) {                          \
     uint32_t pair;                                                                            \
-    asm("cvt.rn." type "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(sums[1]), "f"(sums[0]));       \
+    asm("cvt.rn." type "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));          \
     return pair;                                                                              \
   }
 

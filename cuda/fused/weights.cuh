@@ -15,11 +15,18 @@ struct Scores {
   __device__ Part load(Index column, Guard all) const {
     return Part::load_aligned(row, slots.of(column), all);
   }
-  __device__ void store(Index column, Guard all, const T* weights) const {
-    if (all) Part::store_aligned(row, slots.of(column), ~0u, weights);
+  __device__ void store(Index column, Guard all, const F32* weights) const {
+    if (!all) return;
+    uint16_t* const first = at<T>(row, slots.of(column));
+    if constexpr (Lanes == 1) {
+      *first = T::of(weights[0].value).bits();
+    } else {
+      const auto pair = [&](int k) { return rounded(T(), weights[2 * k], weights[2 * k + 1]); };
+      *reinterpret_cast<uint4*>(first) = {pair(0), pair(1), pair(2), pair(3)};
+    }
   }
   __device__ void clear(Index column, Guard all) const {
-    store(column, all, PerLane<T, Lanes>{}.each);
+    store(column, all, PerLane<F32, Lanes>{}.each);
   }
 
   char* row;
@@ -37,7 +44,7 @@ __device__ inline float larger_or_nan(float a, float b) {
 template <int Team, int Spans, int Lanes, bool MaySkip>
 struct Weights {
   static constexpr int kTeam = Team, kLanes = Lanes, kParts = kInVector / Lanes;
-  static constexpr int kLength = Spans * Team * kInVector;
+  static constexpr int kSpan = Team * kInVector, kLength = Spans * kSpan;
   // The floats of a team's stage, and of each half. Its gaps keep a warp's reads in different
   // banks.
   static constexpr int kHalf = 4 * Team + Team / 2, kStage = Lanes == 1 ? 0 : 2 * kHalf;

@@ -33,7 +33,9 @@ pub(super) const HEADERS: &[(&str, &str)] = &headers![
     "fused/pointwise.cuh",
     "fused/reducers.cuh",
     "fused/rows.cuh",
+    "fused/share.cuh",
     "fused/tensor_cores.cuh",
+    "fused/warpgroup.cuh",
     "fused/weights.cuh"
 ];
 
@@ -122,8 +124,10 @@ impl Nvrtc {
     /// Machine code for an architecture such as 90. The arithmetic is nvcc's by default, as aten's is.
     pub(crate) fn compile(&self, source: &str, architecture: u32) -> Result<Vec<u8>, String> {
         let c_string = |text: String| CString::new(text).map_err(|error| error.to_string());
+        // Only this target has Hopper's matmul instruction.
+        let suffix = if architecture == 90 { "a" } else { "" };
         let (source, target) =
-            (c_string(source.into())?, c_string(format!("-arch=sm_{architecture}"))?);
+            (c_string(source.into())?, c_string(format!("-arch=sm_{architecture}{suffix}"))?);
         let options = [&target, c"-std=c++17", c"-default-device", c"-w"].map(CStr::as_ptr);
         let (names, headers): (Vec<Text>, Vec<Text>) = HEADERS
             .iter()

@@ -5,18 +5,15 @@ use super::body::{Access, Body, Frame, Lanes, Statement, Store, Value, Way};
 use super::builder::{Builder, access};
 use super::dtype::Dtype;
 use super::index::{Linear, Name, Variable};
-use super::matmul::{Matmul, Order};
+use super::matmul::{MAX_HEAD_SIZE, Matmul, Order};
 use super::op::Read;
+use super::reductions::SHARE;
 use super::shape::{Shape, ceil_div};
 
 /// A block's queries, the side of a fragment, and the elements of a vector.
 const ROWS: i64 = 64;
 const SIDE: i64 = 16;
 const IN_VECTOR: i64 = 8;
-/// A warp holds its queries in registers.
-const MAX_HEAD_SIZE: i64 = 128;
-/// Of one head's keys or values. Each block reads them all, so with more three kernels are faster.
-const MAX_HEAD_ELEMENTS: i64 = 1 << 16;
 /// A thread holds this many vectors of a row at most.
 const MAX_SPANS: i64 = 4;
 /// The threads that a multiprocessor has registers for.
@@ -72,9 +69,7 @@ impl<'a> Builder<'_, 'a> {
         let matmuls = Vec::from_iter(body.nodes().into_iter().filter_map(|it| self.matmul(it)));
         let [(first, by_keys, key_order)] = matmuls[..] else { return Err(last) };
         let (dtype, key_size) = (self.plan.op(last).dtype, by_keys.depth);
-        let fits = |size| {
-            size % IN_VECTOR == 0 && size <= MAX_HEAD_SIZE && size * keys <= MAX_HEAD_ELEMENTS
-        };
+        let fits = |size| size % IN_VECTOR == 0 && size <= MAX_HEAD_SIZE;
         let is_attention = has_one_short_softmax(&body)
             && [by_keys.batches, by_keys.rows, by_keys.columns] == [batches, queries, keys]
             && self.plan.op(first).dtype == dtype;
@@ -91,6 +86,10 @@ impl<'a> Builder<'_, 'a> {
             finder.result(root, [queries, value_size])?,
         ];
         let indexing = finder.indexing;
+        // The loop rounds the weights itself, in pairs.
+        let share = share_in(&body, weight, dtype);
+        let may_skip = share.is_some();
+        let weight = body.value(share.unwrap_or(Value::Cast(weight)), Dtype::F32);
         let result = matrices[3].clone();
         body.stores.push(Store { node: root, access: result, value: weight, way: Way::Weighed });
         body.computed.extend([last, root].map(|node| (node, Linear::default(), None, weight)));
@@ -104,7 +103,7 @@ impl<'a> Builder<'_, 'a> {
             head_sizes: [key_size, value_size],
             orders: [key_order, value_order],
             lanes: lanes.count,
-            may_skip: is_share(&body, weight),
+            may_skip,
         };
         if attention.shape().shared_bytes > self.plan.gpu.shared_bytes {
             return Err(last);
@@ -120,13 +119,13 @@ fn has_one_short_softmax(body: &Body) -> bool {
         && shares.order.is_some_and(|order| order.threads <= 32 && order.width == 1)
 }
 
-/// Whether a value is the softmax's result, but for casts.
-fn is_share(body: &Body, value: usize) -> bool {
-    match &body.values[value].0 {
-        Value::Cast(from) => is_share(body, *from),
-        Value::Formula { text: "self", inputs, .. } => is_share(body, inputs[0].1),
-        Value::Formula { text, .. } => text.starts_with("share("),
-        _ => false,
+/// The softmax's result before it is rounded, if a weight is that and no more.
+fn share_in(body: &Body, weight: usize, dtype: Dtype) -> Option<Value> {
+    match body.values.get(weight).filter(|it| [dtype, Dtype::F32].contains(&it.1))?.0 {
+        Value::Cast(from) => share_in(body, from, dtype),
+        Value::Formula { text: "self", ref inputs, .. } => share_in(body, inputs[0].1, dtype),
+        ref share @ Value::Formula { text: SHARE, .. } => Some(share.clone()),
+        _ => None,
     }
 }
 
@@ -222,7 +221,7 @@ impl Attention {
         let most_slots = length + if has_gap { SIDE } else { 0 };
         let tile_keys = (32 * threads / width).min(1 << length.ilog2());
         let pitch = most_slots.max(width) + IN_VECTOR;
-        let stage_bytes = if lanes > 1 { 36 * threads } else { 0 };
+        let stage_bytes = if lanes > 1 { round_up(36 * threads, 1024) } else { 0 };
         let tile_bytes = ceil_div(most_slots, tile_keys).min(2) * tile_keys * width * 2;
 
         let (key_step, value_step, blocks) = (key_order.step, order.step, ceil_div(queries, ROWS));

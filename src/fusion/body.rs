@@ -44,6 +44,7 @@ pub enum Statement {
 }
 
 /// Each lane computes its own. They too are known by their places.
+#[derive(Clone)]
 pub enum Value {
     Loaded(usize),
     Constant(Constant),

@@ -10,6 +10,7 @@ use super::op::{Detour, Formula, Input, Piece, Read, Rule, coordinate};
 use super::order::Rows;
 use super::plan::{Edge, Plan, View};
 use super::reductions::Reduction;
+use super::shape::has_too_few_blocks;
 use super::storing::{Limits, Storing};
 
 /// All loads come first, so each holds registers throughout.
@@ -96,7 +97,7 @@ impl Builder<'_, '_> {
             draft.body.stores.push(Store { node, access, value, way: Way::Summed });
             draft.body.computed.push((node, position.clone(), None, value));
         }
-        Ok(draft.body)
+        if has_too_few_blocks(&draft.body, sums.length) { Err(node) } else { Ok(draft.body) }
     }
 
     /// Adds what computes a matmul's left factor to an empty body, and gives that value.
@@ -125,6 +126,10 @@ impl Builder<'_, '_> {
         while let Some(node) = unseen.pop_last() {
             if let Some(reduction) = self.plan.op(node).reduction() {
                 return Some((node, reduction.rows));
+            }
+            // What it multiplies has other rows.
+            if self.plan.op(node).matmul().is_some() && !roots.contains(&node) {
+                continue;
             }
             let edges = self.plan.edges[node].iter();
             unseen.extend(edges.filter_map(|edge| self.computed(roots, node, edge)));

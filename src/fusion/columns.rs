@@ -1,4 +1,4 @@
-//! The ops that sum each column of a tensor, where a column is its first dimensions. Those are the
+//! The ops that sum over a tensor's first dimensions, and so give a sum for each column. Those are the
 //! gradients of biases and of a norm's weights. aten's kernels leave most of the GPU idle for them.
 
 use std::ops::RangeInclusive;

@@ -7,8 +7,10 @@ use super::op::{Read, Rule};
 
 /// With no more than a fragment, cuBLAS has better kernels than ours.
 const MIN_SIZE: i64 = 17;
-/// Attention with more keys is faster as three kernels.
+/// With more keys, too few rows of scores fit in shared memory, and three kernels are faster.
 const MAX_SIZE: i64 = 1024;
+/// A warp holds its queries in registers.
+pub const MAX_HEAD_SIZE: i64 = 128;
 
 #[derive(Debug)]
 pub struct Matmul {
@@ -45,14 +47,15 @@ pub fn find(call: &Call) -> Option<(Rule, Layout)> {
     let [batches, rows, depth] = sizes[..].try_into().ok()?;
     // The engine finds the order by writing to such a factor.
     call.operands[left.operand].span_unless_overlapping()?;
-    let fits =
-        rows >= MIN_SIZE && [depth, columns].iter().all(|it| (MIN_SIZE..=MAX_SIZE).contains(it));
+    let fits = rows >= MIN_SIZE
+        && depth.min(columns) <= MAX_HEAD_SIZE
+        && [depth, columns].iter().all(|it| (MIN_SIZE..=MAX_SIZE).contains(it));
     let matmul = Matmul { left, right, batches, rows, depth, columns };
     fits.then(|| (Rule::Matmul(matmul), Layout::contiguous(dtype, sizes)))
 }
 
 impl Order {
-    /// The one whose steps start at these products, from the third on. `None` if we know no such order.
+    /// The one whose steps start at these products, as the engine's probe finds them. `None` if we know no such order.
     pub fn with_starts(starts: &[u32], depth: i64) -> Option<Self> {
         // A kernel takes what is left over by its tiles either first or last.
         let heads = [0, depth % 32, depth % 64, depth % 128];
@@ -92,6 +95,7 @@ mod tests {
     #[test]
     fn knows_no_split_sums_and_no_single_products() {
         assert_eq!(order(&[16], 64), None);
+        assert_eq!(order(&[1, 16, 32, 48, 64], 72), None);
         assert_eq!(order(&Vec::from_iter(2..64), 64), None);
     }
 }

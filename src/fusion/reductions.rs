@@ -91,11 +91,12 @@ const QUICK_MOMENTS: &[Pass] =
     &[pass("mean variance", "QuickMoments", "input", Kernel::VectorNorm)];
 const MOMENTS: &[Pass] = &[pass("mean variance", "Moments", "input", Kernel::Norm)];
 const SUM: &[Pass] = &[pass("total", "Sum", "self", Kernel::Sum)];
+pub const SHARE: &str = "share(term, total, has_tiny_term)";
 const AFFINE: &str = "fmaf(weight, rsqrtf(variance + eps) * (input - mean), bias)";
 
 #[rustfmt::skip]
 const ENTRIES: &[Entry] = &[
-    entry("_softmax", "self", &[TOP, pass("total has_tiny_term", "SumOfShares", "exponential(self - top)", Kernel::Softmax)], "share(term, total, has_tiny_term)"),
+    entry("_softmax", "self", &[TOP, pass("total has_tiny_term", "SumOfShares", "exponential(self - top)", Kernel::Softmax)], SHARE),
     entry("_log_softmax", "self", &[TOP, pass("total", "Sum", "expf(self - top)", Kernel::Softmax)], "self - top - F32::of(logf(total))"),
     entry("_softmax_backward_data", "grad_output output", &[pass("total", "Sum", "product(grad_output, output)", Kernel::SoftmaxBackward)], "fmaf(-output, total, term)"),
     entry("_log_softmax_backward_data", "grad_output output", &[pass("total", "Sum", "grad_output", Kernel::SoftmaxBackward)], "fmaf(-expf(output), total, grad_output)"),

@@ -141,6 +141,12 @@ fn tiles_in_block(body: &Body) -> i64 {
     }
 }
 
+/// Whether a body that sums columns would leave much other work to a few multiprocessors.
+pub fn has_too_few_blocks(body: &Body, columns: i64) -> bool {
+    const MIN_COLUMNS: i64 = 512;
+    body.nodes().len() > 1 && columns < MIN_COLUMNS && body.elements >= MIN_ELEMENTS_TO_WEIGH
+}
+
 /// Whether an op by itself is faster as this body than as aten's kernel.
 pub fn pays_alone(body: &Body) -> bool {
     let is_narrow = |store: &Store| store.way == Way::EachLane && store.access.dtype.width() == 2;

@@ -25,6 +25,7 @@ on_gpu!(
     takes_no_memory_for_held_scores,
     drops_a_kernel_that_differs,
     runs_in_a_graph,
+    is_fused_once_it_may_wait,
 );
 
 /// Asserts eager code's bits in each call. Returns the groups that have matmuls, like `bmm softmax bmm`.
@@ -115,7 +116,8 @@ fn takes_unequal_lengths_and_sizes(device: Device) {
     for [queries, keys, key_size, value_size] in [[300, 72, 40, 128], [23, 264, 96, 24]] {
         let [q, k, v] = [[queries, key_size], [keys, key_size], [keys, value_size]]
             .map(|[length, size]| normal(&[12, length, size], BFloat16, device));
-        assert_eq!(attention_in(device, || vec![plain(&q, &k, &v)]), ["bmm div softmax bmm"]);
+        let groups = attention_in(device, || vec![plain(&q, &k, &v).neg()]);
+        assert_eq!(groups, ["bmm div softmax bmm"]);
     }
 }
 
@@ -141,7 +143,7 @@ fn leaves_wanted_scores_and_weights_to_three_kernels(device: Device) {
     }
     let trained = x.copy().set_requires_grad(true);
     let groups = attention_in(device, || {
-        Tensor::run_backward(&[plain(&trained, &x, &x).sum(None)], &[&trained], false, false)
+        Tensor::run_backward(&[plain(&trained, &x, &trained).sum(None)], &[&trained], false, false)
     });
     assert_eq!(groups, [""; 0]);
 }
@@ -150,12 +152,13 @@ fn leaves_other_forms_to_three_kernels(device: Device) {
     let [x, wide, long] =
         [[4, 64, 64], [1, 64, 256], [1, 1100, 32]].map(|it| normal(&it, Half, device));
     let (floats, narrow) = (x.to_kind(Float), x.narrow(2, 0, 26).contiguous());
-    let forms: [&dyn Fn() -> Tensor; 9] = [
+    let forms: [&dyn Fn() -> Tensor; 10] = [
         &|| plain(&floats, &floats, &floats),
         &|| plain(&narrow, &narrow, &narrow),
         &|| plain(&wide, &wide, &wide),
         &|| plain(&long, &long, &long),
         &|| plain(&x, &x.transpose(1, 2), &x),
+        &|| plain(&x, &x, &x.narrow(0, 0, 1).narrow(1, 0, 1).narrow(2, 0, 1).expand_as(&x)),
         &|| (scores(&x, &x) / 8.0).softmax(1, None).matmul(&x),
         &|| (scores(&x, &x) / 8.0).softmax(-1, None).transpose(1, 2).matmul(&x),
         &|| (scores(&x, &x).flip(0) / 8.0).softmax(-1, None).matmul(&x),
@@ -217,7 +220,7 @@ fn every_length_has_the_bits_of_cublas() {
 
 fn every_head_size_has_the_bits_of_cublas() {
     let sizes = (24..=128).step_by(8).map(|size| [if size % 16 == 0 { 104 } else { 56 }, size]);
-    assert_eq!(unfused_among(sizes.chain([[512, 128], [197, 32], [77, 128]]), Half), [[0; 2]; 0]);
+    assert_eq!(unfused_among(sizes.chain([[1024, 128], [197, 32], [77, 128]]), Half), [[0; 2]; 0]);
 }
 
 fn counts_what_the_mask_hides() {
@@ -277,6 +280,18 @@ fn runs_in_a_graph() {
     assert_same_bits(&result, &plain(&x, &x, &x), "a replay");
 }
 
+fn is_fused_once_it_may_wait() {
+    let child = || {
+        let x = normal(&[4, 64, 32], Half, GPU);
+        fuse_on(GPU);
+        tk::set_sync_debug_mode(tk::SyncDebugMode::Error);
+        warm_up(|| plain(&x, &x, &x));
+        tk::set_sync_debug_mode(tk::SyncDebugMode::Off);
+        assert_eq!(groups_once_warm(|| plain(&x, &x, &x)), ["bmm div softmax bmm"]);
+    };
+    in_new_process(child, assert_success);
+}
+
 #[test]
 #[cfg(with_kernels)]
 fn compiles_for_the_oldest_and_the_newest_gpu() {
@@ -293,4 +308,5 @@ fn compiles_for_the_oldest_and_the_newest_gpu() {
     sources.retain(|source| source.contains("Attention<"));
     assert_eq!(sources.len(), 3);
     assert_all_compile(&sources, 80);
+    assert!(sources.iter().all(|source| tk::testing::compile_for_gpu(source, 90).is_ok()));
 }

@@ -99,7 +99,9 @@ fn sums_have_the_bits_of_aten() {
 }
 
 fn computes_its_terms_and_ends_a_group() {
-    let [x, y] = [(); 2].map(|()| normal(&[3000, 256], BFloat16, GPU));
+    let [x, y] = [(); 2].map(|()| normal(&[3000, 512], BFloat16, GPU));
+    // Too few blocks would compute the terms of these.
+    assert_fused(GPU, &["mul neg", "sum"], || vec![column_sums(&-(&x * &y).view([-1, 64]))]);
     assert_fused(GPU, &["mul sum", "neg abs"], || vec![column_sums(&(&x * &y)).neg().abs()]);
     assert_fused(GPU, &["mul neg", "sum"], || {
         let terms = -(&x * &y);
