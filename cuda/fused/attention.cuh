@@ -5,7 +5,7 @@
 // Each step rounds as its op does, and the tensor cores add in cuBLAS's order.
 #pragma once
 
-#include "cuda/fused/share.cuh"
+#include "cuda/fused/portion.cuh"
 #include "cuda/fused/weights.cuh"
 
 namespace tchk::fused {
@@ -67,22 +67,22 @@ struct Attention {
 
   // A warp holds some of the queries, and takes some of each tile's keys.
   __device__ __forceinline__ void multiply_by_keys(Keys keys) const {
-    using Share = ShareOf<T, kKeyWidth, KeyStep, 2, 1>;
-    constexpr int kDown = kRows / Share::kRows, kDepth = kKeyWidth / kSide;
-    const int row = warp() % kDown * Share::kRows;
-    Fragment own[kDepth][Share::kTall];
+    using Portion = PortionOf<T, kKeyWidth, KeyStep, 2, 1>;
+    constexpr int kDown = kRows / Portion::kRows, kDepth = kKeyWidth / kSide;
+    const int row = warp() % kDown * Portion::kRows;
+    Fragment own[kDepth][Portion::kTall];
     keys.for_each_tile([&](auto tile, int slot) {
       if (slot == 0) {
-        Share::load_left(own, scores(), row, 0);
+        Portion::load_left(own, scores(), row, 0);
         __syncthreads();
       }
       TCHK_UNROLL
-      for (int done = 0; done < TileKeys; done += kWarps / kDown * Share::kColumns) {
-        const int key = done + warp() / kDown * Share::kColumns;
+      for (int done = 0; done < TileKeys; done += kWarps / kDown * Portion::kColumns) {
+        const int key = done + warp() / kDown * Portion::kColumns;
         if (key >= TileKeys || !keys.has(slot + key)) break;
-        Share share;
-        share.template add<true>(own, tile, key, 0);
-        share.store(scores(), row, slot + key, slots.count);
+        Portion portion;
+        portion.template add<true>(own, tile, key, 0);
+        portion.store(scores(), row, slot + key, slots.count);
       }
     });
   }
@@ -105,21 +105,21 @@ struct Attention {
     }
   }
 
-  // One warp has to add all of a sum's terms. A few warps with large shares load the least.
+  // One warp has to add all of a sum's terms. A few warps with large portions load the least.
   __device__ __forceinline__ void multiply_by_values(Values values) const {
-    using Share = ShareOf<T, kValueWidth, ValueStep, (kValueWidth > 2 * kSide ? 2 : 1), 2>;
-    constexpr int kDown = kRows / Share::kRows;
-    static_assert(kDown * ceil_div(kValueWidth, Share::kColumns) <= kWarps);
-    const int row = warp() % kDown * Share::kRows, column = warp() / kDown * Share::kColumns;
-    Share share;
+    using Portion = PortionOf<T, kValueWidth, ValueStep, (kValueWidth > 2 * kSide ? 2 : 1), 2>;
+    constexpr int kDown = kRows / Portion::kRows;
+    static_assert(kDown * ceil_div(kValueWidth, Portion::kColumns) <= kWarps);
+    const int row = warp() % kDown * Portion::kRows, column = warp() / kDown * Portion::kColumns;
+    Portion portion;
     values.for_each_tile([&](auto tile, int slot) {
       if (column >= kValueWidth) return;
       const auto add = [&](auto& weights, int key) {
-        Share::load_left(weights, scores(), row, slot + key);
-        share.template add<false>(weights, tile, key, column);
+        Portion::load_left(weights, scores(), row, slot + key);
+        portion.template add<false>(weights, tile, key, column);
       };
-      constexpr int kAtOnce = Share::kIsInWarpgroup ? TileKeys : kSide;
-      Fragment many[kAtOnce / kSide][Share::kTall], one[1][Share::kTall];
+      constexpr int kAtOnce = Portion::kIsInWarpgroup ? TileKeys : kSide;
+      Fragment many[kAtOnce / kSide][Portion::kTall], one[1][Portion::kTall];
       if (values.has(slot + TileKeys - kSide)) {
         TCHK_EACH_LANE(TileKeys / kAtOnce) add(many, k * kAtOnce);
       } else {
@@ -127,7 +127,7 @@ struct Attention {
         for (int key = 0; slot + key < slots.count; key += kSide) add(one, key);
       }
     });
-    if (column < kValueWidth) share.store(scores(), row, column, kValueWidth);
+    if (column < kValueWidth) portion.store(scores(), row, column, kValueWidth);
     __syncthreads();
   }
 

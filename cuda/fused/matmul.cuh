@@ -103,7 +103,7 @@ struct Slots {
   Index keys, head, gap, count;
 };
 
-// Calls `visit(row, column)` for the thread's share of the vectors in `Count` rows of `Width`.
+// Calls `visit(row, column)` for the thread's vectors among `Count` rows of `Width`.
 template <int Threads, int Count, int Width, class Visit>
 __device__ __forceinline__ void for_each_vector(const Visit& visit) {
   constexpr int kInRow = Width / kInVector, kAll = Count * kInRow;

@@ -12,8 +12,6 @@ constexpr bool kHasWarpgroups = true;
 constexpr bool kHasWarpgroups = false;
 #endif
 
-constexpr int kWarpsInGroup = 4, kGroupSide = kWarpsInGroup * kSide;
-
 #define TCHK_SUMS_OF(f)                                                                \
   "+f"(f.each[0]), "+f"(f.each[1]), "+f"(f.each[2]), "+f"(f.each[3]), "+f"(f.each[4]), \
       "+f"(f.each[5]), "+f"(f.each[6]), "+f"(f.each[7])
@@ -21,7 +19,7 @@ constexpr int kWarpsInGroup = 4, kGroupSide = kWarpsInGroup * kSide;
   TCHK_SUMS_OF(sums[0]), TCHK_SUMS_OF(sums[1]), TCHK_SUMS_OF(sums[2]), TCHK_SUMS_OF(sums[3])
 
 #define TCHK_DEFINE_START_FOR(T, type)                                                             \
-  template <bool HasSumInRow>                                                                      \
+  template <bool IsTransposed>                                                                     \
   __device__ void start_products(Sums<T, kSide>* sums, Fragment left, uint64_t right) {            \
     asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                       \
                  " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, "   \
@@ -29,7 +27,7 @@ constexpr int kWarpsInGroup = 4, kGroupSide = kWarpsInGroup * kSide;
                  "{%32, %33, %34, %35}, %36, 1, 1, 1, %37;"                                        \
                  : TCHK_ALL_SUMS                                                                   \
                  : "r"(left.pairs[0]), "r"(left.pairs[1]), "r"(left.pairs[2]), "r"(left.pairs[3]), \
-                   "l"(right), "n"(HasSumInRow ? 0 : 1));                                          \
+                   "l"(right), "n"(IsTransposed ? 0 : 1));                                         \
   }
 
 TCHK_DEFINE_START_FOR(F16, "f16")

@@ -31,9 +31,9 @@ pub(super) const HEADERS: &[(&str, &str)] = &headers![
     "fused/matmul.cuh",
     "fused/order.cuh",
     "fused/pointwise.cuh",
+    "fused/portion.cuh",
     "fused/reducers.cuh",
     "fused/rows.cuh",
-    "fused/share.cuh",
     "fused/tensor_cores.cuh",
     "fused/warpgroup.cuh",
     "fused/weights.cuh"

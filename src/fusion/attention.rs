@@ -210,7 +210,7 @@ impl Attention {
 
         let widest = key_size.max(value_size);
         let width = if widest <= 32 { 32 } else { round_up(widest, 64) };
-        // Long rows leave room for few blocks, and wide values need a warp for each share.
+        // Long rows leave room for few blocks, and wide values need a warp for each portion.
         let threads = if length > 512 {
             512
         } else if length > 128 || width > 64 {

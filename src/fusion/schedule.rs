@@ -24,7 +24,7 @@ pub struct Schedule {
 
 pub enum Launch {
     Aten(usize),
-    Fused(Group),
+    Fused(Box<Group>),
 }
 
 pub struct Group {
@@ -65,7 +65,7 @@ impl Schedule {
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
         self.launches.iter().filter_map(|launch| {
             let Launch::Fused(group) = launch else { return None };
-            Some(group)
+            Some(&**group)
         })
     }
 
@@ -86,7 +86,7 @@ impl Schedule {
             {
                 Launch::Aten(roots[0])
             }
-            Step::Group(_, body) => Launch::Fused(Group::new(plan, &body)),
+            Step::Group(_, body) => Launch::Fused(Group::new(plan, &body).into()),
         }));
         let unfused = launches.iter().flat_map(|launch| match launch {
             Launch::Aten(node) => BTreeSet::from([*node]),
@@ -102,7 +102,8 @@ impl fmt::Display for Schedule {
         for launch in &self.launches {
             match launch {
                 Launch::Aten(node) => writeln!(f, "op {node} runs by itself")?,
-                Launch::Fused(Group { nodes, stored, source, .. }) => {
+                Launch::Fused(group) => {
+                    let Group { nodes, stored, source, .. } = &**group;
                     writeln!(
                         f,
                         "ops {nodes:?} are fused, and {stored:?} stored:\n{}",

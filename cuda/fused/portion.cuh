@@ -7,7 +7,7 @@ namespace tchk::fused {
 
 // The fragments of a matmul's result that one warp has.
 template <class T, int Step, int Tall, int Wide, bool IsInWarpgroup>
-struct Share {
+struct Portion {
   static constexpr int kTall = Tall, kRows = Tall * kSide, kColumns = Wide * kSide;
   // It then waits at the end of each `add`, which therefore should have many steps.
   static constexpr bool kIsInWarpgroup = IsInWarpgroup;
@@ -53,6 +53,7 @@ struct Share {
 // `Tall` by `Wide` fragments, unless a warpgroup can multiply tiles of this `Width` in such steps.
 template <class T, int Width, int Step, int Tall, int Wide,
           bool IsInWarpgroup = kHasWarpgroups && (Width > 32) && Step == kSide>
-using ShareOf = Share<T, Step, IsInWarpgroup ? 1 : Tall, IsInWarpgroup ? 4 : Wide, IsInWarpgroup>;
+using PortionOf =
+    Portion<T, Step, IsInWarpgroup ? 1 : Tall, IsInWarpgroup ? 4 : Wide, IsInWarpgroup>;
 
 }  // namespace tchk::fused
