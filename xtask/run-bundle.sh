@@ -118,7 +118,7 @@ sanitizer_for() {
     wrapper+=(--error-exitcode 1)
     # Only initcheck has to see aten's kernels, which slow a run down. But racecheck crashes some of
     # cuBLAS's and cuDNN's if it is told to leave them out.
-    [[ $1 == racecheck && $2 =~ ^(dispatch|models|verify)$ ]] ||
+    [[ $1 == racecheck && $2 =~ ^(dispatch|fusion|models|verify)$ ]] ||
       wrapper+=(--kernel-name kns=tchk)
   fi
 }
