@@ -47,7 +47,7 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let mut bench = Bench::new(arguments.filters)?;
+    let mut bench = Bench::new(arguments.filters, arguments.json)?;
     fused::run(&mut bench);
     attention::run(&mut bench);
     transfer::run(&mut bench);
@@ -58,5 +58,5 @@ fn main() -> Result<()> {
     map::run(&mut bench);
     index::run(&mut bench);
     search::run(&mut bench, arguments.seed, arguments.draws);
-    bench.finish(&arguments.json)
+    bench.finish()
 }

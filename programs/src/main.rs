@@ -176,7 +176,7 @@ fn made<'a>(program: &Program, slot: &'a mut Option<(Step, u64)>) -> Result<&'a 
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let mut bench = Bench::new(arguments.filters)?;
+    let mut bench = Bench::new(arguments.filters, arguments.json)?;
     // Before any other `fuse`, since it times the first.
     launch_bound::run(&mut bench);
     let programs = GROUPS.iter().flat_map(|group| group.3.iter().map(move |each| (group, each)));
@@ -207,7 +207,7 @@ fn main() -> Result<()> {
         println!("{name}, fused\n{}\n", tch_kernels::profile(step)?.1);
     }
     println!("{}\n\n{}\n", tch_kernels::op_stats(), tch_kernels::fuse_stats());
-    bench.finish(&arguments.json)?;
+    bench.finish()?;
     ensure!(tch_kernels::fuse_stats().dropped_kernels.is_empty(), "a kernel has failed its check");
     Ok(())
 }

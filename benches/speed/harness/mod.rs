@@ -4,7 +4,7 @@ mod case;
 mod tensors;
 mod timing;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -29,17 +29,17 @@ struct Rates {
 }
 
 pub struct Bench {
-    machine: String,
     filters: Vec<String>,
+    json: PathBuf,
     rates: Rates,
     progress: ProgressBar,
-    rows: Vec<Row>,
+    report: Report,
     /// Cases that went wrong. They do not cost the results of the others.
     failures: Vec<String>,
 }
 
 impl Bench {
-    pub fn new(filters: Vec<String>) -> Result<Self> {
+    pub fn new(filters: Vec<String>, json: PathBuf) -> Result<Self> {
         let machine = tch_kernels::diagnose().to_string();
         ensure!(Cuda::is_available(), "the benchmark needs a GPU\n{machine}");
         println!("{machine}");
@@ -56,7 +56,9 @@ impl Bench {
         let seconds = take_turns(&mut sides, 1, Duration::from_millis(200))?;
         let rates = Rates { gpu: gpu_bytes / seconds[0], pcie: pcie_bytes / seconds[1] };
         let progress = ProgressBar::new_spinner();
-        Ok(Self { machine, filters, rates, progress, rows: Vec::new(), failures: Vec::new() })
+        let (gpu_copy_gb_per_s, pcie_gb_per_s) = (rates.gpu / 1e9, rates.pcie / 1e9);
+        let report = Report { machine, gpu_copy_gb_per_s, pcie_gb_per_s, rows: Vec::new() };
+        Ok(Self { filters, json, rates, progress, report, failures: Vec::new() })
     }
 
     fn wants(&self, group: &str, name: &str) -> bool {
@@ -67,23 +69,25 @@ impl Bench {
     /// `measure` makes the inputs, checks the result and runs the case, unless it is filtered out.
     pub fn case(&mut self, group: &str, name: &str, measure: impl FnOnce(Plan) -> Result<Row>) {
         if self.wants(group, name) {
+            // A run that is stopped keeps its finished groups. `finish` reports a failure to save.
+            if self.report.rows.last().is_some_and(|last| last.group != group) {
+                let _ = self.report.save(&self.json);
+            }
             self.progress.set_message(format!("{group}/{name}"));
             let row = Row { group: group.to_owned(), name: name.to_owned(), ..Row::default() };
             match measure(Plan::new(row, self.rates)) {
-                Ok(row) => self.rows.push(row),
+                Ok(row) => self.report.rows.push(row),
                 Err(error) => self.failures.push(format!("{group}/{name}: {error:#}")),
             }
         }
     }
 
     /// Prints the results and saves them. It fails if any case did.
-    pub fn finish(self, json: &Path) -> Result<()> {
-        let Self { machine, rates: Rates { gpu, pcie }, progress, rows, failures, .. } = self;
+    pub fn finish(self) -> Result<()> {
+        let Self { json, progress, report, failures, .. } = self;
         progress.finish_and_clear();
-        let report =
-            Report { machine, gpu_copy_gb_per_s: gpu / 1e9, pcie_gb_per_s: pcie / 1e9, rows };
         report.print();
-        report.save(json)?;
+        report.save(&json)?;
         ensure!(failures.is_empty(), "{}", failures.join("\n"));
         ensure!(!report.rows.is_empty(), "no case matches the filters");
         Ok(())
