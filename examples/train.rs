@@ -1,15 +1,15 @@
-//! A small GPT, trained three ways: with tch's optimizer, with ours, and with the whole step under
-//! `Graphed`. Then a run is stopped, saved and resumed.
+//! A small GPT with dropout, trained in f16 with loss scaling, accumulation, a schedule and
+//! evaluation. It runs eagerly, under `fuse`, and with a stop half-way, always with the same bits.
 
 mod common;
 
 use std::ops::Range;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use common::{pick_device, timed};
-use tch_kernels::tch::nn::{self, OptimizerConfig};
-use tch_kernels::tch::{self, Device, Kind, Tensor};
-use tch_kernels::{Graphed, Optimizer, autocast};
+use tch_kernels::tch::{self, Device, Kind, Tensor, nn};
+use tch_kernels::{LossScaling, Optimizer, autocast, fuse, rng_state, set_rng_state};
 
 const LAYERS: usize = 4;
 const HEADS: i64 = 4;
@@ -17,12 +17,16 @@ const HIDDEN: i64 = 128;
 const VOCABULARY: i64 = 64;
 const BATCH: i64 = 8;
 const LENGTH: i64 = 32;
-const STEPS: i64 = 50;
+const DROPOUT: f64 = 0.1;
+/// The batches whose gradients add up to one step.
+const ACCUMULATION: i64 = 2;
+const STEPS: i64 = 30;
+const STEPS_TO_EVALUATION: i64 = 10;
 const MAX_NORM: f64 = 1.0;
 
 struct Gpt {
     weights: nn::VarStore,
-    layers: nn::Sequential,
+    layers: nn::SequentialT,
 }
 
 impl Gpt {
@@ -32,7 +36,7 @@ impl Gpt {
         let weights = nn::VarStore::new(device);
         let root = weights.root();
         let places = root.randn("places", &[LENGTH, HIDDEN], 0.0, 0.1);
-        let embedding = nn::seq()
+        let embedding = nn::seq_t()
             .add(nn::embedding(&root / "words", VOCABULARY, HIDDEN, Default::default()))
             .add_fn(move |x| x + &places);
         let layers = (0..LAYERS)
@@ -43,15 +47,15 @@ impl Gpt {
     }
 
     /// Of predicting each next token.
-    fn loss(&self, text: &Tensor) -> Result<Tensor> {
-        Ok(autocast(Kind::BFloat16, || {
-            let logits = text.narrow(1, 0, LENGTH).apply(&self.layers).flatten(0, 1);
+    fn loss(&self, text: &Tensor, train: bool) -> Result<Tensor> {
+        Ok(autocast(Kind::Half, || {
+            let logits = text.narrow(1, 0, LENGTH).apply_t(&self.layers, train).flatten(0, 1);
             logits.cross_entropy_for_logits(&text.narrow(1, 1, LENGTH).flatten(0, 1))
         })?)
     }
 }
 
-fn block(path: nn::Path) -> impl nn::Module + use<> {
+fn block(path: nn::Path) -> impl nn::ModuleT + use<> {
     let norm = |name| nn::layer_norm(&path / name, vec![HIDDEN], Default::default());
     let linear = |name, from, to| nn::linear(&path / name, from, to, Default::default());
     let attention = nn::seq()
@@ -70,105 +74,94 @@ fn block(path: nn::Path) -> impl nn::Module + use<> {
         .add(linear("up", HIDDEN, 4 * HIDDEN))
         .add_fn(|x| x.gelu("none"))
         .add(linear("down", 4 * HIDDEN, HIDDEN));
-    nn::func(move |x| {
-        let x = x + x.apply(&attention);
-        x.apply(&feed_forward) + x
+    nn::func_t(move |x, train| {
+        let x = x + x.apply(&attention).dropout(DROPOUT, train);
+        x.apply(&feed_forward).dropout(DROPOUT, train) + x
     })
 }
 
 /// Rows that count up, each by its own stride.
-fn batch(step: i64, device: Device) -> Tensor {
+fn batch(number: i64, device: Device) -> Tensor {
     let count = |end| Tensor::arange(end, (Kind::Int64, device));
     let strides = count(BATCH).remainder(3).unsqueeze(1) + 1_i64;
-    (strides * count(LENGTH + 1) + 7 * step).remainder(VOCABULARY)
+    (strides * count(LENGTH + 1) + 7 * number).remainder(VOCABULARY)
 }
 
-/// Calls `step` with each learning rate and batch, and returns the losses.
-fn train(
-    steps: Range<i64>,
+struct Run {
+    model: Gpt,
+    optimizer: Optimizer,
     device: Device,
-    mut step: impl FnMut(f64, &Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let losses =
-        steps.map(|at| Ok(step(1e-3 / (1.0 + at as f64 / 20.0), &batch(at, device))?.detach()));
-    Ok(Tensor::stack(&losses.collect::<Result<Vec<_>>>()?, 0))
 }
 
-/// Trains for `STEPS` to warm up, and times as many more. Returns the losses of those.
-fn timed_training(
-    label: &str,
-    device: Device,
-    mut step: impl FnMut(f64, &Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let mut done = 0;
-    timed(&format!("{STEPS} steps, {label}"), device, || {
-        done += STEPS;
-        train(done - STEPS..done, device, &mut step)
-    })
-}
-
-fn eager_step(model: &Gpt, optimizer: &Optimizer, lr: f64, text: &Tensor) -> Result<Tensor> {
-    optimizer.set_lr(lr)?;
-    let loss = model.loss(text)?;
-    optimizer.backward_step_clip_norm(&loss, MAX_NORM)?;
-    Ok(loss)
-}
-
-/// Stops half-way, and goes on from files. Returns the losses of the second half.
-fn resumed_training(device: Device) -> Result<Tensor> {
-    let folder = tempfile::tempdir()?;
-    let [weights, state] =
-        ["weights.safetensors", "optimizer.safetensors"].map(|name| folder.path().join(name));
-    {
-        let model = Gpt::new(device);
-        let optimizer = Optimizer::new(nn::AdamW::default(), &model.weights, 1e-3)?;
-        drop(train(0..STEPS, device, |lr, text| eager_step(&model, &optimizer, lr, text))?);
-        model.weights.save(&weights)?;
-        optimizer.save(&state)?;
+impl Run {
+    fn new(device: Device) -> Result<Self> {
+        let (model, config) = (Gpt::new(device), nn::AdamW::default());
+        // This scale is too large for f16, so the first steps are skipped until it has shrunk.
+        let scaling = LossScaling { initial: 2_f64.powi(24), ..LossScaling::default() };
+        let optimizer = Optimizer::with_loss_scaling(config, &model.weights, 1e-3, scaling)?;
+        Ok(Self { model, optimizer, device })
     }
-    let mut model = Gpt::new(device);
-    let optimizer = Optimizer::new(nn::AdamW::default(), &model.weights, 1e-3)?;
-    model.weights.load(weights)?;
-    optimizer.load(state)?;
-    train(STEPS..2 * STEPS, device, |lr, text| eager_step(&model, &optimizer, lr, text))
+
+    /// Returns the losses of its evaluations.
+    fn train(&self, steps: Range<i64>) -> Result<Tensor> {
+        let Self { model, optimizer, device } = self;
+        let mut losses = Vec::new();
+        for step in steps {
+            optimizer.set_lr(1e-3 / (1.0 + step as f64 / 20.0))?;
+            optimizer.zero_grad()?;
+            for number in step * ACCUMULATION..(step + 1) * ACCUMULATION {
+                optimizer.backward(&(model.loss(&batch(number, *device), true)? / ACCUMULATION))?;
+            }
+            optimizer.step_clip_norm(MAX_NORM)?;
+            if (step + 1) % STEPS_TO_EVALUATION == 0 {
+                losses.push(tch::no_grad(|| model.loss(&batch(-1, *device), false))?);
+            }
+        }
+        Ok(Tensor::stack(&losses, 0))
+    }
+
+    fn save(&self, folder: &Path) -> Result<()> {
+        self.model.weights.save(folder.join("weights.safetensors"))?;
+        self.optimizer.save(folder.join("optimizer.safetensors"))?;
+        Ok(rng_state(self.device)?.save(folder.join("generator.pt"))?)
+    }
+
+    fn resume(folder: &Path, device: Device) -> Result<Self> {
+        let mut run = Self::new(device)?;
+        run.model.weights.load(folder.join("weights.safetensors"))?;
+        run.optimizer.load(folder.join("optimizer.safetensors"))?;
+        // This comes last, because making a model draws numbers.
+        set_rng_state(device, &Tensor::load(folder.join("generator.pt"))?)?;
+        Ok(run)
+    }
 }
 
 fn main() -> Result<()> {
     let device = pick_device();
+    // Some backward ops would otherwise add in another order on each run.
+    tch_kernels::set_deterministic(true);
 
-    let model = Gpt::new(device);
-    let mut optimizer = nn::AdamW::default().build(&model.weights, 1e-3)?;
-    let stock = timed_training("tch's optimizer", device, |lr, text| {
-        optimizer.set_lr(lr);
-        let loss = model.loss(text)?;
-        optimizer.backward_step_clip_norm(&loss, MAX_NORM);
-        Ok(loss)
+    let eager =
+        timed(&format!("{} steps", 2 * STEPS), device, || Run::new(device)?.train(0..2 * STEPS))?;
+    let fused = timed("the same under fuse", device, || {
+        let run = Run::new(device)?;
+        fuse(|| run.train(0..2 * STEPS))?
     })?;
 
-    let model = Gpt::new(device);
-    let optimizer = Optimizer::new(nn::AdamW::default(), &model.weights, 1e-3)?;
-    let fused =
-        timed_training("ours", device, |lr, text| eager_step(&model, &optimizer, lr, text))?;
+    let (run, folder) = (Run::new(device)?, tempfile::tempdir()?);
+    let before = run.train(0..STEPS)?;
+    run.save(folder.path())?;
+    let run = Run::resume(folder.path(), device)?;
+    let resumed = Tensor::cat(&[before, run.train(STEPS..2 * STEPS)?], 0);
 
-    let model = Gpt::new(device);
-    let optimizer = Optimizer::new(nn::AdamW::default(), &model.weights, 1e-3)?;
-    let mut step = Graphed::new(|inputs| {
-        let loss = model.loss(&inputs[0])?;
-        optimizer.backward_step_clip_norm(&loss, MAX_NORM)?;
-        anyhow::Ok(vec![loss])
-    });
-    let replayed = timed_training("ours under Graphed", device, |lr, text| {
-        optimizer.set_lr(lr)?;
-        Ok(step.call(&[text])?.remove(0))
-    })?;
-
-    let [a, b, c] = [&stock, &fused, &replayed].map(|losses| losses.double_value(&[STEPS - 1]));
-    println!("The last losses are {a:.4}, {b:.4} and {c:.4}.");
-    println!("The last gradient's norm is {:.4}.", optimizer.grad_norm()?.double_value(&[]));
-    // bf16 magnifies the optimizers' differences in rounding.
-    ensure!(fused.allclose(&stock, 0.03, 0.01, false), "the losses differ from tch's");
-    ensure!(replayed.equal(&fused), "the replayed losses differ");
-    ensure!(resumed_training(device)?.equal(&fused), "the resumed losses differ");
-    println!("The replayed run and a resumed one have the eager run's losses, bit for bit.");
+    let losses = Vec::<f32>::try_from(&eager)?;
+    let scale = f64::try_from(run.optimizer.loss_scale()?)?;
+    let skipped = i64::try_from(run.optimizer.skipped_steps()?)?;
+    println!("The evaluations' losses are {losses:.3?}.");
+    println!("The loss scale is {scale}, after {skipped} skipped steps.");
+    ensure!(losses.last() < losses.first(), "the model has not learned");
+    ensure!(fused.equal(&eager), "the losses under fuse differ");
+    ensure!(resumed.equal(&eager), "the resumed losses differ");
+    println!("The fused run and a resumed one have the eager run's losses, bit for bit.");
     Ok(())
 }

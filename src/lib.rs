@@ -25,7 +25,8 @@
 //! | filter without stalling the CPU | [`nonzero_padded`], [`masked_select_padded`] |
 //! | move part of a tensor across PCIe | [`masked_copy_`], [`copy_rows_`], [`changes`] |
 //! | overlap copies with other work | [`to_host`], [`to_device`], [`HostTensor`], [`VarStoreSnapshot`] |
-//! | train with a fused optimizer, in mixed precision | [`Optimizer`], [`autocast`], [`set_tf32`] |
+//! | train with a fused optimizer, in mixed precision | [`Optimizer`], [`autocast`], [`LossScaling`], [`set_tf32`] |
+//! | repeat or resume a run bit for bit | [`rng_state`], [`set_rng_state`], [`set_deterministic`] |
 //! | fuse a model's ops, and replay them as graphs, unchanged | [`fuse()`], [`Graphed`], [`wait_for_kernels`] |
 //! | order, time and replay GPU work | [`Stream`], [`Event`], [`Graph`] |
 //! | see what is going on | [`profile`], [`op_stats`], [`fuse_stats`], [`diagnose`], [`set_sync_debug_mode`], [`memory`] |

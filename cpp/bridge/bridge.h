@@ -23,6 +23,7 @@ namespace tchk::bridge {
 
 // Defined by declarations.rs.
 struct ConfigArg;
+struct ScalingArg;
 struct CudaFacts;
 struct FuseCounts;
 struct OpCounts;
@@ -136,19 +137,29 @@ rust::String libtorch_folder();
 
 // train.cpp. A negative group stands for all.
 std::unique_ptr<optim::Optimizer> new_optimizer(const ConfigArg& config, double lr, int64_t device);
+void scale_losses(optim::Optimizer& optimizer, const ScalingArg& scaling);
 void add_variable(optim::Optimizer& optimizer, rust::Str name, const Tensor& weight, size_t group);
 void change_setting(optim::Optimizer& optimizer, optim::Setting setting, int64_t group,
                     double value);
 void clip_gradients(optim::Optimizer& optimizer, optim::ClipKind clip, double max);
 void step(optim::Optimizer& optimizer, optim::ClipKind clip, double max);
 BoxedTensor grad_norm(const optim::Optimizer& optimizer);
-// This comes first in a save or a load, and announces their wait.
-BoxedTensors settings_and_steps_of(const optim::Optimizer& optimizer);
+// Copies of the loss scale and of the count of skipped steps.
+BoxedTensor loss_scale(const optim::Optimizer& optimizer);
+BoxedTensor skipped_steps(const optim::Optimizer& optimizer);
+// This comes first in a save or a load, and announces their wait. The numbers are the count of
+// steps, and the loss scale's state.
+BoxedTensors settings_and_numbers_of(const optim::Optimizer& optimizer);
 BoxedTensors state_of(optim::Optimizer& optimizer, size_t variable, bool made);
 // The same for all handles of one tensor.
 size_t identity(const Tensor& t);
 std::unique_ptr<AutocastGuard> begin_autocast(int32_t kind);
 void set_tf32(bool is_allowed);
+void set_deterministic(bool is_on);
+
+// random.cpp
+BoxedTensor rng_state(int64_t device);
+void set_rng_state(int64_t device, const Tensor& state);
 
 // install.cpp
 rust::Vec<OverrideName> override_names();

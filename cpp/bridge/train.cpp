@@ -1,4 +1,4 @@
-// The optimizer, and the modes that set the precision of training.
+// The optimizer, and the modes that decide the bits of training.
 #include <ATen/Context.h>
 
 #include "cpp/bridge/casts.h"
@@ -20,6 +20,13 @@ void perform(Op& op, optim::Optimizer& optimizer, const optim::Task& task) {
   optimizer.run(task);
 }
 
+// Of a number that the optimizer keeps on its device.
+Tensor copy_of_number(Op& op, const optim::Optimizer& optimizer, const Tensor& number) {
+  const Entry entry(op, {&number});
+  optimizer.join_stream();
+  return number.clone();
+}
+
 }  // namespace
 
 std::unique_ptr<optim::Optimizer> new_optimizer(const ConfigArg& config, double lr,
@@ -29,6 +36,11 @@ std::unique_ptr<optim::Optimizer> new_optimizer(const ConfigArg& config, double 
   const kernels::Settings settings = {lr, config.momentum, config.weight_decay};
   const deferred::Pause pause = undeferred();
   return std::make_unique<optim::Optimizer>(rule, settings, device_of(device));
+}
+
+void scale_losses(optim::Optimizer& optimizer, const ScalingArg& scaling) {
+  const deferred::Pause pause = undeferred();
+  optimizer.scale_losses({scaling.initial, scaling.growth, scaling.backoff, scaling.interval});
 }
 
 void add_variable(optim::Optimizer& optimizer, rust::Str name, const Tensor& weight, size_t group) {
@@ -57,17 +69,28 @@ void step(optim::Optimizer& optimizer, optim::ClipKind clip, double max) {
 }
 
 BoxedTensor grad_norm(const optim::Optimizer& optimizer) {
-  const Entry entry(TCHK_OP("Optimizer::grad_norm"), {&optimizer.norm()});
-  optimizer.join_stream();
-  return boxed(optimizer.norm().clone());
+  return boxed(copy_of_number(TCHK_OP("Optimizer::grad_norm"), optimizer, optimizer.norm()));
 }
 
-BoxedTensors settings_and_steps_of(const optim::Optimizer& optimizer) {
+BoxedTensor loss_scale(const optim::Optimizer& optimizer) {
+  const Tensor& scale = optimizer.loss_scale().value().scale();
+  return boxed(copy_of_number(TCHK_OP("Optimizer::loss_scale"), optimizer, scale));
+}
+
+BoxedTensor skipped_steps(const optim::Optimizer& optimizer) {
+  const Tensor& count = optimizer.loss_scale().value().skipped_steps();
+  return boxed(copy_of_number(TCHK_OP("Optimizer::skipped_steps"), optimizer, count));
+}
+
+BoxedTensors settings_and_numbers_of(const optim::Optimizer& optimizer) {
   runtime::refuse_in_capture("saves or loads an optimizer");
   if (optimizer.settings().is_cuda()) runtime::announce_wait();
   const deferred::Pause pause = undeferred();
   optimizer.join_stream();
-  return boxed(std::vector{optimizer.settings(), optimizer.total_steps()});
+  std::vector tensors = {optimizer.settings(), optimizer.total_steps()};
+  if (const auto& scale = optimizer.loss_scale())
+    tensors.insert(tensors.end(), scale->state().begin(), scale->state().end());
+  return boxed(std::move(tensors));
 }
 
 BoxedTensors state_of(optim::Optimizer& optimizer, size_t variable, bool made) {
@@ -84,6 +107,11 @@ void set_tf32(bool is_allowed) {
   deferred::Queue::flush_all({deferred::Reason::kSetting, "set_tf32"});
   at::globalContext().setAllowTF32CuBLAS(is_allowed);
   at::globalContext().setAllowTF32CuDNN(is_allowed);
+}
+
+void set_deterministic(bool is_on) {
+  // Our definition of it flushes the queues: see cpp/deferred/interposed.cpp.
+  at::globalContext().setDeterministicAlgorithms(is_on, /*warn_only=*/false);
 }
 
 }  // namespace tchk::bridge

@@ -12,7 +12,7 @@ using tuning::kNormThreads;
 using tuning::kNormTotalThreads;
 
 template <class Codec>
-__device__ __forceinline__ float squares_of_thread(const Tile& tile) {
+__device__ __forceinline__ float squares_of_thread(const Tile& tile, float factor) {
   constexpr int kSlots = tuning::kOptimTile / (kNormThreads * kSlotElements);
   Slot<Codec> slots[kSlots];
 #pragma unroll
@@ -23,15 +23,20 @@ __device__ __forceinline__ float squares_of_thread(const Tile& tile) {
 #pragma unroll
   for (const Slot<Codec>& slot : slots) {
 #pragma unroll
-    for (int i = 0; i < kSlotElements; ++i) sum = fmaf(slot[i], slot[i], sum);
+    for (int i = 0; i < kSlotElements; ++i) {
+      const float value = __fmul_rn(slot[i], factor);
+      sum = fmaf(value, value, sum);
+    }
   }
   return sum;
 }
 
-__global__ void __launch_bounds__(kNormThreads) sum_squares(float* partials, Table table) {
+__global__ void __launch_bounds__(kNormThreads)
+    sum_squares(float* partials, Table table, const float* inverse_scale) {
+  const float factor = inverse_scale ? *inverse_scale : 1;
   const Tile tile(table, blockIdx.x);
   const float mine =
-      tile.with_codec([&](auto codec) { return squares_of_thread<decltype(codec)>(tile); });
+      tile.with_codec([&](auto codec) { return squares_of_thread<decltype(codec)>(tile, factor); });
   const float sum = cub::BlockReduce<float, kNormThreads>().Sum(mine);
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
 }
@@ -47,8 +52,9 @@ __global__ void __launch_bounds__(kNormTotalThreads)
 
 }  // namespace
 
-Status gradient_norm(float* norm, const Table& table, float* partials, Stream stream) {
-  sum_squares<<<table.tiles, kNormThreads, 0, stream>>>(partials, table);
+Status gradient_norm(float* norm, const Table& table, const float* inverse_scale, float* partials,
+                     Stream stream) {
+  sum_squares<<<table.tiles, kNormThreads, 0, stream>>>(partials, table, inverse_scale);
   root_of_total<<<1, kNormTotalThreads, 0, stream>>>(norm, partials, table.tiles);
   return launched();
 }

@@ -68,8 +68,11 @@ enum class ClipKind : uint8_t { kNone, kValue, kNorm };
 struct Clip {
   ClipKind kind = ClipKind::kNone;
   float max = 0;
-  // For kNorm, the norm of all gradients, on the GPU.
+  // For kNorm and for scaled gradients, the norm of all gradients, on the GPU.
   const float* norm = nullptr;
+  // The inverse of the loss scale there, if there is one. The gradients then stay scaled, where
+  // `max` and `norm` are not, and nothing is done unless the norm is finite.
+  const float* inverse_scale = nullptr;
 };
 
 // Added to the norm before dividing by it, as tch does.
@@ -96,8 +99,9 @@ TCHK_LAUNCHER(write_table(Variable* table, const Variable* entries, size_t count
 TCHK_LAUNCHER(fetch_table(Variable* table, const Variable* entries, size_t count, Stream stream));
 
 // The L2 norm of all the gradients. The order of its sums depends on their sizes alone. `partials`
-// is scratch for a float per tile.
-TCHK_LAUNCHER(gradient_norm(float* norm, const Table& table, float* partials, Stream stream));
+// is scratch for a float per tile, and `inverse_scale` is as in `Clip`.
+TCHK_LAUNCHER(gradient_norm(float* norm, const Table& table, const float* inverse_scale,
+                            float* partials, Stream stream));
 TCHK_LAUNCHER(clip_gradients(const Table& table, const Clip& clip, Stream stream));
 // Clips and updates in one pass, and adds 1 to `total_steps`. `factors` is scratch for each
 // variable.

@@ -8,10 +8,21 @@ namespace {
 
 using tuning::kStepThreads;
 
+__device__ __forceinline__ bool is_skipped(const Clip& clip) {
+  return clip.inverse_scale && !isfinite(*clip.norm);
+}
+
 class Clipper {
  public:
   __device__ __forceinline__ explicit Clipper(const Clip& clip) : clip_(clip) {
     if (clip.kind == ClipKind::kNorm) scale_ = clip.max / (*clip.norm + float{kNormEpsilon});
+    if (!clip.inverse_scale) return;
+    inverse_loss_scale_ = *clip.inverse_scale;
+    clip_.max /= inverse_loss_scale_;
+  }
+
+  __device__ __forceinline__ float unscaled(float gradient) const {
+    return __fmul_rn(gradient, inverse_loss_scale_);
   }
 
   // A norm of NaN clips nothing, as in tch.
@@ -34,7 +45,7 @@ class Clipper {
   }
 
   Clip clip_;
-  float scale_ = 1;
+  float scale_ = 1, inverse_loss_scale_ = 1;
 };
 
 // Calls `visit` with the variable's codec and the start of each of this thread's slots.
@@ -56,7 +67,7 @@ __device__ __forceinline__ Tile tile_from_the_end(const Table& table) {
 
 __global__ void __launch_bounds__(kStepThreads) clip_tiles(Table table, Clip clip) {
   const Clipper clipper(clip);
-  if (clipper.is_idle()) return;
+  if (clipper.is_idle() || is_skipped(clip)) return;
   const Tile tile = tile_from_the_end(table);
   for_each_slot(tile, [&](auto codec, int start) {
     Slot<decltype(codec)> gradient(tile.variable.gradient, tile, start);
@@ -65,7 +76,9 @@ __global__ void __launch_bounds__(kStepThreads) clip_tiles(Table table, Clip cli
 }
 
 // A kernel of its own, because no block of the update may see a count before it has advanced.
-__global__ void begin_steps(Table table, Rule rule, int64_t* total_steps, Factors* factors) {
+__global__ void begin_steps(Table table, Rule rule, Clip clip, int64_t* total_steps,
+                            Factors* factors) {
+  if (is_skipped(clip)) return;
   const uint32_t entry = blockIdx.x * blockDim.x + threadIdx.x;
   if (entry == 0) ++*total_steps;
   if (entry < table.count) factors[entry] = begin_step(rule, table.variables[entry]);
@@ -75,6 +88,7 @@ template <class Update>
 __global__ void __launch_bounds__(kStepThreads)
     update_tiles(Table table, Clip clip, Update update, const int64_t* total_steps,
                  const Factors* all_factors) {
+  if (is_skipped(clip)) return;
   const Clipper clipper(clip);
   const Tile tile = tile_from_the_end(table);
   const Factors factors = all_factors[tile.entry];
@@ -92,7 +106,7 @@ __global__ void __launch_bounds__(kStepThreads)
     weight.assign([&](int i) {
 #pragma unroll
       for (int b = 0; b < Update::kBuffers; ++b) states[i][b] = buffers[b][i];
-      return storable(codec, update(weight[i], gradient[i], states[i], factors),
+      return storable(codec, update(weight[i], clipper.unscaled(gradient[i]), states[i], factors),
                       noise + (start + i) * rounding::kPerElement);
     });
     weight.store();
@@ -113,7 +127,7 @@ Status clip_gradients(const Table& table, const Clip& clip, Stream stream) {
 
 Status step(const Table& table, const Rule& rule, int buffers, const Clip& clip,
             int64_t* total_steps, Factors* factors, Stream stream) {
-  begin_steps<<<blocks_for(table.count, kWarpSize), kWarpSize, 0, stream>>>(table, rule,
+  begin_steps<<<blocks_for(table.count, kWarpSize), kWarpSize, 0, stream>>>(table, rule, clip,
                                                                             total_steps, factors);
   const auto launch = [&](auto update) {
     update_tiles<<<table.tiles, kStepThreads, 0, stream>>>(table, clip, update, total_steps,

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use rust_bert::bert::{BertConfig, BertForSequenceClassification};
 use tch_kernels::tch::nn::{self, OptimizerConfig};
 use tch_kernels::tch::{self, Kind, Tensor};
-use tch_kernels::{Graph, Graphed, Optimizer, fuse, wait_for_kernels};
+use tch_kernels::{Graph, Graphed, LossScaling, Optimizer, fuse, wait_for_kernels};
 
 use crate::bert;
 use crate::fused_adamw::FusedAdamW;
@@ -35,6 +35,9 @@ pub fn run(bench: &mut Bench) {
     }
     bench.case(GROUP, "AdamW step, with a norm under its limit", |case| clipped_step(case, 1.0));
     bench.case(GROUP, "AdamW step, with gradients clipped", |case| clipped_step(case, 0.99));
+    for (name, max) in [("loss scaling", f64::INFINITY), ("loss scaling and clipping", 1e5)] {
+        bench.case(GROUP, &format!("AdamW step, with {name}"), |case| scaled_step(case, max));
+    }
     for (batch, length) in [(1, 64), (8, 128)] {
         for (way, target) in [(Way::Graphed, 2.8), (Way::Graph, 8.0)] {
             let name = format!("whole step in bf16 autocast, {batch} x {length} tokens, {way:?}");
@@ -75,10 +78,13 @@ impl Classifier {
     fn with_gradients_in(kind: Kind) -> Result<Self> {
         let mut classifier = Self::new()?;
         classifier.weights.set_kind(kind);
-        for weight in classifier.weights.trainable_variables() {
-            (&weight * weight.randn_like()).sum(None).backward();
-        }
+        classifier.noisy_losses().for_each(|loss| loss.backward());
         Ok(classifier)
+    }
+
+    fn noisy_losses(&self) -> impl Iterator<Item = Tensor> {
+        let weights = self.weights.trainable_variables().into_iter();
+        weights.map(|weight| (&weight * weight.randn_like()).sum(None))
     }
 
     fn loss(&self, inputs: &[Tensor]) -> Result<Tensor> {
@@ -174,6 +180,24 @@ fn clipped_step(case: Plan, shrink: f64) -> Result<Row> {
     ours.check_against(&theirs)?;
     let case = case.target_of_floor(0.65).calls(STEPS).floor((PASSES + 1.0) * ours.bytes(), 0.0);
     case.ours(our_step).baseline("tch", stock_step).run()
+}
+
+/// Against a step that finds the norm, which also reads the gradients twice.
+fn scaled_step(case: Plan, max: f64) -> Result<Row> {
+    let (theirs, ours) = (Classifier::with_gradients()?, Classifier::new()?);
+    // The same gradients serve every step, so their scale has to stay.
+    let scaling = LossScaling { growth: 1.0, ..LossScaling::default() };
+    let optimizer = Optimizer::with_loss_scaling(nn::AdamW::default(), &ours.weights, LR, scaling)?;
+    ours.noisy_losses().try_for_each(|loss| optimizer.backward(&loss))?;
+    let plain = theirs.ours()?;
+    let our_step =
+        || Ok(if max.is_finite() { optimizer.step_clip_norm(max) } else { optimizer.step() }?);
+    let plain_step = || Ok(plain.step_clip_norm(max)?);
+    our_step()?;
+    plain_step()?;
+    ours.check_against(&theirs)?;
+    let case = case.target(0.95).calls(STEPS).floor((PASSES + 1.0) * ours.bytes(), 0.0);
+    case.ours(our_step).baseline("ours with a norm", plain_step).run()
 }
 
 fn whole_step(case: Plan, way: Way, batch: i64, length: i64) -> Result<Row> {

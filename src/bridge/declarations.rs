@@ -271,6 +271,13 @@ pub(crate) mod ffi {
         amsgrad: bool,
     }
 
+    struct ScalingArg {
+        initial: f64,
+        growth: f64,
+        backoff: f64,
+        interval: i32,
+    }
+
     struct Tally {
         kernel_calls: u64,
         fallbacks: u64,
@@ -519,9 +526,13 @@ pub(crate) mod ffi {
         fn keep_inputs(inputs: &[TensorArg]) -> Result<()>;
         fn copy_of(t: &Tensor) -> Result<UniquePtr<Tensor>>;
 
+        fn rng_state(device: i64) -> Result<UniquePtr<Tensor>>;
+        fn set_rng_state(device: i64, state: &Tensor) -> Result<()>;
+
         #[namespace = "tchk::optim"]
         type Optimizer;
         fn new_optimizer(config: &ConfigArg, lr: f64, device: i64) -> Result<UniquePtr<Optimizer>>;
+        fn scale_losses(optimizer: Pin<&mut Optimizer>, scaling: &ScalingArg) -> Result<()>;
         fn add_variable(
             optimizer: Pin<&mut Optimizer>,
             name: &str,
@@ -540,7 +551,9 @@ pub(crate) mod ffi {
         fn clip_gradients(optimizer: Pin<&mut Optimizer>, clip: ClipKind, max: f64) -> Result<()>;
         fn step(optimizer: Pin<&mut Optimizer>, clip: ClipKind, max: f64) -> Result<()>;
         fn grad_norm(optimizer: &Optimizer) -> Result<UniquePtr<Tensor>>;
-        fn settings_and_steps_of(optimizer: &Optimizer) -> Result<UniquePtr<CxxVector<Tensor>>>;
+        fn loss_scale(optimizer: &Optimizer) -> Result<UniquePtr<Tensor>>;
+        fn skipped_steps(optimizer: &Optimizer) -> Result<UniquePtr<Tensor>>;
+        fn settings_and_numbers_of(optimizer: &Optimizer) -> Result<UniquePtr<CxxVector<Tensor>>>;
         fn state_of(
             optimizer: Pin<&mut Optimizer>,
             variable: usize,
@@ -592,6 +605,7 @@ pub(crate) mod ffi {
         fn empty_cache();
         fn set_sync_debug_mode(mode: u8);
         fn set_tf32(is_allowed: bool);
+        fn set_deterministic(is_on: bool);
         fn identity(t: &Tensor) -> usize;
         fn kind_code(t: &Tensor) -> i32;
         fn override_names() -> Vec<OverrideName>;

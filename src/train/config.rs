@@ -1,5 +1,7 @@
 //! An optimizer's configuration, and the range of each number in it.
 
+use std::fmt::Debug;
+
 use tch::nn;
 
 use crate::bridge::ffi::{Algorithm, ConfigArg, Setting};
@@ -107,7 +109,13 @@ fn require_fraction(op: &'static str, name: &str, value: f64) -> Result<()> {
     require(op, name, value, (0.0..1.0).contains(&value), "at least 0 and under 1")
 }
 
-fn require(op: &'static str, name: &str, value: f64, holds: bool, range: &str) -> Result<()> {
+pub(super) fn require(
+    op: &'static str,
+    name: &str,
+    value: impl Debug,
+    holds: bool,
+    range: &str,
+) -> Result<()> {
     match holds {
         true => Ok(()),
         false => Err(Error::invalid(op, format!("`{name}` must be {range}, but is {value:?}"))),

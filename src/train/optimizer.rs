@@ -1,12 +1,13 @@
 //! tch's optimizers, fused and capturable.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::fmt;
 use std::path::Path;
 
 use tch::{Tensor, nn};
 
 use super::config::{OptimizerConfig, checked_max};
+use super::loss_scaling::LossScaling;
 use super::state_file;
 use super::variables::Variables;
 use crate::bridge::ffi::{ClipKind, Setting};
@@ -46,25 +47,83 @@ use crate::error::{Error, InOp, Result};
 /// does not match its weight. Nor does a step that runs out of memory change any.
 pub struct Optimizer {
     config: OptimizerConfig,
+    scaling: Option<LossScaling>,
+    /// Whether any gradients have come from [`Self::backward`].
+    has_run_backward: Cell<bool>,
     variables: RefCell<Variables>,
 }
 
 impl Optimizer {
     /// Takes the place of `config.build(vars, lr)`. A variable's state is made in its first step.
     pub fn new(config: impl Into<OptimizerConfig>, vars: &nn::VarStore, lr: f64) -> Result<Self> {
-        const OP: &str = "Optimizer::new";
-        let config = config.into();
-        config.check(OP, lr)?;
-        let raw = ffi::new_optimizer(&config.0, lr, device_code(OP, vars.device())?).in_op(OP)?;
+        Self::make("Optimizer::new", config.into(), vars, lr, None)
+    }
+
+    /// The same with dynamic loss scaling, which keeps f16 gradients from underflowing.
+    ///
+    /// Its backward passes multiply the loss by a scale, and its steps divide the gradients by it. A
+    /// step is skipped if their norm is not finite in f32, and the scale then shrinks. The device
+    /// decides that, so nothing waits, and a [`Graph`](crate::Graph) can replay it.
+    ///
+    /// ```
+    /// use tch_kernels::tch::{Device, Kind, Tensor, nn};
+    /// use tch_kernels::{LossScaling, Optimizer, autocast};
+    ///
+    /// let weights = nn::VarStore::new(Device::cuda_if_available());
+    /// let model = nn::linear(weights.root(), 16, 1, Default::default());
+    /// let (config, scaling) = (nn::AdamW::default(), LossScaling::default());
+    /// let optimizer = Optimizer::with_loss_scaling(config, &weights, 1e-3, scaling)?;
+    /// for _ in 0..10 {
+    ///     let batch = Tensor::randn([32, 16], (Kind::Float, weights.device()));
+    ///     let loss = autocast(Kind::Half, || batch.apply(&model).square().mean(Kind::Float))?;
+    ///     optimizer.backward_step_clip_norm(&loss, 1.0)?;
+    /// }
+    /// println!("{} steps were skipped", optimizer.skipped_steps()?.int64_value(&[]));
+    /// # Ok::<(), tch_kernels::Error>(())
+    /// ```
+    ///
+    /// Use [`backward`](Self::backward) in place of `Tensor::backward`, and drop or zero the
+    /// gradients after each step. A weight's `grad()` stays scaled, but limits for clipping and
+    /// [`grad_norm`](Self::grad_norm) are not. This optimizer has to train all that the loss reaches.
+    pub fn with_loss_scaling(
+        config: impl Into<OptimizerConfig>,
+        vars: &nn::VarStore,
+        lr: f64,
+        scaling: LossScaling,
+    ) -> Result<Self> {
+        Self::make("Optimizer::with_loss_scaling", config.into(), vars, lr, Some(scaling))
+    }
+
+    fn make(
+        op: &'static str,
+        config: OptimizerConfig,
+        vars: &nn::VarStore,
+        lr: f64,
+        scaling: Option<LossScaling>,
+    ) -> Result<Self> {
+        config.check(op, lr)?;
+        let mut raw =
+            ffi::new_optimizer(&config.0, lr, device_code(op, vars.device())?).in_op(op)?;
+        if let Some(scaling) = scaling {
+            ffi::scale_losses(raw.pin_mut(), &scaling.checked(op)?).in_op(op)?;
+        }
         let mut variables = Variables::new(raw, vars);
-        variables.catch_up(OP)?;
-        Ok(Self { config, variables: RefCell::new(variables) })
+        variables.catch_up(op)?;
+        Ok(Self { config, scaling, has_run_backward: false.into(), variables: variables.into() })
     }
 
     /// Drops all gradients, as tch does, so that the next backward pass starts afresh.
     pub fn zero_grad(&self) -> Result<()> {
         const OP: &str = "Optimizer::zero_grad";
         self.variables(OP)?.optimizer().zero_grad().in_op(OP)
+    }
+
+    /// Adds the gradients of `loss`, times the loss scale if there is one, to those that the weights
+    /// have.
+    pub fn backward(&self, loss: &Tensor) -> Result<()> {
+        const OP: &str = "Optimizer::backward";
+        check_loss(OP, loss)?;
+        self.run_backward(loss)
     }
 
     /// Updates each variable that has a gradient.
@@ -90,14 +149,30 @@ impl Optimizer {
         self.clip("Optimizer::clip_grad_norm", ClipKind::Norm, max)
     }
 
-    /// The norm that the last clipping by norm found, in a replay too, or 0 before the first. Does
-    /// not wait.
+    /// The norm that the last clipping by norm found, in a replay too, or 0 before the first. With
+    /// loss scaling, each step and each clipping finds it. Does not wait.
     ///
     /// It is a new f32 tensor on the weights' device. The same gradients give the same bits on every
     /// run.
     pub fn grad_norm(&self) -> Result<Tensor> {
         const OP: &str = "Optimizer::grad_norm";
         ffi::grad_norm(&self.variables.borrow_mut().optimizer()).in_op(OP).map(owned)
+    }
+
+    /// The scale of the next backward pass, as a new f32 tensor on the weights' device. Does not
+    /// wait. It is an error without [loss scaling](Self::with_loss_scaling).
+    pub fn loss_scale(&self) -> Result<Tensor> {
+        const OP: &str = "Optimizer::loss_scale";
+        self.require_scaling(OP)?;
+        ffi::loss_scale(&self.variables.borrow_mut().optimizer()).in_op(OP).map(owned)
+    }
+
+    /// How many steps were skipped, as an i64 tensor. The rest is as for
+    /// [`loss_scale`](Self::loss_scale).
+    pub fn skipped_steps(&self) -> Result<Tensor> {
+        const OP: &str = "Optimizer::skipped_steps";
+        self.require_scaling(OP)?;
+        ffi::skipped_steps(&self.variables.borrow_mut().optimizer()).in_op(OP).map(owned)
     }
 
     /// Drops the gradients, runs the backward pass of `loss`, and steps.
@@ -155,8 +230,8 @@ impl Optimizer {
         self.variables.borrow().in_store()
     }
 
-    /// Writes each variable's state, by name, and each group's settings to a safetensors file. It
-    /// waits for the current stream. The weights are the `VarStore`'s to save.
+    /// Writes each variable's state, by name, each group's settings and the loss scale to a
+    /// safetensors file. It waits for the current stream. The weights are the `VarStore`'s to save.
     ///
     /// The new file takes the place of an earlier one only once it is whole and on the disk. A
     /// symbolic link is followed, and a read-only or special file is an error.
@@ -173,7 +248,8 @@ impl Optimizer {
     /// The file is cut short, of a later format, or for another algorithm or other names, shapes or
     /// groups. Nothing has changed then.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<()> {
-        state_file::load(&self.config, &mut *self.variables(state_file::LOAD)?, path.as_ref())
+        let variables = &mut *self.variables(state_file::LOAD)?;
+        state_file::load(&self.config, self.scaling, variables, path.as_ref())
     }
 
     fn variables(&self, op: &'static str) -> Result<RefMut<'_, Variables>> {
@@ -183,13 +259,43 @@ impl Optimizer {
         Ok(variables)
     }
 
+    fn require_scaling(&self, op: &'static str) -> Result<()> {
+        let message = "this optimizer scales no loss; make it with `with_loss_scaling`";
+        self.scaling.map(drop).ok_or_else(|| Error::invalid(op, message.to_owned()))
+    }
+
+    /// A loop that was written for no scaling would train on gradients that are far too small.
+    fn require_scaled_gradients(&self, op: &'static str) -> Result<()> {
+        if self.scaling.is_some() && !self.has_run_backward.get() {
+            let message = "the gradients must be scaled; call `optimizer.backward(&loss)` in place \
+                           of `loss.backward()`";
+            return Err(Error::invalid(op, message.to_owned()));
+        }
+        Ok(())
+    }
+
+    fn run_backward(&self, loss: &Tensor) -> Result<()> {
+        match self.scaling {
+            None => loss.f_backward()?,
+            Some(_) => {
+                let scale = self.loss_scale()?.f_to_device(loss.device())?;
+                // The caller may be under `no_grad`, which a plain backward pass does not mind.
+                tch::with_grad(|| loss.f_mul(&scale))?.f_backward()?
+            }
+        }
+        self.has_run_backward.set(true);
+        Ok(())
+    }
+
     fn clip(&self, op: &'static str, clip: ClipKind, max: f64) -> Result<()> {
         let max = checked_max(op, max)?;
+        self.require_scaled_gradients(op)?;
         ffi::clip_gradients(self.variables(op)?.optimizer(), clip, max).in_op(op)
     }
 
     fn clip_and_step(&self, op: &'static str, clip: ClipKind, max: f64) -> Result<()> {
         let max = checked_max(op, max)?;
+        self.require_scaled_gradients(op)?;
         ffi::step(self.variables(op)?.optimizer(), clip, max).in_op(op)
     }
 
@@ -204,7 +310,7 @@ impl Optimizer {
         checked_max(op, max)?;
         check_loss(op, loss)?;
         self.variables(op)?.optimizer().zero_grad().in_op(op)?;
-        loss.f_backward()?;
+        self.run_backward(loss)?;
         self.clip_and_step(op, clip, max)
     }
 

@@ -10,7 +10,8 @@ use crate::error::{Error, InOp, Result};
 /// `kind` is `BFloat16` or `Half`, or `Float` to turn an outer autocast off. Ops that need f32,
 /// such as softmax and losses, stay in it, and under `BFloat16` so do recurrent layers. CPU tensors
 /// are left alone. Put the forward pass and the loss inside, and the backward pass after it. `Half`
-/// gradients can underflow, and need the loss scaled. `BFloat16` ones do not.
+/// gradients can underflow, and need [loss scaling](crate::Optimizer::with_loss_scaling).
+/// `BFloat16` ones do not.
 ///
 /// ```
 /// use tch_kernels::tch::{Device, Kind, Tensor};

@@ -7,9 +7,10 @@ use std::path::Path;
 use tch::{Device, Kind, Tensor};
 
 use super::config::{OptimizerConfig, SETTINGS};
+use super::loss_scaling::{LossScaling, is_scale};
 use super::variables::Variables;
 use crate::bridge::ffi::{Algorithm, Setting};
-use crate::bridge::{exactly, ffi, owned_all};
+use crate::bridge::{ffi, owned_all};
 use crate::error::{Error, InOp, Result};
 use crate::file;
 
@@ -18,6 +19,8 @@ pub(super) const LOAD: &str = "Optimizer::load";
 
 const VERSION: i64 = 2;
 const TOTAL_STEPS: &str = "total_steps";
+/// The parts of a loss scale's state.
+const SCALE_PARTS: [&str; 3] = ["loss_scale", "growth_tracker", "skipped_steps"];
 const SHAPE_PREFIX: &str = "shape.";
 
 /// The name that a file gives the algorithm, and those of the parts of a variable's state.
@@ -50,20 +53,25 @@ fn state_of(
     ffi::state_of(variables.optimizer(), at, made).in_op(op).map(owned_all)
 }
 
-fn settings_and_steps(op: &'static str, variables: &mut Variables) -> Result<[Tensor; 2]> {
-    ffi::settings_and_steps_of(&variables.optimizer()).in_op(op).map(owned_all).map(exactly)
+/// The settings, and the numbers: the count of steps, and then the loss scale's state if there is one.
+fn settings_and_numbers(
+    op: &'static str,
+    variables: &mut Variables,
+) -> Result<(Tensor, Vec<Tensor>)> {
+    let mut all = ffi::settings_and_numbers_of(&variables.optimizer()).in_op(op).map(owned_all)?;
+    Ok((all.remove(0), all))
 }
 
 pub(super) fn save(config: &OptimizerConfig, variables: &mut Variables, path: &Path) -> Result<()> {
     let (algorithm, parts) = names_of(config);
-    let [settings, total_steps] = settings_and_steps(SAVE, variables)?;
+    let (settings, numbers) = settings_and_numbers(SAVE, variables)?;
     let mut entries = vec![
         ("format_version".to_owned(), Tensor::from(VERSION)),
         ("algorithm".to_owned(), Tensor::from_slice(algorithm.as_bytes())),
         // This reports a fault of the device, on which tch's writer would panic.
         ("settings".to_owned(), settings.f_to_device(Device::Cpu).in_op(SAVE)?),
-        (TOTAL_STEPS.to_owned(), total_steps),
     ];
+    entries.extend([TOTAL_STEPS].into_iter().chain(SCALE_PARTS).map(String::from).zip(numbers));
     for (name, (index, shape)) in by_name(SAVE, variables)? {
         entries.push((format!("{SHAPE_PREFIX}{name}"), Tensor::from_slice(&shape)));
         for (part, t) in parts.iter().zip(state_of(SAVE, variables, index, false)?) {
@@ -78,8 +86,13 @@ pub(super) fn save(config: &OptimizerConfig, variables: &mut Variables, path: &P
     file::replace(SAVE, path, |draft| Tensor::write_safetensors(&entries, draft))
 }
 
-pub(super) fn load(config: &OptimizerConfig, variables: &mut Variables, path: &Path) -> Result<()> {
-    let [mut settings, mut total_steps] = settings_and_steps(LOAD, variables)?;
+pub(super) fn load(
+    config: &OptimizerConfig,
+    scaling: Option<LossScaling>,
+    variables: &mut Variables,
+    path: &Path,
+) -> Result<()> {
+    let (mut settings, numbers) = settings_and_numbers(LOAD, variables)?;
     let shapes = by_name(LOAD, variables)?;
     let mut file = StateFile::read(path)?;
     let saved_steps = match file.check_header(config)? {
@@ -87,6 +100,7 @@ pub(super) fn load(config: &OptimizerConfig, variables: &mut Variables, path: &P
         1 => Tensor::from(0_i64),
         _ => file.take_count(TOTAL_STEPS)?,
     };
+    let saved_scale = scaling.map(|scaling| file.take_loss_scale(scaling)).transpose()?;
     file.check_names(shapes.keys())?;
     let (saved_settings, has_momentum) =
         file.take_settings(config, variables.optimizer().groups())?;
@@ -110,7 +124,10 @@ pub(super) fn load(config: &OptimizerConfig, variables: &mut Variables, path: &P
             .in_op(LOAD)?;
         }
     }
-    total_steps.f_copy_(&saved_steps).in_op(LOAD)?;
+    let saved_numbers = [saved_steps].into_iter().chain(saved_scale.into_iter().flatten());
+    for (mut target, source) in numbers.into_iter().zip(saved_numbers) {
+        target.f_copy_(&source).in_op(LOAD)?;
+    }
     settings.f_copy_(&saved_settings).in_op(LOAD)
 }
 
@@ -167,6 +184,22 @@ impl<'a> StateFile<'a> {
             return Err(self.fault(format!("is damaged: `{key}` is negative")));
         }
         Ok(count)
+    }
+
+    /// A run that had no scale starts with the first one.
+    fn take_loss_scale(&mut self, scaling: LossScaling) -> Result<[Tensor; 3]> {
+        let [scale_key, tracker_key, skipped_key] = SCALE_PARTS;
+        if !SCALE_PARTS.iter().any(|&key| self.entries.contains_key(key)) {
+            return Ok([scaling.initial, 0.0, 0.0].map(Tensor::from));
+        }
+        let scale = self.take(scale_key, &[Kind::Float], Some(&[]))?;
+        if !is_scale(f64::try_from(&scale)?) {
+            return Err(self.fault(format!("is damaged: `{scale_key}` is not positive and finite")));
+        }
+        // The scale grows when the count reaches the interval, which may be shorter in this run.
+        let tracker = self.take(tracker_key, &[Kind::Int], Some(&[]))?;
+        let tracker = tracker.f_clamp(0, i64::from(scaling.interval) - 1)?;
+        Ok([scale, tracker, self.take_count(skipped_key)?])
     }
 
     /// Returns the format's version.

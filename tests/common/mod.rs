@@ -24,7 +24,7 @@ pub use raw::*;
 pub use stall::*;
 pub use tch_kernels as tk;
 pub use tch_kernels::tch::{self, Device, Kind, Tensor};
-pub use tch_kernels::{Error, Graph, Graphed, HostTensor, Stream};
+pub use tch_kernels::{Error, Graph, Graphed, HostTensor, Stream, set_deterministic};
 
 pub const CPU: Device = Device::Cpu;
 pub const GPU: Device = Device::Cuda(0);
@@ -40,18 +40,6 @@ pub fn take_turn() -> MutexGuard<'static, ()> {
     set_deterministic(false);
     tch::manual_seed(7);
     turn
-}
-
-/// Switches libtorch's deterministic mode, which tch does not bind.
-pub fn set_deterministic(on: bool) {
-    unsafe extern "C" {
-        #[link_name = "_ZN2at13globalContextEv"]
-        safe fn global_context() -> *mut std::ffi::c_void;
-        #[link_name = "_ZN2at7Context26setDeterministicAlgorithmsEbb"]
-        fn set_mode(context: *mut std::ffi::c_void, on: bool, only_warns: bool);
-    }
-    // SAFETY: the method is called on the `at::Context` that lives as long as the process.
-    unsafe { set_mode(global_context(), on, false) }
 }
 
 /// Makes the tests `name::cpu` and `name::gpu` of each `fn name(device: Device)`. A name may have a

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 
 use tch::nn::{self, OptimizerConfig as _};
+use tempfile::NamedTempFile;
 pub use tk::Optimizer;
 
 use crate::common::*;
@@ -30,13 +31,20 @@ impl Config {
         ]
     }
 
-    pub fn ours(self, model: &Model) -> Optimizer {
+    fn for_ours(self) -> tk::OptimizerConfig {
         match self {
-            Self::Sgd(config) => Optimizer::new(config, &model.0, 0.01),
-            Self::Adam(config) => Optimizer::new(config, &model.0, 0.01),
-            Self::AdamW(config) => Optimizer::new(config, &model.0, 0.01),
+            Self::Sgd(config) => config.into(),
+            Self::Adam(config) => config.into(),
+            Self::AdamW(config) => config.into(),
         }
-        .unwrap()
+    }
+
+    pub fn ours(self, model: &Model) -> Optimizer {
+        Optimizer::new(self.for_ours(), &model.0, 0.01).unwrap()
+    }
+
+    pub fn scaling(self, model: &Model, scaling: tk::LossScaling) -> Optimizer {
+        Optimizer::with_loss_scaling(self.for_ours(), &model.0, 0.01, scaling).unwrap()
     }
 
     pub fn stock(self, model: &Model) -> nn::Optimizer {
@@ -125,11 +133,15 @@ pub fn assert_close(ours: &Model, expected: &Model, case: impl Debug) {
     assert_within(&ours.all_weights(), &expected.all_weights(), TOLERANCE, case);
 }
 
+pub fn file_of(optimizer: &Optimizer) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    optimizer.save(file.path()).unwrap();
+    file
+}
+
 /// The bytes that `save` writes, which hold all of an optimizer's state.
 pub fn saved(optimizer: &Optimizer) -> Vec<u8> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    optimizer.save(file.path()).unwrap();
-    std::fs::read(file.path()).unwrap()
+    std::fs::read(file_of(optimizer)).unwrap()
 }
 
 pub fn norm_of(optimizer: &Optimizer) -> f64 {

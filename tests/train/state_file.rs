@@ -34,12 +34,6 @@ fn train(model: &Model, optimizer: &Optimizer, steps: std::ops::Range<i64>) {
     }
 }
 
-fn file_of(optimizer: &Optimizer) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    optimizer.save(file.path()).unwrap();
-    file
-}
-
 fn resumes_bit_for_bit(device: Device) {
     for config in Config::each_kernel() {
         let (model, mut resumed_model) = (mixed(device), mixed(device));

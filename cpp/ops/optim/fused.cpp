@@ -95,8 +95,8 @@ void FusedVariables::upload(kernels::Variable* table,
   launch_.record();
 }
 
-void FusedVariables::write_gradient_norm(const Tensor& norm) {
-  runtime::check(kernels::gradient_norm(launch_.write_as<float>(norm), table_,
+void FusedVariables::write_gradient_norm(const Tensor& norm, const float* inverse_scale) {
+  runtime::check(kernels::gradient_norm(launch_.write_as<float>(norm), table_, inverse_scale,
                                         scratch<float>(table_.tiles), launch_.stream()));
   bump_version(norm);
 }

@@ -24,7 +24,8 @@ class FusedVariables {
   // `variables` is not empty, and outlives this.
   FusedVariables(Variables variables, const Tensor& settings);
 
-  void write_gradient_norm(const Tensor& norm);
+  // `inverse_scale` is as in `Clip`.
+  void write_gradient_norm(const Tensor& norm, const float* inverse_scale);
   void clip(const Clip& clip);
   void step(const Rule& rule, size_t buffers, const Clip& clip, const Tensor& total_steps);
 

@@ -21,14 +21,20 @@ size_t first_buffers(const Rule& rule, const kernels::Settings& settings) {
   return rule.amsgrad ? 3 : 2;
 }
 
+const float* value_if_defined(const Tensor& t) {
+  return t.defined() ? t.const_data_ptr<float>() : nullptr;
+}
+
 // The norm of all gradients, with the precision of the widest. `like` is an f32 beside the
-// settings.
-Tensor joint_norm(std::optional<FusedVariables>& fused, Variables others, const Tensor& like) {
+// settings, and so is `inverse_scale` if they are scaled.
+Tensor joint_norm(std::optional<FusedVariables>& fused, Variables others, const Tensor& like,
+                  const Tensor& inverse_scale) {
   const Tensor norm = at::zeros({}, like.options());
-  if (fused) fused->write_gradient_norm(norm);
+  if (fused) fused->write_gradient_norm(norm, value_if_defined(inverse_scale));
+  if (others.empty()) return norm;
   std::vector<Tensor> parts = {norm};
   for (const Variable* variable : others) {
-    parts.push_back(stock::gradient_norm(*variable).to(norm.device()));
+    parts.push_back(stock::gradient_norm(*variable, inverse_scale).to(norm.device()));
   }
   return at::linalg_vector_norm(at::stack(parts));
 }
@@ -117,11 +123,15 @@ std::vector<const Tensor*> Optimizer::prepare(const Task& task) {
     runtime::announce_wait();
     join_stream();
     const Tensor norm = norm_.to(home), total_steps = total_steps_.to(home);
+    const auto loss_scale = loss_scale_ ? std::optional(loss_scale_->to(home)) : std::nullopt;
     move_settings(settings_.to(home));
-    norm_ = norm, total_steps_ = total_steps;
+    norm_ = norm, total_steps_ = total_steps, loss_scale_ = loss_scale;
   }
 
   std::vector<const Tensor*> operands = {&settings_, &norm_, &total_steps_};
+  if (loss_scale_) {
+    for (const Tensor& t : loss_scale_->state()) operands.push_back(&t);
+  }
   for (const Variable& variable : variables_) operands.push_back(&variable.weight);
   for (const Variable* variable : active) {
     operands.push_back(&variable->gradient());
@@ -155,26 +165,34 @@ void Optimizer::run(const Task& task) const {
   // First all memory is found, and nothing changes.
   std::optional<FusedVariables> fused;
   if (!division.fused.empty()) fused.emplace(division.fused, settings_);
-  const bool needs_norm = task.clip == ClipKind::kNorm,
-             is_all_fused = fused && division.stock.empty();
-  const Tensor norm =
-      needs_norm && !is_all_fused ? joint_norm(fused, division.stock, norm_) : Tensor();
-  stock::Changes changes(division.stock);
+  const Tensor inverse_scale = loss_scale_ ? loss_scale_->scale().reciprocal() : Tensor();
+  // The norm also shows whether a scaled gradient has overflowed.
+  const bool needs_norm = loss_scale_ || task.clip == ClipKind::kNorm;
+  const bool aten_reads_norm = loss_scale_ || !fused || !division.stock.empty();
+  const Tensor norm = needs_norm && aten_reads_norm
+                          ? joint_norm(fused, division.stock, norm_, inverse_scale)
+                          : Tensor();
+  std::optional<Unscaling> unscaling;
+  if (loss_scale_) unscaling.emplace(inverse_scale, norm);
+  stock::Changes changes(division.stock, unscaling);
   add_changes(changes, division.stock, task, norm);
 
   // Once the norm is written, nothing can fail.
   if (norm.defined()) {
     norm_.copy_(norm);
   } else if (needs_norm) {
-    fused->write_gradient_norm(norm_);
+    fused->write_gradient_norm(norm_, nullptr);
   }
   if (fused) {
-    const Clip clip = {task.clip, static_cast<float>(task.max), norm_.const_data_ptr<float>()};
+    const Clip clip = {task.clip, static_cast<float>(task.max), norm_.const_data_ptr<float>(),
+                       value_if_defined(inverse_scale)};
     task.steps ? fused->step(rule_, buffers_, clip, total_steps_) : fused->clip(clip);
   } else if (task.steps && !division.stock.empty()) {
     total_steps_.add_(1);
+    if (unscaling) total_steps_.add_(unscaling->is_skipped, -1);
   }
   changes.apply();
+  if (unscaling && task.steps) loss_scale_->update(*unscaling);
 }
 
 }  // namespace tchk::optim

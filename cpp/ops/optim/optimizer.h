@@ -22,6 +22,8 @@ struct Task {
 class Optimizer {
  public:
   Optimizer(const Rule& rule, const kernels::Settings& settings, c10::Device device);
+  // This comes before any other call.
+  void scale_losses(const ScaleRule& rule) { loss_scale_.emplace(rule, settings_.device()); }
 
   void add(std::string name, const Tensor& weight, size_t group);
   void zero_grad() const;
@@ -47,8 +49,10 @@ class Optimizer {
   const Tensor& norm() const { return norm_; }
   // How many steps it has taken, as an i64 there. It seeds the rounding of 16-bit weights.
   const Tensor& total_steps() const { return total_steps_; }
+  // Its tensors are there too.
+  const std::optional<LossScale>& loss_scale() const { return loss_scale_; }
 
-  // The work of its calls runs in their order. One of these comes before any that uses the three
+  // The work of its calls runs in their order. One of these comes before any that uses the
   // tensors above: see StreamOrder.
   void join_stream() const { StreamOrder::join(order_, settings_.device()); }
   c10::OptionalStreamGuard follow_stream() const { return order_->follow(); }
@@ -65,6 +69,7 @@ class Optimizer {
   Tensor settings_;
   Tensor norm_;
   Tensor total_steps_;
+  std::optional<LossScale> loss_scale_;
   std::shared_ptr<StreamOrder> order_ = std::make_shared<StreamOrder>();
   std::vector<Variable> variables_;
   std::unordered_map<const c10::TensorImpl*, std::shared_ptr<State>> states_;

@@ -10,7 +10,15 @@ namespace tchk::optim::stock {
 
 class Scratch {
  public:
-  enum Slot { kWeight, kGradient, kDirection, kSpare, kSlots };
+  // The backups are of the weight and of each buffer.
+  enum Slot {
+    kWeight,
+    kGradient,
+    kDirection,
+    kSpare,
+    kBackup,
+    kSlots = kBackup + 1 + kernels::kMaxBuffers
+  };
 
   explicit Scratch(Variables variables);
 
@@ -35,6 +43,8 @@ class Working {
   Working(const Tensor& t, const Variable& variable, Scratch& scratch, Scratch::Slot slot);
 
   const Tensor& load() const;
+  // What `load` returns.
+  const Tensor& values() const { return real_; }
   // Rounds to the nearest.
   void store() const;
 

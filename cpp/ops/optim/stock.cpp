@@ -4,8 +4,10 @@
 #include <ATen/ops/add.h>
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/div.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/maximum.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/pow.h>
 #include <ATen/ops/sqrt.h>
 #include <ATen/ops/where.h>
@@ -98,12 +100,48 @@ struct Factors {
   Number momentum, steps, mean_share, gradient_share, correction = {}, step_size;
 };
 
+// Lets an update take scaled gradients. Only the device knows whether the step is skipped, so the
+// update runs anyway, and is then undone.
+class Trial {
+ public:
+  // `weight` is the working one.
+  Trial(const Variable& variable, const Tensor& weight, const Unscaling& unscaling,
+        Scratch& scratch)
+      : inverse_scale_(unscaling.inverse.to(weight.device())),
+        is_skipped_(unscaling.is_skipped.to(weight.device())),
+        unscaled_(as_real(scratch.like(variable, Scratch::kGradient))) {
+    const auto add_backup = [&](const Tensor& t) {
+      const auto slot = static_cast<Scratch::Slot>(Scratch::kBackup + backups_.size());
+      backups_.emplace_back(t, as_real(scratch.like(variable, slot)));
+    };
+    const State& state = *variable.state;
+    add_backup(weight);
+    for (const Tensor& buffer : state.buffers) add_backup(as_real(buffer));
+    if (state.steps.defined()) backups_.emplace_back(state.steps, at::empty_like(state.steps));
+  }
+
+  // Returns the gradient, unscaled.
+  Tensor begin(const Tensor& gradient) const {
+    for (const auto& [t, backup] : backups_) backup.copy_(t);
+    Tensor unscaled = unscaled_;
+    return at::mul_out(unscaled, gradient, inverse_scale_);
+  }
+
+  void undo_if_skipped() const {
+    for (const auto& [t, backup] : backups_) choose(is_skipped_, backup, t, t);
+  }
+
+ private:
+  Tensor inverse_scale_, is_skipped_, unscaled_;
+  std::vector<std::pair<Tensor, Tensor>> backups_;
+};
+
 // One variable's update.
 template <class Number>
 class Update {
  public:
   Update(const Variable& variable, const Rule& rule, Factors<Number> factors, Scratch& scratch,
-         const Tensor& total_steps)
+         const Tensor& total_steps, const std::optional<Unscaling>& unscaling)
       : rule_(rule),
         state_(*variable.state),
         factors_(std::move(factors)),
@@ -111,12 +149,16 @@ class Update {
         gradient_(variable.gradient(), variable, scratch, Scratch::kGradient),
         direction_(as_real(scratch.like(variable, Scratch::kDirection))),
         spare_(as_real(scratch.like(variable, Scratch::kSpare))),
-        rounding_(Rounding::of(variable, scratch, total_steps)) {}
+        rounding_(Rounding::of(variable, scratch, total_steps)) {
+    if (unscaling) trial_.emplace(variable, weight_.values(), *unscaling, scratch);
+  }
 
   void operator()() const {
-    const Tensor &weight = weight_.load(), &gradient = gradient_.load();
+    const Tensor& weight = weight_.load();
+    const Tensor gradient = trial_ ? trial_->begin(gradient_.load()) : gradient_.load();
     rule_.algorithm == Algorithm::kSgd ? sgd(weight, gradient) : adam(weight, gradient);
     if (state_.steps.defined()) state_.steps.fill_(factors_.steps);
+    if (trial_) trial_->undo_if_skipped();
     if (rounding_) rounding_->apply();
     weight_.store();
   }
@@ -162,13 +204,15 @@ class Update {
   Working weight_, gradient_;
   Tensor direction_, spare_;
   std::optional<Rounding> rounding_;
+  std::optional<Trial> trial_;
 };
 
 }  // namespace
 
-Tensor gradient_norm(const Variable& variable) {
+Tensor gradient_norm(const Variable& variable, const Tensor& inverse_scale) {
+  const Tensor gradient = variable.gradient().to(working_dtype(variable.weight)).resolve_conj();
   return at::linalg_vector_norm(
-      variable.gradient().to(working_dtype(variable.weight)).resolve_conj());
+      inverse_scale.defined() ? gradient * inverse_scale.to(gradient.device()) : gradient);
 }
 
 template <class Change>
@@ -181,10 +225,20 @@ void Changes::change_gradient(const Variable& variable, const Change& change) {
 }
 
 void Changes::clip_by_value(const Variable& variable, double max) {
-  change_gradient(variable, [=](const Tensor& t) { t.clamp_(-max, max); });
+  const auto clamp = [&](const auto& limit) {
+    change_gradient(variable, [=, least = -limit](const Tensor& t) { t.clamp_(least, limit); });
+  };
+  if (!unscaling_) return clamp(max);
+  // An overflow has to stay, for the step to see it.
+  const Tensor inverse =
+      unscaling_->inverse.to(c10::toRealValueType(working_dtype(variable.weight)));
+  clamp(
+      (max / inverse).masked_fill_(unscaling_->is_skipped, INFINITY).to(variable.weight.device()));
 }
 
-void Changes::clip_by_norm(const Variable& variable, double max, const Tensor& norm) {
+void Changes::clip_by_norm(const Variable& variable, double max, Tensor norm) {
+  // A norm of NaN clips nothing.
+  if (unscaling_) norm = norm.masked_fill(unscaling_->is_skipped, NAN);
   const auto scale_by = [&](const auto& scale) {
     change_gradient(variable, [=](const Tensor& t) { t.mul_(scale); });
   };
@@ -203,7 +257,8 @@ void Changes::step(const Variable& variable, const Rule& rule, const Tensor& set
   const State* state = variable.state.get();
   const Tensor row = settings[variable.row].to(variable.weight.device());
   const auto add = [&](auto factors) {
-    changes_.push_back(Update(variable, rule, std::move(factors), scratch_, total_steps));
+    changes_.push_back(
+        Update(variable, rule, std::move(factors), scratch_, total_steps, unscaling_));
   };
   // Plain SGD has no count, and needs none.
   const Tensor& steps = state->steps;
