@@ -87,6 +87,7 @@ pub use crate::transfer::*;
 #[doc = include_str!("../docs/fusion.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/moving-data.md")]
+#[doc = include_str!("../docs/serving.md")]
 #[doc = include_str!("../docs/speeding-up.md")]
 #[doc = include_str!("../docs/training.md")]
 struct Manual;

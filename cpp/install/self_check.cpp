@@ -1,5 +1,6 @@
 #include "cpp/install/self_check.h"
 
+#include <ATen/Context.h>
 #include <ATen/record_function.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/StreamGuard.h>
@@ -20,12 +21,20 @@ namespace tchk::install {
 
 namespace {
 
-enum class Verdict : uint8_t { kNone, kAllowed, kDiffers };
+// Some ops decline in deterministic mode, so a check in it holds only while it is on.
+enum class Verdict : uint8_t { kNone, kAllowed, kAllowedIfDeterministic, kDiffers };
 using Verdicts = std::array<std::atomic<Verdict>, kEntryCount>;
 
 Verdicts& verdicts_for(c10::Device device) {
   static Verdicts by_device[std::numeric_limits<c10::DeviceIndex>::max() + 1];
   return by_device[device.index()];
+}
+
+bool is_deterministic() { return at::globalContext().deterministicAlgorithms(); }
+
+Verdict as_of_now(Verdict verdict) {
+  if (verdict != Verdict::kAllowedIfDeterministic) return verdict;
+  return is_deterministic() ? Verdict::kAllowed : Verdict::kNone;
 }
 
 thread_local SelfCheck* running_check = nullptr;
@@ -49,8 +58,12 @@ void SelfCheck::judge(const Choice& choice, c10::Device device) {
   Verdicts& verdicts = verdicts_for(device);
   SelfCheck check;
   for (size_t entry = 0; entry < kEntryCount; ++entry) {
-    if (choice.is_chosen[entry] && verdicts[entry] == Verdict::kNone) check.entries_.insert(entry);
+    if (choice.is_chosen[entry] && as_of_now(verdicts[entry]) == Verdict::kNone) {
+      check.entries_.insert(entry);
+    }
   }
+  const Verdict passed =
+      is_needed && is_deterministic() ? Verdict::kAllowedIfDeterministic : Verdict::kAllowed;
   try {
     if (is_needed && !check.entries_.empty()) check.run(device);
   } catch (const c10::OutOfMemoryError&) {
@@ -64,7 +77,7 @@ void SelfCheck::judge(const Choice& choice, c10::Device device) {
   }
   for (const size_t entry : check.entries_) {
     const bool differs = check.differing_.count(kEntryNames[entry].op) > 0;
-    verdicts[entry] = differs ? Verdict::kDiffers : Verdict::kAllowed;
+    verdicts[entry] = differs ? Verdict::kDiffers : passed;
   }
 }
 
@@ -100,8 +113,8 @@ bool SelfCheck::allows(const Choice& choice, size_t entry, TensorPtrs operands) 
   for (const Tensor* t : operands) {
     if (!t->is_cuda()) continue;
     const std::atomic<Verdict>& verdict = verdicts_for(t->device())[entry];
-    if (verdict == Verdict::kNone) judge(choice, t->device());
-    return verdict == Verdict::kAllowed;
+    if (as_of_now(verdict) == Verdict::kNone) judge(choice, t->device());
+    return as_of_now(verdict) == Verdict::kAllowed;
   }
   return true;
 }

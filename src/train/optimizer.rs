@@ -48,7 +48,7 @@ use crate::error::{Error, InOp, Result};
 pub struct Optimizer {
     config: OptimizerConfig,
     scaling: Option<LossScaling>,
-    /// Whether any gradients have come from [`Self::backward`].
+    /// Whether any gradients have come from [`Self::backward`] since they were last dropped.
     has_run_backward: Cell<bool>,
     variables: RefCell<Variables>,
 }
@@ -114,8 +114,7 @@ impl Optimizer {
 
     /// Drops all gradients, as tch does, so that the next backward pass starts afresh.
     pub fn zero_grad(&self) -> Result<()> {
-        const OP: &str = "Optimizer::zero_grad";
-        self.variables(OP)?.optimizer().zero_grad().in_op(OP)
+        self.drop_gradients("Optimizer::zero_grad")
     }
 
     /// Adds the gradients of `loss`, times the loss scale if there is one, to those that the weights
@@ -274,6 +273,12 @@ impl Optimizer {
         Ok(())
     }
 
+    fn drop_gradients(&self, op: &'static str) -> Result<()> {
+        self.variables(op)?.optimizer().zero_grad().in_op(op)?;
+        self.has_run_backward.set(false);
+        Ok(())
+    }
+
     fn run_backward(&self, loss: &Tensor) -> Result<()> {
         match self.scaling {
             None => loss.f_backward()?,
@@ -309,7 +314,7 @@ impl Optimizer {
         // These come before the gradients are dropped.
         checked_max(op, max)?;
         check_loss(op, loss)?;
-        self.variables(op)?.optimizer().zero_grad().in_op(op)?;
+        self.drop_gradients(op)?;
         self.run_backward(loss)?;
         self.clip_and_step(op, clip, max)
     }

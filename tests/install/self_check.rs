@@ -17,6 +17,7 @@ on_gpu!(
     tries_an_op_only_once_it_is_chosen,
     runs_at_the_first_op_of_many_threads,
     serves_nothing_until_it_may_wait,
+    runs_again_after_deterministic_mode,
 );
 
 static NEG_FLUSHES_SUBNORMALS: AtomicBool = AtomicBool::new(false);
@@ -144,6 +145,24 @@ fn serves_nothing_until_it_may_wait() {
         graph.replay().unwrap();
         assert!(negated.equal(&t.neg()));
         assert_eq!(calls("neg"), (1, 1));
+    };
+    in_new_process(child, assert_clean_exit);
+}
+
+fn runs_again_after_deterministic_mode() {
+    let child = || {
+        tk::take_gpus_for_untested();
+        let t = on(GPU, &[1.0_f32]);
+        let has_checked_writes = || {
+            drop(t.neg());
+            tk::self_checked_ops().unwrap().contains(&"index_copy_".to_owned())
+        };
+        set_deterministic(true);
+        tk::install().unwrap();
+        assert!(!has_checked_writes());
+        set_deterministic(false);
+        assert!(has_checked_writes());
+        assert_eq!(calls("neg"), (2, 0));
     };
     in_new_process(child, assert_clean_exit);
 }

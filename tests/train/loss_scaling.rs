@@ -325,6 +325,10 @@ fn refuses_bad_use(device: Device) {
     let (optimizer, weights) = (PLAIN_SGD().scaling(&model, QUICK), model.all_weights());
     model.loss(0).backward();
     assert_invalid(optimizer.step(), &["optimizer.backward(&loss)"]);
+    optimizer.backward(&model.loss(0)).unwrap();
+    optimizer.zero_grad().unwrap();
+    model.loss(0).backward();
+    assert_invalid(optimizer.step(), &["optimizer.backward(&loss)"]);
     assert_invalid(optimizer.clip_grad_norm(1.0), &["optimizer.backward(&loss)"]);
     assert_invalid(optimizer.backward(&model.loss(0).detach()), &["require a gradient"]);
     assert_same_bits(&model.all_weights(), &weights, "the weights");

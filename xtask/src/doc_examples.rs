@@ -10,13 +10,11 @@ use anyhow::Result;
 use xshell::Shell;
 
 /// The pages that src/lib.rs hands to rustdoc.
-const PAGES: [&str; 5] = [
-    "README.md",
-    "docs/graphs.md",
-    "docs/moving-data.md",
-    "docs/speeding-up.md",
-    "docs/training.md",
-];
+fn pages(library: &str) -> impl Iterator<Item = &str> {
+    library
+        .lines()
+        .filter_map(|line| line.strip_prefix("#[doc = include_str!(\"../")?.strip_suffix("\")]"))
+}
 
 /// The Rust blocks of a Markdown text that should run, each with the line that it starts on.
 fn runnable_blocks<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<(usize, String)> {
@@ -39,8 +37,8 @@ fn doc_text(source_line: &str) -> &str {
 
 pub fn source(shell: &Shell) -> Result<String> {
     let sources = xshell::cmd!(shell, "git ls-files src/*.rs").quiet().read()?;
-    let mut examples = String::new();
-    for path in sources.lines().chain(PAGES) {
+    let (library, mut examples) = (shell.read_file("src/lib.rs")?, String::new());
+    for path in sources.lines().chain(pages(&library)) {
         let text = shell.read_file(path)?;
         let blocks = match Path::new(path).extension().is_some_and(|extension| extension == "rs") {
             true => runnable_blocks(text.lines().map(doc_text)),
