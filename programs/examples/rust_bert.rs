@@ -1,5 +1,5 @@
 //! A small rust-bert model beside tch-kernels. `cargo xtask compat` builds it as a crate of its own,
-//! on the tch that rust-bert asks for.
+//! in both ways that docs/installing.md gives.
 
 use anyhow::{Result, ensure};
 use rust_bert::bert::{BertConfig, BertEmbeddings, BertModel};

@@ -25,10 +25,11 @@ fn checks() -> Vec<Check> {
             test(workspace, release)
         });
         if release == OLDEST {
-            add("rust-bert", |workspace, _| rust_bert::check(workspace));
+            add("rust-bert", |workspace, _| rust_bert::check_with_its_own_tch(workspace));
         }
         if release == CURRENT {
             add("dependent", |workspace, _| dependent::check(workspace));
+            add("rust-bert-shim", |workspace, _| rust_bert::check_with_shim(workspace));
         }
         if release == WITH_CPU_BUILD {
             add("cpu-only", |workspace, release| {

@@ -1,36 +1,52 @@
-//! The crate in a typical older project: rust-bert, a git fork of its tch, and the official libtorch.
+//! The crate beside rust-bert, in both ways that docs/installing.md gives.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::compat::Workspace;
 use crate::dependent::{RPATH_SCRIPT, commit_all, needed_libraries};
-use crate::toolchain::{self, OLDEST};
+use crate::toolchain::{self, CURRENT, OLDEST};
 
 const RUNTIME: &str = "libcudart.so.12";
 const RENAMED_RUNTIME: &str = "libcudart-9335f6a2.so.12";
 
-pub fn check(workspace: &Workspace) -> Result<()> {
+/// Makes a project with a small model and the manual's lines for this `tch`. Returns its manifest.
+fn enter_project(workspace: &Workspace, tch: &str) -> Result<String> {
     let Workspace { shell, copy } = workspace;
-    let wheel = OLDEST.activate(shell)?;
-    shell.set_var("LIBTORCH", lay_out_as_zip(shell, &wheel, &workspace.fresh_dir("libtorch")?)?);
-
-    let fork = workspace.fresh_dir("fork")?;
-    let _inside = shell.push_dir(workspace.fresh_dir("project")?);
+    let manual = shell.read_file(copy.join("docs/installing.md"))?;
+    let mut blocks = manual.split("```").filter_map(|block| block.strip_prefix("toml\n"));
+    let lines = blocks
+        .find(|it| it.contains("rust-bert") && it.contains(&format!("tch = \"{tch}\"")))
+        .with_context(|| format!("docs/installing.md has no lines for rust-bert on tch {tch}"))?;
     let manifest = format!(
-        "[package]\nname = \"project\"\nedition = \"2024\"\n\n[dependencies]\nanyhow = \"1\"\n\
-         rust-bert = {{ version = \"0.23\", default-features = false }}\n\
-         tch = \"0.17\"\ntch-kernels = {{ path = \"{}\" }}\n\n[profile.dev]\ndebug = false\n",
-        copy.display()
+        "[package]\nname = \"project\"\nedition = \"2024\"\n\n[profile.dev]\ndebug = false\n\n\
+         {lines}\n[dependencies.anyhow]\nversion = \"1\"\n"
     );
+    shell.change_dir(workspace.fresh_dir("project")?);
     shell.write_file("Cargo.toml", &manifest)?;
     shell.write_file("build.rs", RPATH_SCRIPT)?;
     shell
         .write_file("src/main.rs", shell.read_file(copy.join("programs/examples/rust_bert.rs"))?)?;
+    Ok(manifest)
+}
 
+pub fn check_with_shim(workspace: &Workspace) -> Result<()> {
+    CURRENT.activate(&workspace.shell)?;
+    enter_project(workspace, "0.24")?;
+    Ok(cmd!(workspace.shell, "cargo run").run()?)
+}
+
+/// As in a typical older project, that tch is a git fork, and libtorch is the official one.
+pub fn check_with_its_own_tch(workspace: &Workspace) -> Result<()> {
+    let shell = &workspace.shell;
+    let wheel = OLDEST.activate(shell)?;
+    shell.set_var("LIBTORCH", lay_out_as_zip(shell, &wheel, &workspace.fresh_dir("libtorch")?)?);
+
+    let fork = workspace.fresh_dir("fork")?;
+    let manifest = enter_project(workspace, "0.17")?;
     make_fork(shell, &fork)?;
     let source = format!("{{ git = \"file://{}\" }}", fork.display());
     let patch = format!("\n[patch.crates-io]\ntch = {source}\ntorch-sys = {source}\n");
