@@ -69,7 +69,7 @@ struct Attention {
   __device__ __forceinline__ void multiply_by_keys(Keys keys) const {
     using Portion = PortionOf<T, kKeyWidth, KeyStep, 2, 1>;
     constexpr int kDown = kRows / Portion::kRows, kDepth = kKeyWidth / kSide;
-    const int row = warp() % kDown * Portion::kRows;
+    const int row = warp_id() % kDown * Portion::kRows;
     Fragment own[kDepth][Portion::kTall];
     keys.for_each_tile([&](auto tile, int slot) {
       if (slot == 0) {
@@ -78,7 +78,7 @@ struct Attention {
       }
       TCHK_UNROLL
       for (int done = 0; done < TileKeys; done += kWarps / kDown * Portion::kColumns) {
-        const int key = done + warp() / kDown * Portion::kColumns;
+        const int key = done + warp_id() / kDown * Portion::kColumns;
         if (key >= TileKeys || !keys.has(slot + key)) break;
         Portion portion;
         portion.template add<true>(own, tile, key, 0);
@@ -110,7 +110,8 @@ struct Attention {
     using Portion = PortionOf<T, kValueWidth, ValueStep, (kValueWidth > 2 * kSide ? 2 : 1), 2>;
     constexpr int kDown = kRows / Portion::kRows;
     static_assert(kDown * ceil_div(kValueWidth, Portion::kColumns) <= kWarps);
-    const int row = warp() % kDown * Portion::kRows, column = warp() / kDown * Portion::kColumns;
+    const int row = warp_id() % kDown * Portion::kRows,
+              column = warp_id() / kDown * Portion::kColumns;
     Portion portion;
     values.for_each_tile([&](auto tile, int slot) {
       if (column >= kValueWidth) return;

@@ -2,6 +2,7 @@
 // values through shared memory.
 #pragma once
 
+#include "cuda/device/warp.cuh"
 #include "cuda/fused/access.cuh"
 #include "cuda/fused/tensor_cores.cuh"
 
@@ -9,9 +10,6 @@ namespace tchk::fused {
 
 // The side of a fragment, and the elements of a vector.
 constexpr int kSide = 16, kInVector = 8;
-
-__device__ inline int lane() { return threadIdx.x % kWarpSize; }
-__device__ inline int warp() { return threadIdx.x / kWarpSize; }
 
 // Rows of consecutive 16-bit elements, each aligned for vectors.
 struct Matrix {
@@ -45,16 +43,16 @@ struct Tile {
 
 // Each takes the place of the fragment's first element in shared memory.
 __device__ inline Fragment left_factor(Matrix m, int row, int column) {
-  return load_squares<false>(m.at(row + lane() % 16, column + lane() / 16 * 8));
+  return load_squares<false>(m.at(row + lane_id() % 16, column + lane_id() / 16 * 8));
 }
 template <int Width>
 __device__ Fragment right_factor(Tile<Width> m, int row, int column) {
-  return load_squares<true>(m.from(row).at(lane() % 16, column + lane() / 16 * 8));
+  return load_squares<true>(m.from(row).at(lane_id() % 16, column + lane_id() / 16 * 8));
 }
 template <int Width>
 __device__ Fragment transposed_right_factor(Tile<Width> m, int row, int column) {
   return load_squares<false>(
-      m.from(row).at(lane() / 16 * 8 + lane() % 8, column + lane() / 8 % 2 * 8));
+      m.from(row).at(lane_id() / 16 * 8 + lane_id() % 8, column + lane_id() / 8 % 2 * 8));
 }
 
 // A fragment of a matmul's result. It adds `Step` products at once.
@@ -77,10 +75,11 @@ struct Sums {
     Fragment squares;
     TCHK_EACH_LANE(4) squares.pairs[k] = rounded(T(), each[2 * k], each[2 * k + 1]);
 #if __CUDA_ARCH__ >= 900
-    store_squares(m.at(row + lane() % 16, column + lane() / 16 * 8), squares);
+    store_squares(m.at(row + lane_id() % 16, column + lane_id() / 16 * 8), squares);
 #else
     TCHK_EACH_LANE(4) {
-      uint16_t* pair = m.at(row + k % 2 * 8 + lane() / 4, column + k / 2 * 8 + lane() % 4 * 2);
+      uint16_t* pair =
+          m.at(row + k % 2 * 8 + lane_id() / 4, column + k / 2 * 8 + lane_id() % 4 * 2);
       *reinterpret_cast<uint32_t*>(pair) = squares.pairs[k];
     }
 #endif

@@ -23,6 +23,7 @@ pub(super) const HEADERS: &[(&str, &str)] = &headers![
     "device/dtype.h",
     "device/memory.h",
     "device/vector.cuh",
+    "device/warp.cuh",
     "fused/access.cuh",
     "fused/activations.cuh",
     "fused/attention.cuh",

@@ -30,11 +30,7 @@ std::string libtorch_folder() {
 }
 
 GpuTraits traits_of(c10::Device device) {
-  const auto get = [&](cudaDeviceAttr attribute) {
-    int value = 0;
-    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, attribute, device.index()));
-    return value;
-  };
+  const auto get = [&](cudaDeviceAttr attribute) { return gpu::attribute_of(device, attribute); };
   return {10 * get(cudaDevAttrComputeCapabilityMajor) + get(cudaDevAttrComputeCapabilityMinor),
           get(cudaDevAttrMultiProcessorCount), get(cudaDevAttrMaxThreadsPerMultiProcessor),
           get(cudaDevAttrMaxSharedMemoryPerBlockOptin)};

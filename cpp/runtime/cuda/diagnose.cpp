@@ -4,14 +4,9 @@
 namespace tchk::runtime {
 
 bool is_tested(c10::Device device) {
-  const auto attribute = [&](cudaDeviceAttr which) {
-    int value = 0;
-    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, device.index()));
-    return value;
-  };
   // As docs/installing.md lists it.
   return TCHK_LIBTORCH == 211 && CUDART_VERSION / 1000 == 13 &&
-         attribute(cudaDevAttrComputeCapabilityMajor) == 9;
+         gpu::attribute_of(device, cudaDevAttrComputeCapabilityMajor) == 9;
 }
 
 CudaFacts cuda_facts() {

@@ -15,6 +15,12 @@ namespace tchk::gpu {
 // Throws unless `device` is a GPU, and readies libtorch's CUDA state.
 c10::DeviceIndex require_gpu(c10::Device device);
 
+inline int attribute_of(c10::Device device, cudaDeviceAttr which) {
+  int value = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, device.index()));
+  return value;
+}
+
 // Whether CUDA has been used, and so whether asking about streams is free.
 bool is_cuda_in_use();
 

@@ -295,10 +295,9 @@ fn is_fused_once_it_may_wait() {
 #[test]
 #[cfg(with_kernels)]
 fn compiles_for_the_oldest_and_the_newest_gpu() {
-    use super::sources::{assert_all_compile, only_keep};
+    use super::sources::{assert_all_compile, uncompiled_sources_of};
     let _turn = take_turn();
-    fuse_on(CPU);
-    let mut sources = sources_of(only_keep, || {
+    let mut sources = uncompiled_sources_of(|| {
         for (size, kind) in [([2, 49, 32], BFloat16), ([1, 512, 128], Half), ([1, 1024, 40], Half)]
         {
             let x = normal(&size, kind, CPU);

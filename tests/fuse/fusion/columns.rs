@@ -139,8 +139,7 @@ fn tells_two_orders_apart() {
 fn compiles_for_the_oldest_and_the_newest_gpu() {
     use super::sources::*;
     let _turn = take_turn();
-    fuse_on(CPU);
-    let mut sources = sources_of(only_keep, || {
+    let mut sources = uncompiled_sources_of(|| {
         let x = normal(&[300, 64], BFloat16, CPU);
         warm_up(|| column_sums(&x));
         warm_up(norm_gradients(&[2, 1024, 24], Float, true, CPU));

@@ -138,8 +138,7 @@ fn each_form_has_the_bits_of_aten() {
 fn compiles_for_the_oldest_and_the_newest_gpu() {
     use super::sources::*;
     let _turn = take_turn();
-    fuse_on(CPU);
-    let sources = sources_of(only_keep, || {
+    let sources = uncompiled_sources_of(|| {
         for (&(op, reduce), size) in
             FORMS.iter().zip([[9, 96], [9, 201], [2, 10_001]].iter().cycle())
         {

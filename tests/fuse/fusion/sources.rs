@@ -24,9 +24,11 @@ pub fn keep(source: &str) -> String {
     source.to_owned()
 }
 
+/// The same for `work` on the CPU, with nothing compiled.
 #[cfg(with_kernels)]
-pub fn only_keep(source: &str) -> String {
-    (keep(source), String::new()).1
+pub fn uncompiled_sources_of(work: impl FnOnce()) -> Vec<String> {
+    fuse_on(CPU);
+    sources_of(|source| (keep(source), String::new()).1, work)
 }
 
 /// For the oldest GPU that may run them, and for the newest.

@@ -207,8 +207,7 @@ fn promotes_and_casts_like_aten() {
 #[cfg(with_kernels)]
 fn compiles_for_the_oldest_and_the_newest_gpu() {
     let _turn = take_turn();
-    fuse_on(CPU);
-    let sources = sources_of(only_keep, || {
+    let sources = uncompiled_sources_of(|| {
         for (_, function) in functions(CPU, |kind| [Float, Int, Bool].contains(&kind), 1 << 11) {
             (1..WARM_UP_CALLS).for_each(|_| drop(tk::fuse(&function).unwrap()));
         }
