@@ -1,6 +1,7 @@
 #include "cpp/core/profiler.h"
 
 #include <c10/util/ScopeExit.h>
+#include <dlfcn.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
 
 #include "cpp/runtime/capture.h"
@@ -19,6 +20,15 @@ auto apart_from_graphs(const Work& work) {
   return work();
 }
 
+// CUDA runs some memsets as kernels. If CUPTI, its tracer, sees one while it traces memsets but not
+// yet kernels, it later frees a wild pointer. libtorch starts them in that order.
+void start_tracing_kernels() {
+  // CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL. Building needs no CUPTI header.
+  constexpr int kConcurrentKernel = 10;
+  auto* const enable = reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "cuptiActivityEnable"));
+  if (enable != nullptr) enable(kConcurrentKernel);
+}
+
 }  // namespace
 
 Profiler::Profiler() {
@@ -32,7 +42,10 @@ Profiler::Profiler() {
   const ProfilerConfig config(ProfilerState::KINETO, /*report_input_shapes=*/true);
   std::set activities = {ActivityType::CPU};
   if (runtime::is_available()) activities.insert(ActivityType::CUDA);
-  apart_from_graphs([&] { torch::autograd::profiler::prepareProfiler(config, activities); });
+  apart_from_graphs([&] {
+    if (runtime::is_available()) start_tracing_kernels();
+    torch::autograd::profiler::prepareProfiler(config, activities);
+  });
   // Work that was queued earlier is not this profile's.
   runtime::wait_for_gpus_unless_capturing();
   apart_from_graphs([&] { torch::autograd::profiler::enableProfiler(config, activities); });

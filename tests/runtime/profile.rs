@@ -24,6 +24,7 @@ on_gpu!(
     leaves_earlier_work_out_when_stalled,
     sees_a_replay,
     spares_a_capture_on_another_thread,
+    starts_and_stops_while_other_threads_set_and_copy_memory,
 );
 
 /// The calls of an op, and how many were served, waited and crossed PCIe.
@@ -210,6 +211,32 @@ fn works_beside_a_busy_thread(device: Device) {
         assert_ne!(profile.op("aten::neg").is_some(), profile.error().is_some(), "{profile}");
     }
     assert_eq!(counts(&tk::profile(|| t.neg()).unwrap().1, "aten::neg")[0], 1);
+}
+
+/// CUDA runs some memsets and copies as kernels, and traces those in two steps.
+fn starts_and_stops_while_other_threads_set_and_copy_memory() {
+    let is_done = AtomicBool::new(false);
+    let set_and_copy = |bytes: i64| {
+        let [mut source, mut target] = [(); 2].map(|()| Tensor::ones([bytes], (Kind::Uint8, GPU)));
+        while !is_done.load(Ordering::Relaxed) {
+            for _ in 0..16 {
+                tk::fill_(&mut source, 0).unwrap();
+                target.copy_(&source);
+            }
+            assert_eq!(target.int64_value(&[-1]), 0);
+        }
+    };
+    let child = || {
+        thread::scope(|scope| {
+            for bytes in [4, 1000, 100_001, 1 << 22] {
+                scope.spawn(move || tk::Stream::new(GPU).unwrap().scope(|| set_and_copy(bytes)));
+            }
+            let profiles = Vec::from_iter((0..100).map(|_| tk::profile(|| ()).map(drop)));
+            is_done.store(true, Ordering::Relaxed);
+            profiles.into_iter().for_each(Result::unwrap);
+        });
+    };
+    in_new_process(child, assert_success);
 }
 
 fn keeps_the_result_if_the_trace_cannot_be_written(device: Device) {

@@ -143,8 +143,9 @@ fn exercise(round: i64) -> tk::Result<()> {
             for _ in 0..4 {
                 let mut sum = t.copy();
                 let add_and_fail = std::panic::AssertUnwindSafe(|| {
+                    // These need no memory, whose lack the panic would hide.
                     tk::fuse(|| {
-                        sum += &kept * 2_i64;
+                        (0..2).for_each(|_| sum += &kept);
                         std::panic::resume_unwind(Box::new(()))
                     })
                 });
@@ -228,7 +229,9 @@ fn keeps_many_threads_right_beside_profiles_and_huge_tensors() {
                 let ballast = fill_the_gpu();
                 std::thread::sleep(Duration::from_millis(50));
                 drop(ballast);
+                // It takes effect only when no thread captures.
                 tk::memory::empty_cache();
+                assert_eventually("memory is free", || tk::memory::free(GPU).unwrap() > 1 << 32);
                 epoch.fetch_add(1, SeqCst);
                 std::thread::sleep(Duration::from_millis(500));
             }

@@ -1,6 +1,5 @@
-//! Seeded random programs of moves, views, exact arithmetic, reductions and writes in place.
-//! They try the offsets,
-//! the guards and the order of the kernels, where crate::random tries the engine around them.
+//! Seeded random programs of moves, views, exact arithmetic, reductions and writes in place. They try the
+//! offsets, the guards and the order of the kernels, where crate::random tries the engine around them.
 //!
 //! The same two variables set how many there are, and the first seed.
 
@@ -167,18 +166,19 @@ fn agree_with_eager_code(device: Device) {
     let seeds = Vec::from_iter(first..first + setting("TCH_KERNELS_RANDOM_PROGRAMS", 60));
     let mut launches = 0;
     // Several at a time, so that their kernels compile side by side.
-    for seeds in seeds.chunks(10) {
+    for seeds in seeds.chunks(50) {
         fuse_on(device);
         let expected = Vec::from_iter(seeds.iter().map(|&seed| run(device, seed, false)));
         for call in 0..WARM_UP_CALLS + 3 {
-            for (&seed, expected) in seeds.iter().zip(&expected) {
-                let (results, groups) = groups_of(|| run(device, seed, true));
-                launches += groups.len();
-                for (ours, eager) in results.iter().zip(expected) {
-                    assert_same_bits(ours, eager, format_args!("seed {seed}, call {call}"));
+            let ((), groups) = groups_of(|| {
+                for (&seed, expected) in seeds.iter().zip(&expected) {
+                    for (ours, eager) in run(device, seed, true).iter().zip(expected) {
+                        assert_same_bits(ours, eager, format_args!("seed {seed}, call {call}"));
+                    }
                 }
-            }
-            groups_of(tk::wait_for_kernels);
+                tk::wait_for_kernels();
+            });
+            launches += groups.len();
         }
     }
     println!(
