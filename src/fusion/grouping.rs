@@ -117,8 +117,15 @@ pub fn find_conflict<'s>(
         let is_too_early = earlier.any(|it| it.buffer == load.buffer);
         is_too_late || is_too_early || meets_store(load)
     };
-    let store = body.stores.iter().find(|store| meets_store(&store.access));
-    body.loads.iter().find(is_wrong).map(|load| load.0).or(store.map(|store| store.node))
+    // In that check, such a node would also overwrite what an earlier one stores.
+    let hides_store = |&node: &usize| {
+        let buffer = plan.nodes[node].target().buffer;
+        let stores = body.stores.iter().filter(|store| store.access.buffer == buffer);
+        stores.map(|store| store.node).max().is_some_and(|last| last < node)
+    };
+    let load = body.loads.iter().find(is_wrong).map(|load| load.0);
+    let store = body.stores.iter().find(|store| meets_store(&store.access)).map(|store| store.node);
+    load.or(store).or_else(|| nodes.iter().copied().find(hides_store))
 }
 
 fn drop_needless_checks(plan: &Plan, steps: &mut Vec<Step>) {

@@ -10,6 +10,7 @@ on_each_device!(
     fuses_moves,
     fuses_gathers,
     gathers_by_indices_that_were_changed_in_place,
+    passes_its_check_with_a_stored_value_that_is_changed_in_place,
     fuses_in_place_and_out_forms,
     reads_any_layout,
     writes_any_view,
@@ -104,6 +105,20 @@ fn gathers_by_indices_that_were_changed_in_place(device: Device) {
     groups_of(|| warm_up(look_up));
     let (result, groups) = groups_of(|| tk::fuse(look_up).unwrap());
     assert_same_bits(&result, &look_up(), &groups);
+    assert!(!groups.is_empty());
+}
+
+/// Only the sum is worth storing. A check that negated aten's sum too would find a difference.
+fn passes_its_check_with_a_stored_value_that_is_changed_in_place(device: Device) {
+    fuse_on(device);
+    let (x, y) = (floats(&[700], device), floats(&[700], device));
+    let negate = || {
+        let negated = (&x + &y).neg_();
+        [&negated * 3.0, negated.roll([1], [0])]
+    };
+    groups_of(|| warm_up(negate));
+    let (results, groups) = groups_of(|| tk::fuse(negate).unwrap());
+    results.iter().zip(&negate()).for_each(|(ours, eager)| assert_same_bits(ours, eager, &groups));
     assert!(!groups.is_empty());
 }
 
