@@ -32,6 +32,8 @@ Kind kind_of(const c10::OperatorHandle& op) {
   const std::string_view stem = OpTraits::stem_of(op.schema().name());
   if (OpTraits::is_view(op.schema().name())) return Kind::kView;
   if (is_composite(op)) return Kind::kComposite;
+  // Unlike `copy_`, it reads the whole storage.
+  if (op.schema().name() == "aten::copy") return Kind::kUnknown;
   // Some of these resize an `out` tensor and then resize it back.
   if (is_among(kDeferrableOps, stem) && !has_out(op)) return Kind::kDeferrable;
   if (op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape)) {

@@ -10,11 +10,13 @@ on_each_device!(
     runs_a_trace_whose_shapes_were_moved_to_the_device,
     runs_a_script_with_a_fork_a_branch_and_state,
     runs_a_module_that_its_own_fuser_has_compiled,
+    runs_a_script_that_reads_beyond_its_operand,
     traces_a_module,
 );
 
 // What files/export.py saves.
 const SCRIPT: &[u8] = include_bytes!("files/forking.pt");
+const COPYING: &[u8] = include_bytes!("files/copying.pt");
 const TRANSFORMER: &[u8] = include_bytes!("files/patches.pt");
 
 fn traced(device: Device) -> CModule {
@@ -77,6 +79,17 @@ fn runs_a_module_that_its_own_fuser_has_compiled(device: Device) {
                 vec![of_pending, module.forward_ts(&[x]).unwrap(), x.shallow_clone().zero_()]
             };
             way.repeat(|_| whole_numbers(device), f)
+        });
+    });
+}
+
+fn runs_a_script_that_reads_beyond_its_operand(device: Device) {
+    in_own_process(|| {
+        assert_deferred_alike(device, |way| {
+            let module = CModule::load_data(&mut { COPYING }).unwrap();
+            let mut call = way.wrap(|x| vec![module.forward_ts(x).unwrap()]);
+            let part = |call| whole_numbers(device).narrow(0, 4 * call, 4);
+            (0..CALLS).flat_map(|number| call(&[&part(number)])).collect()
         });
     });
 }

@@ -62,6 +62,13 @@ class Scaled(torch.nn.Module):
         return torch.addcdiv(a, b, c, value=0.3)
 
 
+class Copying(torch.nn.Module):
+    """Has an op that tch lacks, whose result takes along the whole storage of its operand."""
+
+    def forward(self, part: torch.Tensor) -> torch.Tensor:
+        return torch.as_strided(torch.ops.aten.copy(part, -part), [4], [1], 0) * 2
+
+
 def save(module: torch.jit.ScriptModule, name: str) -> None:
     """Leaves out the debug records, which hold this file's path."""
     whole = io.BytesIO()
@@ -76,3 +83,4 @@ torch.manual_seed(0)
 save(torch.jit.script(Forking()), "forking.pt")
 save(torch.jit.trace(Patches().eval(), torch.randn(2, 1, 8, 8)), "patches.pt")
 save(torch.jit.script(Scaled()), "scaled.pt")
+save(torch.jit.script(Copying()), "copying.pt")
