@@ -13,7 +13,8 @@ use crate::runtime::exit::unless_exiting;
 
 /// A graph may hold any kernel, so none is ever unloaded. Beyond this many, new groups run unfused.
 const MAX_KERNELS: usize = 16_384;
-const MAX_THREADS: usize = 8;
+/// About a quarter of each compile is under a lock of NVRTC's, so more would gain nothing.
+const MAX_THREADS: usize = 4;
 /// A check of a few elements shows little. So a kernel is checked again when it gets this many times
 /// as many, up to the second number.
 const GROWTH_TO_RECHECK: i64 = 8;
