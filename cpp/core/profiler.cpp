@@ -12,6 +12,8 @@
 namespace tchk {
 namespace {
 
+using torch::profiler::impl::ActivityType;
+
 std::atomic<bool> profiler_exists = false;
 
 template <class Work>
@@ -20,41 +22,69 @@ auto apart_from_graphs(const Work& work) {
   return work();
 }
 
-// CUDA runs some memsets as kernels. If CUPTI, its tracer, sees one while it traces memsets but not
-// yet kernels, it later frees a wild pointer. libtorch starts them in that order.
-void start_tracing_kernels() {
-  // CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL. Building needs no CUPTI header.
-  constexpr int kConcurrentKernel = 10;
-  auto* const enable = reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "cuptiActivityEnable"));
-  if (enable != nullptr) enable(kConcurrentKernel);
+// CUDA runs some memsets and copies as kernels. If CUPTI, its tracer, sees the first half of such a
+// call and not the kernel, it later frees a wild pointer. So kernels are traced for longer at both
+// ends than libtorch has them, and a wait for the GPUs lets other threads' calls finish.
+enum class Activity { kCopy = 1, kMemset = 2, kConcurrentKernel = 10 };
+
+// Building needs no CUPTI header.
+void call_cupti(const char* name, Activity activity) {
+  auto* const function = reinterpret_cast<int (*)(Activity)>(dlsym(RTLD_DEFAULT, name));
+  if (function && runtime::is_available()) apart_from_graphs([&] { function(activity); });
+}
+
+void start_recording(const std::set<ActivityType>& activities) {
+  using namespace torch::profiler::impl;
+  const ProfilerConfig config(ProfilerState::KINETO, /*report_input_shapes=*/true);
+  apart_from_graphs([&] {
+    torch::autograd::profiler::prepareProfiler(config, activities);
+    torch::autograd::profiler::enableProfiler(config, activities);
+  });
+}
+
+// libtorch's first profile subscribes to CUPTI, which crashes if other threads are being traced.
+void subscribe() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    start_recording({ActivityType::CPU});
+    apart_from_graphs(torch::autograd::profiler::disableProfiler);
+  });
+}
+
+auto stop_recording() {
+  call_cupti("cuptiActivityDisable", Activity::kCopy);
+  call_cupti("cuptiActivityDisable", Activity::kMemset);
+  {
+    // Tells this wait, and the profiler's own, from the program's.
+    RECORD_USER_SCOPE("[end of profile]");
+    // A kernel is recorded only once it has ended.
+    runtime::wait_for_gpus_unless_capturing();
+  }
+  return apart_from_graphs(torch::autograd::profiler::disableProfiler);
 }
 
 }  // namespace
 
 Profiler::Profiler() {
-  using namespace torch::profiler::impl;
   runtime::refuse_in_capture("waits for the GPU");
   // CUDA's tracing belongs to the whole process.
-  if (profilerEnabled() || profiler_exists.exchange(true)) {
+  if (torch::profiler::impl::profilerEnabled() || profiler_exists.exchange(true)) {
     invalid("only one profile can be taken at a time, but another is under way");
   }
   const auto release_on_error = c10::make_scope_exit([&] { profiler_exists = is_recording_; });
-  const ProfilerConfig config(ProfilerState::KINETO, /*report_input_shapes=*/true);
   std::set activities = {ActivityType::CPU};
   if (runtime::is_available()) activities.insert(ActivityType::CUDA);
-  apart_from_graphs([&] {
-    if (runtime::is_available()) start_tracing_kernels();
-    torch::autograd::profiler::prepareProfiler(config, activities);
-  });
+  subscribe();
+  call_cupti("cuptiActivityEnable", Activity::kConcurrentKernel);
   // Work that was queued earlier is not this profile's.
   runtime::wait_for_gpus_unless_capturing();
-  apart_from_graphs([&] { torch::autograd::profiler::enableProfiler(config, activities); });
+  start_recording(activities);
   is_recording_ = true;
 }
 
 Profiler::~Profiler() {
   try {
-    if (is_recording_) apart_from_graphs(torch::autograd::profiler::disableProfiler);
+    if (is_recording_) stop_recording();
   } catch (const std::exception&) {
     // Nobody wants the recording, so its loss is no error.
   }
@@ -62,14 +92,8 @@ Profiler::~Profiler() {
 }
 
 void Profiler::save(const std::string& path) {
-  {
-    // Tells this wait, and the profiler's own, from the program's.
-    RECORD_USER_SCOPE("[end of profile]");
-    // A kernel is recorded only once it has ended.
-    runtime::wait_for_gpus_unless_capturing();
-  }
   is_recording_ = false;
-  apart_from_graphs(torch::autograd::profiler::disableProfiler)->save(path);
+  stop_recording()->save(path);
 }
 
 }  // namespace tchk

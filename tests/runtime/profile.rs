@@ -22,6 +22,7 @@ on_gpu!(
     marks_served_calls_syncs_and_copies,
     sees_the_waits_of_one_thread_after_another,
     leaves_earlier_work_out_when_stalled,
+    sees_its_last_copy_when_stalled,
     sees_a_replay,
     spares_a_capture_on_another_thread,
     starts_and_stops_while_other_threads_set_and_copy_memory,
@@ -143,6 +144,13 @@ fn leaves_earlier_work_out_when_stalled() {
     assert_eq!(profile.gpu_time(), profile.op("aten::neg").unwrap().gpu_time, "{profile}");
 }
 
+fn sees_its_last_copy_when_stalled() {
+    let t = on(GPU, &[1]);
+    let (_, profile) = tk::profile(|| (Stall::start(), tk::to_host(&t).unwrap())).unwrap();
+    assert_eq!(counts(&profile, "tch_kernels::to_host")[3], 1, "{profile}");
+    assert!(profile.op("tch_kernels::to_host").unwrap().gpu_time > Duration::ZERO, "{profile}");
+}
+
 fn sees_a_replay() {
     let t = on(GPU, &[1]);
     let capture = || {
@@ -231,7 +239,7 @@ fn starts_and_stops_while_other_threads_set_and_copy_memory() {
             for bytes in [4, 1000, 100_001, 1 << 22] {
                 scope.spawn(move || tk::Stream::new(GPU).unwrap().scope(|| set_and_copy(bytes)));
             }
-            let profiles = Vec::from_iter((0..100).map(|_| tk::profile(|| ()).map(drop)));
+            let profiles = Vec::from_iter((0..1000).map(|_| tk::profile(|| ()).map(drop)));
             is_done.store(true, Ordering::Relaxed);
             profiles.into_iter().for_each(Result::unwrap);
         });
