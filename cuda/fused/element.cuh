@@ -9,9 +9,10 @@ namespace tchk::fused {
 
 using namespace kernels;
 
-// Zero, though the compiler cannot know that. A result that has been XORed with it stays a number
-// of its own, where a product would otherwise be contracted into the next op's sum.
-__constant__ uint32_t unknown_zero = 0;
+// Zero, though the compiler cannot know that. A result that has been ORed with it stays a number of
+// its own, where a product would otherwise be contracted into the next op's sum. An XOR would not
+// do, since that of the next op could cancel it. It is signed, so that it covers 64 bits too.
+__constant__ int32_t unknown_zero = 0;
 
 struct Bf16;
 
@@ -20,7 +21,7 @@ struct F32 {
   static __device__ F32 from_bits(Stored bits) { return {F32Codec::decode(bits)}; }
   static __device__ F32 of(F32 same) { return same; }
   static __device__ F32 of(Bf16 exact);
-  static __device__ F32 of(float x) { return from_bits(F32Codec::encode(x) ^ unknown_zero); }
+  static __device__ F32 of(float x) { return from_bits(F32Codec::encode(x) | unknown_zero); }
   // For a step within a formula, which aten's own compiler was free to contract.
   static __device__ float round(float x) { return x; }
   __device__ Stored bits() const { return F32Codec::encode(value); }
@@ -117,10 +118,8 @@ struct Integer {
   }
   template <class Any>
   static __device__ Integer of(Any x) {
-    // ptxas 13.0 negates 16 bits in 32, and would hand the next op 32768 for the negation of
-    // -32768.
-    const uint32_t barrier = sizeof(Number) == 2 ? unknown_zero : 0;
-    return {static_cast<Number>(static_cast<Via>(x) ^ barrier)};
+    // Otherwise ptxas 13.0 tells the next op that `neg` and `abs` of the least number are positive.
+    return {static_cast<Number>(static_cast<Via>(x) | unknown_zero)};
   }
   __device__ Stored bits() const {
     if constexpr (sizeof(Number) == 8) {

@@ -45,7 +45,9 @@ fn wraps_the_least_integer_for_the_next_op(device: Device) {
     for (kind, bits) in [(Kind::Int8, 8), (Kind::Int16, 16), (Kind::Int, 32), (Kind::Int64, 64)] {
         let x = Tensor::full([64], i64::MIN >> (64 - bits), (kind, device));
         assert_fused(device, &["neg clamp"], || vec![x.neg().clamp(-90, 90)]);
+        assert_fused(device, &["neg to_copy clamp"], || vec![copied(&x.neg()).clamp(-90, 90)]);
         assert_fused(device, &["abs lt"], || vec![x.abs().lt(0)]);
+        assert_fused(device, &["abs relu sign"], || vec![x.abs().relu().sign()]);
     }
 }
 

@@ -3,6 +3,7 @@
 #[cfg(libtorch_from = "2.11")]
 mod attention;
 mod cases;
+mod chains;
 #[cfg(libtorch_from = "2.11")]
 mod columns;
 mod groups;
@@ -11,6 +12,7 @@ mod liveness;
 #[cfg(libtorch_from = "2.11")]
 mod orders;
 mod random;
+mod records;
 mod rows;
 mod sources;
 mod table;

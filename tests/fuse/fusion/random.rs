@@ -162,6 +162,11 @@ fn run(device: Device, seed: u64, fuses: bool) -> Vec<Tensor> {
 }
 
 fn agree_with_eager_code(device: Device) {
+    assert_programs_agree(device, run);
+}
+
+/// `run` runs the program of a seed, under `fuse` or not.
+pub fn assert_programs_agree(device: Device, run: fn(Device, u64, bool) -> Vec<Tensor>) {
     let first = setting("TCH_KERNELS_RANDOM_SEED", 0);
     let seeds = Vec::from_iter(first..first + setting("TCH_KERNELS_RANDOM_PROGRAMS", 60));
     let mut launches = 0;
