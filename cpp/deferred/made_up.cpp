@@ -23,6 +23,10 @@ class Drawing {
   T next() {
     uint64_t word = random_();
     if constexpr (std::is_same_v<T, bool>) return word % 2;
+    // No float converts to each of these.
+    using Ends = std::numeric_limits<T>;
+    if (std::is_integral_v<T> && values_ == Values::kHard && word % 4 == 1)
+      return word / 4 % 2 == 0 ? Ends::min() : Ends::max();
     if (values_ != Values::kAnyBits) return c10::convert<T>(number_from(word));
     // Multiples of an odd number reach all the values of a 16-bit type.
     if (sizeof(T) == 2) word = multiple_ += 40503;

@@ -19,6 +19,7 @@ on_each_device!(
 );
 on_gpu!(
     drops_a_kernel_that_differs_only_on_hard_values,
+    drops_a_kernel_that_differs_only_at_the_ends_of_the_integers,
     names_its_groups_in_a_profile,
     asserts_on_an_unread_bad_index
 );
@@ -74,6 +75,24 @@ fn drops_a_kernel_that_differs_only_on_hard_values() {
     assert_drops(GPU, |source| {
         source.replace("self != self ? self : other != other ? other : ", "")
     });
+}
+
+fn drops_a_kernel_that_differs_only_at_the_ends_of_the_integers() {
+    let child = || {
+        fuse_on(GPU);
+        plant(|source| {
+            let least = "T::of(1ull << (8 * sizeof(T) - 1))";
+            let source = source.replace("(-wrap", &format!("(self == {least} ? 0 : -wrap"));
+            source.replace("(~wrap", &format!("(~self == {least} ? 0 : ~wrap"))
+        });
+        for kind in [Kind::Int8, Kind::Int16, Kind::Int, Kind::Int64] {
+            let x = Tensor::ones([32], (kind, GPU));
+            assert_eq!(groups_once_warm(|| copied(&x.neg())), [""; 0], "{kind:?}");
+            assert_eq!(groups_once_warm(|| copied(&x.bitwise_not())), [""; 0], "{kind:?}");
+        }
+        assert_eq!(tk::fuse_stats().dropped_kernels.len(), 8);
+    };
+    in_new_process(child, assert_success);
 }
 
 fn checks_again_on_more_elements(device: Device) {
