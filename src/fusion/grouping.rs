@@ -3,7 +3,7 @@
 //! A group runs at the place of its last node. So its earlier nodes load and store later than they
 //! would in eager code, which is allowed only if no step between could tell.
 
-use super::body::{Access, Body, Frame, Store, Way};
+use super::body::{Access, Body, Frame, Statement, Store, Way};
 use super::builder::Builder;
 use super::index::Linear;
 use super::plan::Plan;
@@ -143,10 +143,10 @@ fn drop_needless_checks(plan: &Plan, steps: &mut Vec<Step>) {
     steps.retain(|_| needs.next() == Some(true));
 }
 
-/// Drops the stores whose readers have all joined their group. `is_kept` tells the buffers that
-/// outlive the plan.
-pub fn drop_needless_stores(plan: &Plan, steps: &mut [Step], is_kept: impl Fn(usize) -> bool) {
-    for at in 0..steps.len() {
+/// Drops the stores that no later step loads, and the groups that are left with nothing to do.
+/// `is_kept` tells the buffers that outlive the plan.
+pub fn drop_needless_stores(plan: &Plan, steps: &mut Vec<Step>, is_kept: impl Fn(usize) -> bool) {
+    for at in (0..steps.len()).rev() {
         let (earlier, later) = steps.split_at_mut(at + 1);
         let Step::Group(_, body @ Body { frame: Frame::Plain, .. }) = &mut earlier[at] else {
             continue;
@@ -155,5 +155,9 @@ pub fn drop_needless_stores(plan: &Plan, steps: &mut [Step], is_kept: impl Fn(us
             is_kept(store.access.buffer)
                 || later.iter().any(|step| step.uses(plan, store.access.buffer))
         });
+        let checks_indices = body.statements.iter().any(|it| matches!(it, Statement::Index { .. }));
+        if body.stores.is_empty() && !checks_indices {
+            steps.remove(at);
+        }
     }
 }

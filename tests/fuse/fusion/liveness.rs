@@ -9,6 +9,7 @@ use crate::ways::floats;
 
 on_each_device!(
     computes_no_value_that_is_dropped_unread,
+    computes_no_table_for_an_unread_gather,
     computes_a_held_value_when_it_is_read,
     computes_a_held_value_before_its_input_changes,
     fuses_a_held_value_into_a_later_plan,
@@ -35,6 +36,19 @@ fn computes_no_value_that_is_dropped_unread(device: Device) {
         assert!(negated.double_value(&[0]).is_finite());
         vec![negated]
     });
+}
+
+fn computes_no_table_for_an_unread_gather(device: Device) {
+    let (x, places) = (floats(&[4, 8], device), on(device, &[3_i64, 0]));
+    type Table = fn(&Tensor) -> Tensor;
+    let tables: [Table; 3] =
+        [|x| x.ones_like().neg(), |x| x.abs().neg(), |x| (x.get(0).abs().neg() + x).neg()];
+    for table in tables {
+        assert_fused(device, &["index_select indices", "neg abs"], || {
+            drop(table(&x).index_select(0, &places));
+            vec![x.get(1).neg().abs()]
+        });
+    }
 }
 
 fn computes_a_held_value_when_it_is_read(device: Device) {
